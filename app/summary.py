@@ -1,6 +1,6 @@
 """Results, totals and findings in words, for the batch printer and the console alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from statistics import fmean
 from typing import Any
@@ -9,7 +9,7 @@ from feedbench.app import verdicts
 from feedbench.app.output import table
 from feedbench.engine.diagnosis.finding import Finding, name_ranks
 from feedbench.engine.metrics import Metrics
-from feedbench.engine.result import Result
+from feedbench.engine.result import Caveat, Result
 from feedbench.engine.snapshot import HostRow, Totals
 from feedbench.workloads import units
 from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, Plan, WatchPlan
@@ -36,8 +36,24 @@ LIMITS = {
 
 
 def result_lines(result: Result) -> list[str]:
-    lines = [f"{result.status}: {result.message}", *table(rows(result), "  ")]
+    lines = [f"{result.status}: {result.message}", *caveat_lines(result.caveats), *table(rows(result), "  ")]
     return [*lines, "", *table(split, "  ")] if (split := time_split(result)) else lines
+
+
+def caveat_lines(caveats: Iterable[Caveat]) -> list[str]:
+    return [f"Caveat ({caveat.kind}): {caveat.text}" for caveat in caveats]
+
+
+def caveat_kinds(result: Result) -> str:
+    return ", ".join(caveat.kind for caveat in result.caveats)
+
+
+def result_headline(result: Result) -> str:
+    """For a list of runs. The caveats go first, so that a narrow column cannot show the figures without them."""
+    doubts = f"({caveat_kinds(result)}) " if result.caveats else ""
+    overall = result.metrics.get("overall_au_percent")
+    beside = f", overall AU {units.percent(overall)}" if overall is not None else ""
+    return f"{doubts}{headline(result.metrics)}{beside}".strip()
 
 
 def headline(metrics: Metrics) -> str:
@@ -71,8 +87,11 @@ def rows(result: Result) -> list[Row]:
     metrics, found = result.metrics, []
     if metrics.get("au_percent") is not None:
         nominal = metrics.get("nominal_au_percent")
-        beside = "by the job's own log" if nominal is None else f"nominal {units.percent(nominal, 2)}"
-        found.append(("AU", f"{units.percent(metrics['au_percent'], 2)} ({beside})"))
+        beside = "" if nominal is None else f" (nominal {units.percent(nominal, 2)})"
+        beside += " (from the job's own log)" * (result.job == "watch")
+        found.append(("AU", f"{units.percent(metrics['au_percent'], 2)}{beside}"))
+        if (overall := metrics.get("overall_au_percent")) is not None:
+            found.append(("Overall AU", f"{units.percent(overall, 2)}, with first steps and pauses counted"))
     if metrics.get("samples_per_s") is not None:
         found.append(("Samples/s", f"{metrics['samples_per_s']:,.1f}"))
     if metrics.get("steps") is not None:
@@ -94,10 +113,12 @@ def rows(result: Result) -> list[Row]:
         found.append(
             ("Limited by", LIMITS[limit] + (f": {name_ranks(slow)}" if (slow := metrics["slow_ranks"]) else ""))
         )
+    elif "limited_by" in metrics and result.status == "passed":
+        found.append(("Limited by", "this run cannot tell"))
+    if "limited_by" in metrics and metrics.get("read_bytes"):
         cached = metrics["page_cache_percent"]
-        found.append(
-            ("Page cache", "unknown on this input path" if cached is None else f"answered {cached:.0f}% of the reads")
-        )
+        unknown = "not measurable on this input path, so it may have answered any share of the reads"
+        found.append(("Page cache", unknown if cached is None else f"answered {cached:.0f}% of the reads"))
     if metrics.get("peak_rss_bytes"):
         found.append(("Peak RSS", units.size(metrics["peak_rss_bytes"])))
     if (scan := metrics.get("cache")) and "hits" in scan:
@@ -107,10 +128,11 @@ def rows(result: Result) -> list[Row]:
         found.append(("Cache at exit", f"{held}, {units.size(scan['pinned_bytes'])} pinned"))
     elif scan:
         found.append(("Cache at exit", cache(scan["used_bytes"], scan["limit_bytes"], scan["orphaned_shards"])))
+    told = result.message + " ".join(caveat.text for caveat in result.caveats)
     found += [
         (finding.kind, finding.summary + " (cleared)" * (finding.state == "cleared"))
         for finding in result.findings[-_FINDINGS_LISTED:]
-        if finding.summary not in result.message and not (limit and finding.kind == "page-cache")
+        if finding.summary not in told and not ("limited_by" in metrics and finding.kind == "page-cache")
     ]
     if result.verdict and result.job in ("training", "checkpointing"):
         found.append(("Rules", verdicts.headline(result.verdict)))

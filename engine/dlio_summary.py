@@ -56,8 +56,9 @@ def _checkpointing(plan: CheckpointPlan, figures: Metrics) -> dict[str, Any]:
     metric = {"checkpoint_size_GB": gib}
     for verb, name in (("save", "writes"), ("load", "reads")):
         if seconds := [each["rank0_s"] for each in figures[name]]:
+            rates = [each["bytes"] / GIB / each["rank0_s"] for each in figures[name]]
             metric |= _spread(verb + "_checkpoint_duration_{}_seconds", seconds)
-            metric |= _spread(verb + "_checkpoint_io_{}_GB_per_second", [gib / each for each in seconds])
+            metric |= _spread(verb + "_checkpoint_io_{}_GB_per_second", rates)
     return {
         "num_files_train": 8,
         "num_samples_per_file": 1,

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 
 BUCKETS_PER_OCTAVE = 8
-COARSE = BUCKETS_PER_OCTAVE // 2
 BUCKETS = 64 * BUCKETS_PER_OCTAVE
 
 _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p99_9": 0.999, "max": 1.0}
@@ -13,25 +12,17 @@ def sparse(counts: Iterable[int]) -> dict[int, int]:
     return {bucket: count for bucket, count in enumerate(counts) if count}
 
 
-def coarse(counts: Iterable[int]) -> dict[int, int]:
-    """Two buckets an octave, each under the number of the first that it takes in. Enough for a picture."""
-    merged: dict[int, int] = {}
-    for bucket, count in sparse(counts).items():
-        merged[bucket - bucket % COARSE] = merged.get(bucket - bucket % COARSE, 0) + count
-    return merged
+def seconds(bucket: int, width: int = 1) -> float:
+    """The middle of `width` buckets from this one. That of a single bucket is within 4.4% of anything in it."""
+    return float(2 ** ((bucket + width / 2) / BUCKETS_PER_OCTAVE) / 1e9)
 
 
-def seconds(bucket: int) -> float:
-    """The bucket's middle, which is within 4.4% of anything in it."""
-    return float(2 ** ((bucket + 0.5) / BUCKETS_PER_OCTAVE) / 1e9)
-
-
-def percentiles(histogram: Mapping[int, int]) -> dict[str, float] | None:
+def percentiles(histogram: Mapping[int, int], width: int = 1) -> dict[str, float] | None:
     total, seen = sum(histogram.values()), 0
     found: dict[str, float] = {}
     for bucket, count in sorted(histogram.items()):
         seen += count
         for name, share in _QUANTILES.items():
             if seen >= share * total:
-                found.setdefault(name, seconds(bucket))
+                found.setdefault(name, seconds(bucket, width))
     return found or None

@@ -1,7 +1,7 @@
 """A run's figures, from its ranks' own records."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +11,7 @@ from feedbench.engine import latency
 from feedbench.engine.diagnosis.pace import Spent, Stretch, cached_percent
 from feedbench.engine.reports import Checkpointed, Epoch, Finished
 from feedbench.engine.samples import CacheUse
-from feedbench.engine.snapshot import HostRow, Totals
+from feedbench.engine.snapshot import HostRow
 from feedbench.workloads import catalog
 from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, OwnPlan
 from feedbench.workloads.rules import facts
@@ -20,28 +20,35 @@ from feedbench.workloads.rules.facts import Facts
 Metrics = dict[str, Any]
 
 _SPLIT = ("compute_s", "io_wait_s", "sync_wait_s")
+_OF_AN_EPOCH = ("au_percent", "nominal_au_percent", "sustained_au_percent", "samples_per_s")
 
 
 def training(plan: DatasetPlan, epochs: Sequence[Sequence[Epoch]], finished: Sequence[Finished]) -> Metrics:
     """`epochs` holds each rank's records."""
-    by_epoch = [_epoch(plan, records) for records in zip(*epochs, strict=True)]
+    by_epoch = whole_epochs(plan, epochs)
     wall_s = sum(epoch["wall_s"] for epoch in by_epoch)
     read_bytes = sum(record.read_bytes for record in finished)
     means = {
-        name: None if by_epoch[0][name] is None else fmean(epoch[name] for epoch in by_epoch)
-        for name in ("au_percent", "nominal_au_percent", "samples_per_s")
+        name: None if by_epoch[0][name] is None else fmean(epoch[name] for epoch in by_epoch) for name in _OF_AN_EPOCH
     }
+    steps = sum(record.steps for record in epochs[0])
     return means | {
+        "overall_au_percent": 100 * steps * plan.step_s / wall_s,
         "au_threshold_percent": plan.au_threshold_percent,
-        "steps": sum(record.steps for record in epochs[0]),
+        "steps": steps,
         "read_bytes": read_bytes,
         "read_bytes_per_s": read_bytes / wall_s,
         "demanded_bytes_per_s": plan.demanded_bytes_per_s,
-        **_requests("read", finished),
+        **requests("read", (record.latency for record in finished)),
         "wall_s": wall_s,
         "epochs": by_epoch,
         "ranks": [_rank(rank, records) for rank, records in enumerate(epochs)],
     }
+
+
+def whole_epochs(plan: DatasetPlan, epochs: Sequence[Sequence[Epoch]]) -> list[Metrics]:
+    """Those that every rank has finished."""
+    return [_epoch(plan, records) for records in zip(*epochs, strict=False)]
 
 
 def stretch(plan: DatasetPlan, figures: Metrics, finished: Sequence[Finished]) -> Stretch:
@@ -69,24 +76,32 @@ def verify(finished: Sequence[Finished]) -> Metrics:
 def checkpointing(
     plan: CheckpointPlan, times: Sequence[Sequence[Checkpointed]], finished: Sequence[Finished]
 ) -> Metrics:
-    """`times` holds each rank's records. DLIO times rank 0 alone, though the slowest decides."""
-    size = plan.sharding.checkpoint_bytes
+    """`times` holds each rank's records."""
     read = sum(record.read_bytes for record in finished)
-    figures: Metrics = {
-        "checkpoint_bytes": size,
-        "written_bytes": sum(r.written_bytes for r in finished),
+    return checkpoints(plan, times) | {
+        "written_bytes": sum(record.written_bytes for record in finished),
         "read_bytes": read,
+        "page_cache_percent": cached_percent(plan, read, _fetched(finished)) if read else None,
     }
+
+
+def checkpoints(plan: CheckpointPlan, times: Sequence[Sequence[Checkpointed]]) -> Metrics:
+    """The rates of those that every rank has finished. DLIO times rank 0 alone, though the slowest decides."""
+    figures: Metrics = {"checkpoint_bytes": plan.sharding.checkpoint_bytes}
     for verb, saving in (("write", True), ("read", False)):
         each = [
-            {"number": records[0].number, "rank0_s": records[0].seconds, "slowest_s": max(r.seconds for r in records)}
-            for records in zip(*times, strict=True)
+            {
+                "number": records[0].number,
+                "bytes": sum(record.moved_bytes for record in records),
+                "rank0_s": records[0].seconds,
+                "slowest_s": max(record.seconds for record in records),
+            }
+            for records in zip(*times, strict=False)
             if records[0].saving == saving
         ]
         figures[f"{verb}s"] = each
         for prefix, clock in (("", "rank0_s"), ("slowest_", "slowest_s")):
-            figures[f"{prefix}{verb}_bytes_per_s"] = fmean(size / one[clock] for one in each) if each else None
-    figures["page_cache_percent"] = cached_percent(plan, read, _fetched(finished)) if read else None
+            figures[f"{prefix}{verb}_bytes_per_s"] = fmean(one["bytes"] / one[clock] for one in each) if each else None
     return figures
 
 
@@ -101,38 +116,25 @@ def cache(plan: OwnPlan, use: CacheUse, consumed_bytes: int | None, hosts: list[
     )
 
 
-def facts_after(plan: OwnPlan, figures: Metrics) -> Facts:
+def facts_after(plan: OwnPlan, figures: Metrics, finished: bool) -> Facts:
     """What the rules ask about, now that the run has shown its AU and whether caches could be dropped."""
     drops = figures.get("cache_drops")
     cleared = bool(drops) and all(not host["error"] for host in drops or ())
-    return replace(facts.of_plan(plan), au_percent=figures.get("au_percent"), caches_cleared=cleared)
-
-
-def unfinished(plan: OwnPlan, totals: Totals | None) -> Metrics:
-    """How far a run came. It has no rates: they would be taken for a result."""
-    read, written, step = (totals.read_bytes, totals.written_bytes, totals.step) if totals else (None,) * 3
-    if plan.job == "datagen":
-        return {"written_bytes": written, "write_bytes_per_s": None}
-    if plan.job == "checkpointing":
-        return {
-            "checkpoint_bytes": plan.sharding.checkpoint_bytes,
-            "written_bytes": written,
-            "read_bytes": read,
-        } | dict.fromkeys(("write_bytes_per_s", "read_bytes_per_s"))
-    reached = {"read_bytes": read, "read_bytes_per_s": None}
-    if plan.job == "training":
-        return dict.fromkeys(("au_percent", "nominal_au_percent", "samples_per_s")) | {"steps": step} | reached
-    return reached
+    au_percent = figures.get("au_percent") if finished else None
+    return replace(facts.of_plan(plan), au_percent=au_percent, caches_cleared=cleared)
 
 
 def _epoch(plan: DatasetPlan, records: Sequence[Epoch]) -> Metrics:
     """The official arithmetic: AU is the mean over ranks, and samples/s the sum."""
     steps, workload = records[0].steps, plan.workload
-    official: Metrics = dict.fromkeys(("au_percent", "nominal_au_percent", "samples_per_s"))
+    official: Metrics = dict.fromkeys(_OF_AN_EPOCH)
     if steps > 1:
         nominal_s = (steps - 1) * workload.train.computation_time
         samples = (steps - catalog.edition(plan.edition).uncounted_steps) * workload.reader.batch_size
+        # All of an epoch's data came in this time, so storage can deliver at least that rate however long it lasts.
+        reading_s = max(steps * plan.step_s, *(record.reading_s for record in records))
         official = {
+            "sustained_au_percent": 100 * steps * plan.step_s / reading_s if plan.step_s else 0.0,
             "au_percent": 100 * fmean(record.window_compute_s / record.window_s for record in records),
             "nominal_au_percent": 100 * fmean(nominal_s / record.window_s for record in records),
             "samples_per_s": sum(samples / record.window_s for record in records),
@@ -157,7 +159,7 @@ def _moved(verb: str, count: int, finished: Sequence[Finished]) -> Metrics:
         "read_bytes" if verb == "read" else "written_bytes": count,
         f"{verb}_bytes_per_s": count / wall_s if count else None,
         "files": sum(record.files for record in finished),
-        **_requests(verb, finished),
+        **requests(verb, (record.latency for record in finished)),
         "wall_s": wall_s,
     }
 
@@ -167,8 +169,8 @@ def _fetched(finished: Sequence[Finished]) -> int | None:
     return sum(known) if len(known) == len(finished) else None
 
 
-def _requests(verb: str, finished: Sequence[Finished]) -> Metrics:
+def requests(verb: str, histograms: Iterable[Mapping[int, int]]) -> Metrics:
     merged: Counter[int] = Counter()
-    for record in finished:
-        merged.update(record.latency)
+    for histogram in histograms:
+        merged.update(histogram)
     return {f"{verb}_requests": merged.total(), f"{verb}_latency_s": latency.percentiles(merged)}

@@ -26,15 +26,21 @@ from feedbench.engine.system import linux, procfs
     IN_AU_WINDOW,
     AU_COMPUTE_NS,
     AU_TOTAL_NS,
+    # The two AU counters as they stood when this epoch began, and the sum of the earlier epochs' AU in millionths.
+    EARLIER_COMPUTE_NS,
+    EARLIER_TOTAL_NS,
+    EARLIER_AU,
     SKIPPED_BYTES,
     SLOT_COUNT,
-) = range(12)
+) = range(15)
 STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE = range(7)
 
 # A slot, which only its own I/O thread writes, also from rank/c_reads.c. SINCE is 0 while no request is open.
 THREAD_ID, FILE, BEGAN, SINCE, READ_BYTES, WRITTEN_BYTES, REQUEST_NS, PID = range(8)
-# For a node-local cache. FILLED is when a request that waits for a whole file last saw that come nearer.
-HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES, FILLED = range(8, 13)
+# For a node-local cache.
+HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES = range(8, 12)
+# When a long request, which fetches or uploads a whole file, last came nearer to its end; and when the last one ended.
+ADVANCED, ENDED = range(12, 14)
 SLOT_WORDS = 16
 
 _HISTOGRAM = 16
@@ -98,8 +104,13 @@ class Meter:
     def add(self, field: int, count: int) -> None:
         self.slot[field] += count
 
-    def filling(self) -> None:
-        self.slot[FILLED] = monotonic_ns()
+    def advancing(self) -> None:
+        self.slot[ADVANCED] = monotonic_ns()
+
+    def uploading(self, count: int) -> None:
+        """Bytes were handed to an upload. The upload is the request, and `returned` times it once it is answered."""
+        self.add(WRITTEN_BYTES, count)
+        self.advancing()
 
     def begin(self, file: int) -> None:
         slot = self.slot
@@ -116,4 +127,4 @@ class Meter:
         self.histogram[int(log2(took + 1) * latency.BUCKETS_PER_OCTAVE)] += 1
 
     def end(self) -> None:
-        self.slot[SINCE] = 0
+        self.slot[SINCE], self.slot[ENDED] = 0, monotonic_ns()

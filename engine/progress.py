@@ -39,12 +39,12 @@ class Tracker:
     def _totals(self, tick: Tick, rows: list[RankRow]) -> Totals:
         ranks = tick.ranks
         measured = any(rank.read_bytes is not None for rank in ranks) or any(self._moved)
-        shares = [r.times.au_compute_s / r.times.au_total_s for r in ranks if r.times and r.times.au_compute_s]
+        shares = [rank.times.au_percent for rank in ranks if rank.times and rank.times.au_percent is not None]
         totals = Totals(
             epoch=min((rank.epoch for rank in ranks if rank.epoch), default=None),
             step=min((rank.step for rank in ranks if rank.step is not None), default=None),
             steps=self._plan.steps,
-            au_percent=100 * fmean(shares) if shares else None,
+            au_percent=fmean(shares) if shares else None,
             read_bytes_per_s=_total(row.read_bytes_per_s for row in rows),
             write_bytes_per_s=_total(row.write_bytes_per_s for row in rows),
             rss_bytes=_total(row.rss_bytes for row in rows),
@@ -69,6 +69,9 @@ class Tracker:
             left = max(0, plan.steps * self._checkpoint_bytes - worked)
         elif plan.job == "training":
             worked, left = totals.step or 0, plan.steps - (totals.step or 0)
+            if totals.au_percent is not None:
+                wall_s = max(rank.times.total_s for rank in tick.ranks if rank.times)
+                totals.overall_au_percent = min(100, 100 * worked * plan.step_s / wall_s)
         else:
             totals.step = _total(rank.step for rank in tick.ranks)
             worked = sum(self._moved)

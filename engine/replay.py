@@ -7,6 +7,7 @@ from feedbench.engine import journal, rates, snapshot
 from feedbench.engine.diagnosis.finding import Finding
 from feedbench.engine.protocol import Update
 from feedbench.engine.runs import Run
+from feedbench.engine.samples import Latencies
 from feedbench.engine.snapshot import Detail, HostRow, RankRow, Snapshot
 from feedbench.workloads.errors import Refusal
 
@@ -58,12 +59,13 @@ class Replay:
         taken = next((at for at in reversed(range(stacks.count_until(elapsed_s))) if stacks[at].rank == rank), None)
         # A death is noted a moment after its tick.
         died = (deaths[at] for at in range(deaths.count_until(elapsed_s + 0.5)))
-        known = latencies.count_until(elapsed_s)
+        known = latencies[count - 1] if (count := latencies.count_until(elapsed_s)) else Latencies({})
         return Detail(
             rank,
             self._tick(nth).sample_of(rank),
-            latencies[known - 1].by_rank.get(rank, {}) if known else {},
+            known.by_rank.get(rank, {}),
             None if taken is None else stacks[taken],
             None if taken is None else stacks.seconds[taken],
             next((death for death in died if death.rank == rank), None),
+            known.width,
         )

@@ -36,12 +36,20 @@ class Epoch(Struct, tag=True):
     window_s: float
     window_compute_s: float
     read_bytes: int
+    # From the epoch's start until its last read came back.
+    reading_s: float = 0
+    first_step_s: float = 0
+    # Of the steps after the first.
+    longest_step_s: float = 0
+    longest_compute_s: float = 0
 
 
 class Checkpointed(Struct, tag=True):
     saving: bool
     number: int
     seconds: float
+    # Files that another tool wrote can be larger than the plan's.
+    moved_bytes: int
 
 
 class CacheDrop(Struct, tag=True):

@@ -10,6 +10,8 @@ from feedbench.workloads.rules.verdict import Division, Verdict
 SCHEMA = 1
 Status = Literal["passed", "below-threshold", "completed", "failed", "stalled", "stopped", "refused"]
 
+# The work ran to its end, whatever its figures were.
+FINISHED: tuple[Status, ...] = ("passed", "below-threshold", "completed")
 EXIT_CODES: dict[Status, int] = {
     "passed": 0,
     "completed": 0,
@@ -19,6 +21,14 @@ EXIT_CODES: dict[Status, int] = {
     "stalled": 4,
     "stopped": 130,
 }
+
+
+class Caveat(Struct, frozen=True):
+    """A reason not to take a run's figures at face value. It changes neither the status nor the exit code."""
+
+    # Not a Literal, so that a result with a later release's kinds still opens.
+    kind: str
+    text: str
 
 
 class Result(Struct, tag_field="event", tag="result", kw_only=True):
@@ -34,11 +44,16 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
     ended_unix_s: float | None = None
     elapsed_s: float | None = None
     metrics: dict[str, Any] = {}
+    caveats: list[Caveat] = []
     findings: list[Finding] = []
     # A watched job's own, as a shell gives it: 128 + N for signal N.
     job_exit_code: int | None = None
     # Processes that were killed and are still there, stuck in the kernel.
     surviving_pids: list[int] = []
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINISHED
 
     @property
     def exit_code(self) -> int:

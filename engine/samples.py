@@ -67,6 +67,12 @@ class Times(Struct, array_like=True, gc=False):
     # The two sides of the official AU.
     au_compute_s: float = 0
     au_total_s: float = 0
+    # The official AU so far: the mean over the epochs, the one under way included.
+    au_percent: float | None = None
+
+    @property
+    def total_s(self) -> float:
+        return self.compute_s + self.io_wait_s + self.sync_wait_s
 
 
 class RankSample(Struct, array_like=True, gc=False):
@@ -179,12 +185,15 @@ class Lap(Struct):
     saving: bool
     number: int
     slowest_s: float
+    moved_bytes: int | None = None
 
 
 class Latencies(Struct):
-    """Each rank's requests so far, in the buckets of `latency.coarse`."""
+    """Each rank's requests so far, in the buckets of `latency`."""
 
     by_rank: dict[int, dict[int, int]]
+    # How many buckets each count stands for, from the one that it is listed under. The first release merged four.
+    width: int = 4
 
 
 class Tick(Struct, dict=True):

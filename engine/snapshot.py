@@ -53,6 +53,7 @@ class Totals(Struct):
     read_bytes: int | None
     written_bytes: int | None
     cache: CacheUse | None = None
+    overall_au_percent: float | None = None
 
 
 class Snapshot(Struct):
@@ -75,6 +76,8 @@ class Detail(Struct):
     stack: Stack | None
     stack_s: float | None
     death: Death | None
+    # As `Latencies.width`.
+    latency_width: int = 4
 
 
 def latest(findings: Iterable[Finding]) -> list[Finding]:

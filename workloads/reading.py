@@ -25,6 +25,8 @@ class Reading:
             self.per_task = reader.batch_size if self.depth == 1 or plan.uses_torch else 1
         ahead = max(1, reader.batches_ahead) * reader.batch_size
         self.tasks_ahead = -(-ahead // self.per_task)
+        # A range can hold many batches, and each reader may be one range ahead.
+        self.steps_ahead = max(ahead, self.lanes * self.per_task * self.in_ranges) // reader.batch_size
         in_bound = self.tasks_ahead if self.in_ranges else ahead
         self.threads = min(
             self.lanes * self.depth, max(self.lanes, in_bound if deep else self.tasks_ahead), MAX_THREADS

@@ -10,9 +10,10 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import replace
 
+from feedbench.app import summary
 from feedbench.app.cli import session
 from feedbench.app.output import Output, let_go_of_the_terminal
-from feedbench.engine import client, runs, sequence
+from feedbench.engine import caveats, client, runs, sequence
 from feedbench.engine.result import EXIT_CODES, Result, Status
 from feedbench.engine.runs import Run
 from feedbench.engine.sequence import Kind, Member, Sequence
@@ -43,7 +44,10 @@ class Driver:
     def broken(self) -> bool:
         return self.results[-1].status in ("failed", "stalled", "stopped") or self._interrupts.seen
 
-    def end(self, status: Status, message: str, lines: list[str], **fields: Any) -> int:
+    def end(self, status: Status, message: str, lines: list[str], scored: list[Result], **fields: Any) -> int:
+        """`scored` are the runs that the figures come from."""
+        doubts = caveats.of_results(self.results[-1:] if self.broken else scored)
+        lines = [*summary.caveat_lines(doubts), *lines]
         if self.broken:
             last = self.results[-1]
             status = last.status if last.status in ("failed", "stalled") else "stopped"
@@ -53,7 +57,9 @@ class Driver:
         self._out.lines(["", f"{status}: {message}", *lines])
         listed = [msgspec.structs.asdict(result) for result in self.results]
         findings = [finding for result in self.results for finding in result.findings]
-        self._out.event("result", status=status, message=message, runs=listed, findings=findings, **fields)
+        self._out.event(
+            "result", status=status, message=message, caveats=doubts, runs=listed, findings=findings, **fields
+        )
         return EXIT_CODES[status]
 
     def record_end(self, status: Status, message: str, lines: list[str]) -> None:

@@ -27,9 +27,9 @@ def check(args: Namespace, out: Output) -> int:
         raise Refusal(
             f"{named.result.run_id} is a watched job, and has no plan. Check the folder that mlpstorage wrote."
         )
-    met = verdict.division in ("closed", "open") and named.finished
+    met = verdict.division in ("closed", "open") and named.result.finished
     message = f"{named.title}{f', {len(together)} runs,' if len(together) > 1 else ''} is {verdict.division}."
-    message += "" if named.finished else f" It did not finish: {named.result.message}"
+    message += "" if named.result.finished else f" It did not finish: {named.result.message}"
     out.lines([message, *verdicts.lines(verdict, everything=True)])
     status = "completed" if met else "below-threshold"
     out.event(
@@ -78,5 +78,7 @@ def _one(name: str | None, args: Namespace, out: Output) -> Record:
 
 def _identity(record: Record) -> dict[str, Any]:
     result = record.result
-    known = {name: getattr(result, name) for name in ("run_id", "run_dir", "division", "metrics", "findings")}
+    known = {
+        name: getattr(result, name) for name in ("run_id", "run_dir", "division", "metrics", "caveats", "findings")
+    }
     return known | {"run_status": result.status, "producer": record.producer}

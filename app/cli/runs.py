@@ -78,5 +78,6 @@ def _entry(run: Run) -> dict[str, Any]:
         "run_dir": str(run.path),
         "status": run.status(),
         "title": run.plan.title,
-        "headline": (result and summary.headline(result.metrics)) or None,
+        "headline": (result and summary.result_headline(result)) or None,
+        "caveats": result.caveats if result else [],
     }

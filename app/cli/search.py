@@ -12,20 +12,23 @@ from feedbench.app.cli import gate, jobs, placement
 from feedbench.app.cli.drafts import draft
 from feedbench.app.cli.driver import Driver, drive
 from feedbench.app.output import Output, table
+from feedbench.engine.result import Result
 from feedbench.engine.survey import input_path
 from feedbench.engine.survey.preflight import rank_bytes
 from feedbench.engine.system import cgroup
 from feedbench.workloads import catalog, params, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import DatasetPlan
+from feedbench.workloads.reading import Reading
 from feedbench.workloads.rules import facts
 from feedbench.workloads.rules.verdict import judge
 from feedbench.workloads.sizing import minimum_dataset
 
 _TRIAL_S = 5
-# An epoch that the read-ahead covers tells nothing, so a trial lasts at least this many times as long.
-_READ_AHEADS = 4
+# An epoch that the read-ahead covers tells nothing. A trial needs this many read-aheads, and takes more if it can.
+_READ_AHEADS, _WANTED_READ_AHEADS = 4, 12
 _MOST = 4096
+_OF_A_POINT = ("au_percent", "overall_au_percent", "sustained_au_percent", "read_bytes_per_s", "limited_by")
 
 
 def search(args: Namespace, out: Output) -> int:
@@ -54,9 +57,11 @@ def _search(plan: DatasetPlan, most: int, bound: str, sequence: Driver) -> int:
         attempt = replace(plan, ranks=count, hosts=tuple(replace(host, ranks=each) for host in plan.hosts))
         attempt = _trial(attempt, len(points)) if trial else attempt
         result = sequence.run(attempt, f"{'trial' if trial else 'confirming run'} with {count}")
-        figures = {name: result.metrics.get(name) for name in ("au_percent", "read_bytes_per_s", "limited_by")}
-        points.append({"accelerators": count, "trial": trial, "status": result.status, **figures})
-        return result.status == "passed"
+        figures = {name: result.metrics.get(name) for name in _OF_A_POINT} | {"caveats": result.caveats}
+        points.append(
+            {"accelerators": count, "trial": trial, "status": result.status, **figures, "held": _held(result)}
+        )
+        return _held(result)
 
     # Double until a trial fails, then halve the gap.
     good, bad = 0, most + 1
@@ -72,15 +77,24 @@ def _search(plan: DatasetPlan, most: int, bound: str, sequence: Driver) -> int:
             str(p["accelerators"]),
             "trial" if p["trial"] else "confirm",
             units.percent(p["au_percent"]),
+            units.percent(p["sustained_au_percent"]),
+            "yes" if p["held"] else "no",
             summary.LIMITS.get(p["limited_by"], "-"),
+            ", ".join(caveat.kind for caveat in p["caveats"]),
         )
         for p in points
     ]
-    lines = table([("Accelerators", "Run", "AU", "Limited by"), *rows], "  ")
+    lines = table([("Accelerators", "Run", "AU", "Sustained", "Held", "Limited by", "Caveats"), *rows], "  ")
+    if unproven := [str(p["accelerators"]) for p in points if p["status"] == "passed" and not p["held"]]:
+        lines.append(
+            f"With {' and '.join(dict.fromkeys(unproven))}, AU met the threshold but the read rate did not show that "
+            "it would last. That counts as a miss. More files give a surer answer."
+        )
     if sequence.broken or not good:
         message = f"Not even one accelerator holds an AU of {plan.au_threshold_percent:g}%."
+        best = None if sequence.broken else 0
         return sequence.end(
-            "below-threshold", message, lines, max_accelerators=None if sequence.broken else 0, points=points
+            "below-threshold", message, lines, sequence.results[-1:], max_accelerators=best, points=points
         )
     message = f"{units.counted(good, 'accelerator')} held an AU of {plan.au_threshold_percent:g}% or more."
     message += f" More were not tried: {bound}." if bad > most else ""
@@ -89,7 +103,15 @@ def _search(plan: DatasetPlan, most: int, bound: str, sequence: Driver) -> int:
         message += f" The dataset is too small for that under the rules: it has {files:,} of {least:,} files."
     last = sequence.results[-1]
     fields = {"max_accelerators": good, "points": points, "minimum_files": least}
-    return sequence.end("passed", message, lines, division=last.division, metrics=last.metrics, **fields)
+    return sequence.end("passed", message, lines, [last], division=last.division, metrics=last.metrics, **fields)
+
+
+def _held(result: Result) -> bool:
+    """The official AU of a short run flatters the storage, so there the read rate has to bear it out."""
+    if result.status != "passed":
+        return False
+    short = any(caveat.kind == "short-run" for caveat in result.caveats)
+    return not short or result.metrics["sustained_au_percent"] >= result.metrics["au_threshold_percent"]
 
 
 def _least_steps(plan: DatasetPlan) -> int:
@@ -116,7 +138,7 @@ def _ceiling(plan: DatasetPlan, asked: int | None) -> tuple[int, str]:
 def _trial(plan: DatasetPlan, number: int) -> DatasetPlan:
     """Each in an order of its own, so that it does not find the last one's files in the cache."""
     train = plan.workload.train
-    steps = max(_least_steps(plan), math.ceil(_TRIAL_S / plan.step_s))
+    steps = max(_WANTED_READ_AHEADS * Reading(plan).steps_ahead, _least_steps(plan), math.ceil(_TRIAL_S / plan.step_s))
     steps = min(steps, train.total_training_steps) if train.total_training_steps > 0 else steps
     changes: dict[str, params.Value] = {"train.epochs": 1, "train.total_training_steps": steps}
     changes |= {"train.seed": train.seed + 1000 * (number + 1), "reader.file_shuffle": "seed"}

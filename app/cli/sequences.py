@@ -24,6 +24,7 @@ from feedbench.workloads.rules.training import SERIES_RUNS
 
 _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
     "au_percent": ("AU", units.percent),
+    "overall_au_percent": ("Overall AU", units.percent),
     "samples_per_s": ("Samples/s", "{:,.2f}".format),
     "read_bytes_per_s": ("Read", units.rate),
     "write_bytes_per_s": ("Write", units.rate),
@@ -42,7 +43,7 @@ def _run_all(plan: OwnPlan, steps: list[tuple[OwnPlan, str]], sequence: Driver) 
     for step, caption in steps:
         sequence.run(replace(step, random_seed=int.from_bytes(os.urandom(6))), caption)
         if sequence.broken:
-            return sequence.end("stopped", "", [])
+            return sequence.end("stopped", "", [], [])
     scored = sequence.results[1:] if series and plan.job == "training" else sequence.results
     metrics, lines = _spread(scored)
     records = [ours.load(Run(Path(result.run_dir))) for result in sequence.results]
@@ -53,7 +54,7 @@ def _run_all(plan: OwnPlan, steps: list[tuple[OwnPlan, str]], sequence: Driver) 
     message = f"{units.counted(len(scored), 'run')}{' after a warm-up' * (len(scored) < len(records))}"
     message += f", {below} below the AU threshold." if below else "."
     lines += verdicts.lines(verdict, everything=False)
-    return sequence.end(status, message, lines, division=verdict.division, verdict=verdict, metrics=metrics)
+    return sequence.end(status, message, lines, scored, division=verdict.division, verdict=verdict, metrics=metrics)
 
 
 def _series(plan: OwnPlan) -> list[tuple[OwnPlan, str]]:

@@ -86,7 +86,7 @@ class Following:
         members = self.sequence.members if self.sequence else []
         results = (Run(self.run.path.with_name(member.run_id)).result() for member in members)
         self.laps = [
-            (member.caption, summary.headline(result.metrics) or result.status if result else "")
+            (member.caption, _outcome(result) if result else "")
             for member, result in zip(members, results, strict=True)
         ]
 
@@ -94,3 +94,9 @@ class Following:
         names = [member.run_id for member in self.sequence.members] if self.sequence else []
         later = names[names.index(self.run.id) + 1 :] if self.run.id in names else []
         return Run(self.run.path.with_name(later[-1])) if later else None
+
+
+def _outcome(result: Result) -> str:
+    """A run's first figure, marked if it has a caveat."""
+    figure = summary.headline(result.metrics).partition(",")[0] or result.status
+    return figure + f" ({summary.caveat_kinds(result)})" * bool(result.caveats)

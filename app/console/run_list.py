@@ -8,7 +8,7 @@ from feedbench.app import summary
 from feedbench.engine import runs, sequence
 from feedbench.engine.client import Connection
 from feedbench.engine.protocol import Update
-from feedbench.engine.result import Result
+from feedbench.engine.result import Caveat, Result
 from feedbench.engine.runs import Run
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
@@ -24,6 +24,7 @@ class Entry(NamedTuple):
     message: str
     # Figures for the preview. The result itself is not kept, as a large run's is megabytes.
     rows: list[tuple[str, str]]
+    caveats: tuple[Caveat, ...] = ()
 
     @property
     def started(self) -> str:
@@ -55,9 +56,12 @@ class RunList:
                     run,
                     result.status,
                     title,
-                    summary.headline(result.metrics) or ", ".join(dict.fromkeys(f.kind for f in result.findings)),
+                    summary.result_headline(result)
+                    if summary.headline(result.metrics)
+                    else ", ".join(dict.fromkeys(f.kind for f in result.findings)),
                     result.message,
                     summary.rows(result),
+                    tuple(result.caveats),
                 )
                 return self._ended.setdefault(run.path, entry)
             if not live:

@@ -12,9 +12,13 @@ class Comparison:
         self._count = len(records)
         self.settings = _differences([record.settings for record in records])
         self.figures = _differences([_figures(record) for record in records])
+        # Shown even where all runs have the same ones: two doubtful figures make no sound comparison.
+        self._caveats = [summary.caveat_kinds(record.result) for record in records]
 
     def rows(self) -> Iterator[tuple[str, ...]]:
         """A column for each run. Figures are set against the first run's."""
+        if any(self._caveats):
+            yield "Caveats", *(kinds or "none" for kinds in self._caveats)
         for title, differing in (("Plan", self.settings), ("Result", self.figures)):
             yield title if differing else f"{title}: the same", *[""] * self._count
             for key, (first, *others) in differing.items():

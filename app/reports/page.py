@@ -19,6 +19,7 @@ h1, td, p { overflow-wrap: anywhere } h2 { font-size: 1.1em; margin: 1.6em 0 .4e
 table { border-collapse: collapse; width: 100% } td:first-child { font-weight: 600; white-space: nowrap }
 td { padding: .25em 1em .25em 0; border-top: 1px solid #8884; vertical-align: top }
 pre { overflow-x: auto; font-size: 13px } svg text { font-size: 12px; fill: currentColor } svg path { fill: none }
+.caveat { border-left: 4px solid #c80; padding-left: .7em }
 .grid { stroke: #8884 } .mark { stroke: #c80; stroke-dasharray: 5 4 }
 .line { stroke: #27c; stroke-width: 2; stroke-linecap: round }
 """
@@ -29,6 +30,7 @@ def html(record: Record) -> Iterator[str]:
     yield f'<!doctype html><html lang="en"><meta charset="utf-8">{SIGNATURE}'
     yield f"<title>{title}</title><style>{_STYLE}</style>"
     yield f"<h1>{title}</h1><p><b>{result.status}</b>: {escape(result.message)}</p>"
+    yield from (f'<p class="caveat">{escape(line)}</p>' for line in summary.caveat_lines(result.caveats))
     yield f"<p>Run by {record.producer}.{' This is not an MLPerf result.' * (record.producer == 'feedbench')}</p>"
     yield _table(summary.rows(result))
     yield from _plots(record)

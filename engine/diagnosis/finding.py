@@ -40,6 +40,10 @@ class Observation(Struct, kw_only=True):
     culprits: list[int] = []
     evidence: dict[str, Any] = {}
 
+    @property
+    def is_stall(self) -> bool:
+        return "idle_s" in self.evidence
+
 
 class Finding(Observation, kw_only=True):
     """An observation followed over time."""

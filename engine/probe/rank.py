@@ -95,7 +95,7 @@ class Rank:
         )
 
     def latencies(self) -> dict[int, int]:
-        return latency.coarse(self._page.histogram.tolist())
+        return latency.sparse(self._page.histogram.tolist())
 
     def last_file(self) -> str | None:
         used = [slot for slot in self._page.slots() if slot[page.FILE] >= 0]
@@ -124,8 +124,8 @@ class Rank:
         return Stack(self.number, text) if (text := self.written_stack()) else stack
 
     def _oldest_request(self, slots: list[list[int]], now: int) -> Request | None:
-        for slot in slots if self._cached else ():
-            slot[page.SINCE] = slot[page.SINCE] and max(slot[page.SINCE], slot[page.FILLED])
+        for slot in slots:
+            slot[page.SINCE] = slot[page.SINCE] and max(slot[page.SINCE], slot[page.ADVANCED])
         waiting = sorted((slot for slot in slots if slot[page.SINCE]), key=lambda slot: slot[page.SINCE])
         if not waiting:
             return None
@@ -146,10 +146,16 @@ def _times(words: list[int], now: int) -> Times:
     """The page counts a wait when it ends. One that goes on has to show too."""
     state, current = words[page.STATE], max(0, now - words[page.STATE_SINCE])
     waiting = words[page.IN_AU_WINDOW] and state in (page.IO_WAIT, page.SYNC_WAIT)
+    au_total_ns = words[page.AU_TOTAL_NS] + (current if waiting else 0)
+    earlier, epochs = words[page.EARLIER_AU] / 1e6, words[page.EPOCH] - 1
+    # An epoch has an AU once its second step has ended, and counts from then on.
+    if computed := words[page.AU_COMPUTE_NS] - words[page.EARLIER_COMPUTE_NS]:
+        earlier, epochs = earlier + computed / max(computed, au_total_ns - words[page.EARLIER_TOTAL_NS]), epochs + 1
     return Times(
         compute_s=(words[page.COMPUTE_NS] + current * (state == page.COMPUTING)) / 1e9,
         io_wait_s=(words[page.IO_WAIT_NS] + current * (state == page.IO_WAIT)) / 1e9,
         sync_wait_s=(words[page.SYNC_WAIT_NS] + current * (state == page.SYNC_WAIT)) / 1e9,
         au_compute_s=words[page.AU_COMPUTE_NS] / 1e9,
-        au_total_s=(words[page.AU_TOTAL_NS] + (current if waiting else 0)) / 1e9,
+        au_total_s=au_total_ns / 1e9,
+        au_percent=100 * earlier / epochs if words[page.AU_COMPUTE_NS] else None,
     )

@@ -74,14 +74,15 @@ def _checkpoint(
     sleep(plan.step_s)
     link.page.enter(page.SYNC_WAIT)
     world.sync()
-    started = monotonic()
+    counter = page.WRITTEN_BYTES if saving else page.READ_BYTES
+    before, started = link.page.total(counter), monotonic()
     for file, (path, size) in enumerate(files, (number - 1) * len(files)):
         link.page.enter(page.IO_WAIT)
         try:
             move(file, path, size)
         except (OSError, Damaged) as error:
             raise FileProblem(path, error, "written" if saving else "read") from None
-    link.send(Checkpointed(saving, number, monotonic() - started))
+    link.send(Checkpointed(saving, number, monotonic() - started, link.page.total(counter) - before))
     link.page.words[page.STEP] += 1
 
 
@@ -107,8 +108,9 @@ class _Uploader:
         with self._store.folder(folder).create(name.encode(), size) as write:
             for _, block in _blocks([self._content], file, path, size):
                 write(block)
-                self._meter.returned(page.WRITTEN_BYTES, len(block))
+                self._meter.uploading(len(block))
             self._page.enter(page.FLUSHING)
+        self._meter.returned(page.WRITTEN_BYTES, 0)
         self._meter.end()
 
 

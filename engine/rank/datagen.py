@@ -69,7 +69,7 @@ def _make_afresh(plan: DatasetPlan) -> None:
 class _Writer:
     def __init__(self, link: Link, store: Store, plan: DatasetPlan) -> None:
         workload = plan.workload
-        self._store, self._layout = store, plan.layout
+        self._store, self._layout, self._uploads = store, plan.layout, plan.on_objects
         self.folder = store.folder(self._layout.train)
         # Otherwise no file is there, and asking would double the requests.
         self._resumes = plan.lacking_bytes != plan.dataset_bytes
@@ -105,8 +105,13 @@ class _Writer:
 
             def sink(data: memoryview) -> None:
                 write(data)
-                self._meter.returned(page.WRITTEN_BYTES, len(data))
+                if self._uploads:
+                    self._meter.uploading(len(data))
+                else:
+                    self._meter.returned(page.WRITTEN_BYTES, len(data))
 
             self._content.begin(index, size, sink)
             self._format.write(index, self._content)
             self._content.end()
+        if self._uploads:
+            self._meter.returned(page.WRITTEN_BYTES, 0)

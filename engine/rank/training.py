@@ -1,5 +1,6 @@
 """The training loop. A step waits for its batch, sleeps for the accelerator's time, and syncs with all ranks."""
 
+from array import array
 from time import monotonic_ns, sleep
 from typing import Protocol
 
@@ -28,25 +29,34 @@ class Loader(Protocol):
 def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
     caches = CacheDropper(link, world)
     linux.sleep_precisely()
-    wall_s, before = 0.0, link.fetched()
+    wall_s, earlier_au, before = 0.0, 0.0, link.fetched()
     for epoch in range(1, plan.workload.train.epochs + 1):
         caches.drop()
         feed.prepare(world.rank, epoch)
         world.sync()
-        record = _epoch(link, world, plan, feed, epoch)
+        record = _epoch(link, world, plan, feed, epoch, earlier_au)
+        earlier_au += record.window_compute_s / record.window_s
         feed.finish()
         link.send(record)
         wall_s += record.wall_s
     return link.finished(wall_s, fetched_bytes=link.fetched(before), readers=link.page.reader_load())
 
 
-def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int) -> Epoch:
+def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int, earlier_au: float) -> Epoch:
     words, enter = link.page.words, link.page.enter
     steps = plan.steps_per_epoch
     step_ns = round(plan.workload.train.computation_time * 1e9)
     hold_ns = min(_LONGEST_HOLD_NS, step_ns // _HOLD_SHARE)
     before, read_before = words[: page.SLOT_COUNT].tolist(), link.page.total(page.READ_BYTES)
-    words[page.EPOCH] = epoch
+    # In one store, so that the probe never sees half of a change of epoch.
+    header = array("q", before)
+    header[page.EPOCH], header[page.EARLIER_AU] = epoch, round(earlier_au * 1e6)
+    header[page.EARLIER_COMPUTE_NS], header[page.EARLIER_TOTAL_NS] = (
+        before[page.AU_COMPUTE_NS],
+        before[page.AU_TOTAL_NS],
+    )
+    words[: page.SLOT_COUNT] = memoryview(header)
+    first_step_ns = longest_step_ns = longest_compute_ns = 0
 
     started = counted_to = monotonic_ns()
     feed.release(0)
@@ -72,6 +82,11 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
         words[page.SYNC_WAIT_NS] += now - syncing
         words[page.AU_COMPUTE_NS] += computed if step else 0
         words[page.AU_TOTAL_NS] += now - counted_to
+        longest_compute_ns = max(longest_compute_ns, computed)
+        if step:
+            longest_step_ns = max(longest_step_ns, now - counted_to)
+        else:
+            first_step_ns = now - started
         counted_to = now
         words[page.STEP] += 1
         if not step and epoch == 1 and not world.rank:
@@ -91,4 +106,8 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
         window_s=seconds(page.AU_TOTAL_NS),
         window_compute_s=seconds(page.AU_COMPUTE_NS),
         read_bytes=link.page.total(page.READ_BYTES) - read_before,
+        reading_s=(max(slot[page.ENDED] for slot in link.page.slots()) - started) / 1e9,
+        first_step_s=first_step_ns / 1e9,
+        longest_step_s=longest_step_ns / 1e9,
+        longest_compute_s=longest_compute_ns / 1e9,
     )

@@ -19,7 +19,7 @@ def load(run: Run) -> Record:
         producer="feedbench",
         title=plan.title,
         result=result,
-        facts=None if isinstance(plan, WatchPlan) else facts_after(plan, result.metrics),
+        facts=None if isinstance(plan, WatchPlan) else facts_after(plan, result.metrics, result.finished),
         start_unix_s=owner.created_unix_s if owner else None,
         end_unix_s=result.ended_unix_s,
         journal=run.journal_file if run.journal_file.exists() else None,

@@ -28,10 +28,6 @@ class Record(Struct, kw_only=True):
     options: dict[str, Any] = {}
 
     @property
-    def finished(self) -> bool:
-        return self.result.status in ("passed", "below-threshold", "completed")
-
-    @property
     def settings(self) -> dict[str, Any]:
         if not (facts := self.facts):
             return {"command": self.title}
@@ -50,7 +46,7 @@ def judge_together(records: list[Record]) -> Verdict | None:
         return None
     if len(records) == 1 and not records[0].series:
         return judge(known[0])
-    members = [_member(record) for record in records if record.finished]
+    members = [_member(record) for record in records if record.result.finished]
     scored = known[1:] if known[0].job == "training" and len(known) > 1 else known[-1:]
     verdicts = (judge(replace(facts, series=members)) for facts in scored)
     return max(verdicts, key=lambda verdict: BEST_FIRST.index(verdict.division))

@@ -31,7 +31,7 @@ class Cached(Source[int]):
             fetched = True
             self._copy(name, version.size, fd)
 
-        fd, evicted = self._cache.obtain(key, version.size, fetch, self._meter.filling)
+        fd, evicted = self._cache.obtain(key, version.size, fetch, self._meter.advancing)
         self._meter.add(page.MISSES if fetched else page.HITS, 1)
         self._meter.add(page.EVICTED_BYTES, evicted)
         return fd
@@ -60,6 +60,6 @@ class Cached(Source[int]):
                     ) from None
                 done += count
                 self._meter.add(page.FETCHED_BYTES, count)
-                self._meter.filling()
+                self._meter.advancing()
         finally:
             self._folder.close(original)

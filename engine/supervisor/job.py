@@ -1,12 +1,14 @@
 """What the supervisor needs of a job, whether it is ours or one that we only watch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from feedbench.engine.diagnosis.finding import Observation
+from feedbench.engine.diagnosis.finding import Finding, Observation
 from feedbench.engine.metrics import Metrics
+from feedbench.engine.partial_metrics import Histograms
 from feedbench.engine.protocol import Gone, Reported, ToProbe
-from feedbench.engine.result import Status
+from feedbench.engine.result import Caveat, Status
 from feedbench.engine.samples import Death, HostSample, Tick
 from feedbench.engine.snapshot import Snapshot
 
@@ -50,4 +52,7 @@ class Job(ABC):
         """After the last sample. Returns the pids that were killed and would not die."""
 
     @abstractmethod
-    def figures(self, ending: Ending, last: Snapshot | None) -> Metrics: ...
+    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics: ...
+
+    @abstractmethod
+    def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]: ...

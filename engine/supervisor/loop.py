@@ -25,7 +25,7 @@ from feedbench.engine.protocol import (
     TakeStacks,
     Unable,
 )
-from feedbench.engine.result import Result
+from feedbench.engine.result import FINISHED, Result
 from feedbench.engine.runs import Run
 from feedbench.engine.samples import Death, Stack, Tick
 from feedbench.engine.supervisor.children import Children
@@ -81,8 +81,13 @@ class Supervisor:
         self._probes.dismiss()
         survivors = self._job.wind_down()
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
-        plan, figures = self._run.plan, self._job.figures(ending, self._clients.snapshot)
-        verdict = None if isinstance(plan, WatchPlan) else judge(facts_after(plan, figures))
+        plan, findings = self._run.plan, list(self._book.findings.values())
+        figures = self._job.figures(ending, self._clients.snapshot, self._recorder.latencies.values())
+        caveats = self._job.caveats(ending, figures, findings)
+        if caveats and figures.get("limited_by") == "compute":
+            # That would say that the storage kept up, which is just what each caveat puts in doubt.
+            figures["limited_by"] = None
+        verdict = None if isinstance(plan, WatchPlan) else judge(facts_after(plan, figures, ending.status in FINISHED))
         result = Result(
             status=ending.status,
             message=ending.message,
@@ -95,7 +100,8 @@ class Supervisor:
             ended_unix_s=time.time(),
             elapsed_s=self._elapsed_s(),
             metrics=figures,
-            findings=list(self._book.findings.values()),
+            caveats=caveats,
+            findings=findings,
             job_exit_code=ending.job_exit_code,
             surviving_pids=survivors,
         )
@@ -146,11 +152,7 @@ class Supervisor:
                 return Ending("failed", f"{name} is lost: {probe.gone or 'its probe has gone silent'}.")
         window = self._book.window
         if window.ticks and 0 < window.timeout_s <= window.idle_s:
-            causes = (
-                found
-                for found in self._book.findings.values()
-                if found.state != "cleared" and "idle_s" in found.evidence
-            )
+            causes = (found for found in self._book.findings.values() if found.state != "cleared" and found.is_stall)
             cause = "".join(f" {found.summary}" for found in causes)
             return self._job.interrupt(
                 Ending("stalled", f"Stopped after {window.idle_s:.0f} s with no progress.{cause}")

@@ -2,13 +2,17 @@
 
 import subprocess
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
-from feedbench.engine import dlio_summary, launcher, metrics, protocol, runs, tail
+from feedbench.engine import caveats, dlio_summary, launcher, metrics, partial_metrics, protocol, runs, tail
 from feedbench.engine.diagnosis import deaths, pace
+from feedbench.engine.diagnosis.finding import Finding
 from feedbench.engine.metrics import Metrics
+from feedbench.engine.partial_metrics import Histograms
 from feedbench.engine.protocol import Gone, Reported
 from feedbench.engine.reports import Assignment, CacheDrop, Checkpointed, Epoch, Finished, FirstStep
+from feedbench.engine.result import Caveat
 from feedbench.engine.runs import Run
 from feedbench.engine.samples import Death, HostSample, Lap, Phase, Tick, total_use
 from feedbench.engine.snapshot import Snapshot
@@ -17,7 +21,7 @@ from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, Job
 from feedbench.engine.system.linux import how_it_ended, python_module, raise_descriptor_limit
 from feedbench.workloads import units
-from feedbench.workloads.plan import CheckpointPlan, OwnPlan
+from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, OwnPlan
 
 _PHASES: dict[str, Phase] = {"training": "training", "datagen": "generating", "verify": "verifying"}
 # The last reports, or the death that explains it, may still be on their way when the launcher exits.
@@ -35,6 +39,8 @@ class OwnJob(Job):
         self._started_unix_s = time.time()
         self._finished: dict[int, Finished] = {}
         self._first_step_s: float | None = None
+        self._first_working: Tick | None = None
+        self._last: Tick | None = None
         self._death: Death | None = None
         self._launcher_gone_at: float | None = None
         self._sockets_dir = sockets_dir
@@ -71,13 +77,18 @@ class OwnJob(Job):
         started = any(rank.state not in idle or rank.step for host in hosts for rank in host.ranks)
         phase = self._phase() if started else "starting"
         over = last or len(self._finished) == self._plan.ranks
-        return Tick(elapsed_s, "ending" if over else phase, hosts, checkpoints=self._laps())
+        self._last = Tick(elapsed_s, "ending" if over else phase, hosts, checkpoints=self._laps())
+        self._first_working = self._first_working or (self._last if started else None)
+        return self._last
 
     def _laps(self) -> list[Lap]:
         if not (done := min(map(len, self._checkpoints))):
             return []
         latest = zip(*(records[max(0, done - _LAPS) : done] for records in self._checkpoints), strict=True)
-        return [Lap(lap[0].saving, lap[0].number, max(record.seconds for record in lap)) for lap in latest]
+        return [
+            Lap(lap[0].saving, lap[0].number, max(r.seconds for r in lap), sum(r.moved_bytes for r in lap))
+            for lap in latest
+        ]
 
     def _phase(self) -> Phase:
         if not isinstance(self._plan, CheckpointPlan):
@@ -110,8 +121,8 @@ class OwnJob(Job):
             self._children.wait(self._launcher, 1 + self._grace_s + bool(self._plan.hosts))
         return self._children.end_all()
 
-    def figures(self, ending: Ending, last: Snapshot | None) -> Metrics:
-        figures = ending.metrics or metrics.unfinished(self._plan, last.totals if last else None)
+    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics:
+        figures = ending.metrics or self._so_far(last, latency)
         final = total_use(record.cache for record in self._finished.values())
         if last and (use := final if ending.metrics else last.totals.cache):
             figures["cache"] = metrics.cache(self._plan, use, figures["read_bytes"], last.hosts)
@@ -122,6 +133,23 @@ class OwnJob(Job):
             ]
         return figures | ({"time_to_first_step_s": self._first_step_s} if self._plan.job == "training" else {})
 
+    def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
+        plan = self._plan
+        found = [] if ending.metrics else [caveats.partial(ending.status, plan.job)]
+        found += caveats.page_cache(plan, figures.get("page_cache_percent"))
+        if ending.metrics and isinstance(plan, DatasetPlan) and plan.job == "training":
+            found += caveats.of_training(plan, figures, self._epochs)
+        return caveats.one_of_each([*found, *caveats.of_stalls(findings)])
+
+    def _so_far(self, last: Snapshot | None, latency: Histograms) -> Metrics:
+        plan, totals = self._plan, last.totals if last else None
+        if isinstance(plan, CheckpointPlan):
+            return partial_metrics.checkpointing(plan, self._last, totals, self._checkpoints)
+        if plan.job == "training":
+            return partial_metrics.training(plan, self._last, totals, self._epochs, latency)
+        verb = "write" if plan.job == "datagen" else "read"
+        return partial_metrics.transfer(verb, self._first_working, self._last, totals, latency)
+
     def _completed(self) -> Ending:
         plan, finished = self._plan, [self._finished[rank] for rank in range(self._plan.ranks)]
         if isinstance(plan, CheckpointPlan):
@@ -129,7 +157,13 @@ class OwnJob(Job):
             self._write_summary(figures)
             done = f"Wrote {len(figures['writes'])} and read {units.counted(len(figures['reads']), 'checkpoint')}"
             cached = pace.page_cache(plan, figures["page_cache_percent"], list(range(plan.ranks)))
-            return Ending("completed", f"{done} of {units.size(figures['checkpoint_bytes'])}.", figures, tuple(cached))
+            size = max(each["bytes"] for each in (*figures["writes"], *figures["reads"]))
+            done += f" of {units.size(size)}."
+            if size > 1.01 * figures["checkpoint_bytes"]:
+                done += (
+                    f" The files that were read are larger than the plan's {units.size(figures['checkpoint_bytes'])}."
+                )
+            return Ending("completed", done, figures, tuple(cached))
         files = units.counted(plan.steps, "file")
         if plan.job == "training":
             figures = metrics.training(plan, self._epochs, finished)

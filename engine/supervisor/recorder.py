@@ -50,7 +50,7 @@ class Recorder:
             self._journal.append(tick.elapsed_s, tick)
             self._skipped, self._written = 0, self._written + 1
             if self.latencies and (tick.phase == "ending" or self._written % _TICKS_TO_A_HISTOGRAM == 5):
-                self._journal.append(tick.elapsed_s, Latencies(self.latencies))
+                self._journal.append(tick.elapsed_s, Latencies(self.latencies, width=1))
         self._journal.append(tick.elapsed_s, Pulse(tick.phase, seen.totals, output_bytes))
 
     def detail(self, rank: int) -> Detail:
@@ -63,4 +63,5 @@ class Recorder:
             stack,
             stack_s,
             death,
+            latency_width=1,
         )

@@ -5,16 +5,20 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from feedbench.engine import protocol, secrets, tracking
+from feedbench.engine import caveats, protocol, secrets, tracking
 from feedbench.engine.diagnosis import deaths
+from feedbench.engine.diagnosis.finding import Finding
 from feedbench.engine.job_log import JobLog
 from feedbench.engine.metrics import Metrics
+from feedbench.engine.partial_metrics import Histograms
 from feedbench.engine.protocol import Gone, Launch, Reported, Watch
+from feedbench.engine.result import Caveat
 from feedbench.engine.runs import Run
 from feedbench.engine.samples import Death, HostSample, Tick
 from feedbench.engine.snapshot import Snapshot
@@ -142,7 +146,7 @@ class WatchedJob(Job):
             self._children.wait(scribe, 1 if self._interrupted else 0)
         return self._survivors
 
-    def figures(self, ending: Ending, last: Snapshot | None) -> Metrics:
+    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics:
         totals, caches = (last.totals, [host.cache for host in last.hosts if host.cache]) if last else (None, [])
         cache = max(caches, key=lambda scan: scan.used_bytes, default=None)
         return {
@@ -154,6 +158,9 @@ class WatchedJob(Job):
             "peak_rss_bytes": self._peak_rss_bytes,
             "cache": cache and msgspec.structs.asdict(cache) | {"limit_bytes": self._plan.cache_bytes},
         }
+
+    def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
+        return [] if ending.status == "completed" else [caveats.partial(ending.status, self._plan.job)]
 
     def _follows_the_first(self, death: Death) -> bool:
         """A job can survive the loss of a worker, and then die of something else."""

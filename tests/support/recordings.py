@@ -49,6 +49,7 @@ def ticks(plan, seconds, stall=(), culprit=3):
             state = ("stopped" if rank == culprit else "sync-wait") if stalled else "computing"
             compute_s = step * _STEP_S
             times = Times(waited[rank], compute_s, second - compute_s - waited[rank], compute_s, second)
+            times.au_percent = 100 * compute_s / second
             read = step * _STEP_BYTES + extra[rank]
             epoch = min(8, 1 + step // plan.steps_per_epoch)
             rss = (54 << 20) + 4096 * (rank * 37 % 101)
@@ -68,7 +69,9 @@ def record(results_dir, ranks, seconds, hosts=1, stall=(), name=NAME, diagnosed=
     runs.write_json(run.plan_file, plan)
     run.output_log.write_text("[3] a line of rank 3's, with [red]\n[0] one of rank 0's\n")
     book, tracker, recorder = Book(plan), Tracker(plan), Recorder(run.journal_file)
-    recorder.latencies = {rank: {140: 40, 144: 900, 148: 500, 152: 90, 168: 20} for rank in range(ranks)}
+    recorder.latencies = {
+        rank: {140 + n: 100 * min(n + 1, 12 - n) for n in range(12)} | {169: 90} for rank in range(ranks)
+    }
     for tick in ticks(plan, seconds, stall):
         if diagnosed:
             recorder.findings(book.add(tick))

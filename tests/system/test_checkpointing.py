@@ -68,3 +68,18 @@ def test_a_series_writes_clears_and_reads(cli, tmp_path, needs):
     assert job.metrics["read_bytes"] == job.metrics["written_bytes"] == job.metrics["checkpoint_bytes"]
     outcomes = {line["check"]: line["outcome"] for line in job.result["verdict"]["lines"]}
     assert (outcomes["handover"], outcomes["cleared"]) == ("met", "met")
+
+
+def test_a_checkpoint_larger_than_the_plan_is_rated_by_its_own_size(cli, tmp_path):
+    written = cli.run(f"{RUN} model.num_layers=8 -ncw 1 -ncr 0 -cf", tmp_path).metrics["written_bytes"]
+    job = cli.run(f"{RUN} -ncw 0 -ncr 1 -cf", tmp_path)
+    assert job.metrics["read_bytes_per_s"] * job.metrics["reads"][0]["rank0_s"] == pytest.approx(written)
+    assert "larger than the plan's" in job.result["message"]
+
+
+def test_a_stopped_run_keeps_the_checkpoints_that_it_finished(cli, tmp_path):
+    job = cli.start(f"{RUN} checkpoint.time_between_checkpoints=1 -ncw 50 -cf", tmp_path)
+    job.until("progress", lambda event: event["checkpoints"])
+    cli.run("stop")
+    assert (job.finish().result["caveats"][0]["kind"], job.metrics["read_bytes_per_s"]) == ("partial", None)
+    assert job.metrics["write_bytes_per_s"] > 0

@@ -5,6 +5,7 @@ import io
 import os
 import signal
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -89,6 +90,42 @@ class Throttling(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+class SlowPuts(BaseHTTPRequestHandler):
+    """An empty bucket that takes 300 ms over each PUT, and keeps nothing."""
+
+    def answer(self, code, body=b""):
+        self.send_response(code)
+        self.send_header("ETag", '"1"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        self.answer(*((200, b"<ListBucketResult/>") if "list-type" in self.path else (404,)))
+
+    def do_PUT(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        time.sleep(0.3)
+        self.answer(200)
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer(200, b"<DeleteResult><Deleted><Key>k</Key></Deleted></DeleteResult>")
+
+    def log_message(self, *_):
+        pass
+
+
+def test_write_latency_holds_the_put(cli):
+    with ThreadingHTTPServer(("127.0.0.1", 0), SlowPuts) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        cli.env |= {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_ENDPOINT_URL": endpoint}
+        metrics = cli.datagen("s3://slow/d", "retinanet", 4).metrics
+        server.shutdown()
+    assert (metrics["write_requests"], metrics["write_latency_s"]["p50"] > 0.28) == (4, True)
 
 
 def test_each_trouble_has_its_own_message(cli, s3, url):

@@ -14,7 +14,7 @@ from feedbench.app.console.screens.compare import Compare
 from feedbench.app.console.widgets.edit_line import EditLine
 from feedbench.app.console.widgets.lines import Tone
 from feedbench.app.console.widgets.table import Column, Table
-from feedbench.app.console.widgets.text import Text, labelled
+from feedbench.app.console.widgets.text import Text, labelled, with_caveats
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
 from feedbench.app.reports.comparison import Comparison
@@ -54,7 +54,7 @@ class Home(Page):
             Column(" Status", 16, self._status, left=True, tone=lambda entry: _TONES.get(entry.status, "bad")),
             Column("Started", 11, lambda entry: entry.started, 2, left=True),
             Column("Workload", 24, lambda entry: entry.title, left=True, widest=44),
-            Column("Headline", 22, lambda entry: entry.headline, 1, left=True, widest=27),
+            Column("Headline", 22, lambda entry: entry.headline, 1, left=True, widest=48),
             Column("Id", 44, lambda entry: entry.run.id, 3, left=True, widest=60),
         ]
         self._table = Table(columns, lambda entry: entry.run.path)
@@ -103,7 +103,8 @@ class Home(Page):
         preview.border_title = Content(printable(entry.run.id) if entry else "Welcome")
         if entry:
             figures = labelled(entry.rows, self.size.width - 4)
-            preview.show(Content.assemble((printable(entry.message), "bold"), "\n", figures))
+            verdict = with_caveats(Content.styled(printable(entry.message), "bold"), entry.caveats)
+            preview.show(Content.assemble(verdict, "\n", figures))
         else:
             preview.show(_WELCOME)
         self.refresh_bindings()

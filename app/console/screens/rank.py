@@ -84,7 +84,7 @@ class RankDetail(RunPage):
         self.query_one("#rank-facts", Text).show(self._facts(row, detail))
         split = self.query_one("#split", Text)
         split.show(_split(detail.sample.times if detail.sample else None, split.size.width))
-        _histogram(self.query_one("#latency", Graph), detail.latency)
+        _histogram(self.query_one("#latency", Graph), detail.latency, detail.latency_width)
         memory = self.query_one("#memory", Graph)
         memory.show(f"RSS {units.size(row.rss_bytes if row else None)}", history.sizes(self._rank))
         memory.border_subtitle = f"last {units.clock(history.sizes_span_s)}"
@@ -146,19 +146,19 @@ def _split(times: Times | None, width: int) -> Content:
     )
 
 
-def _histogram(graph: Graph, counts: dict[int, int]) -> None:
-    if not (found := latency.percentiles(counts)):
+def _histogram(graph: Graph, counts: dict[int, int], width: int) -> None:
+    if not (found := latency.percentiles(counts, width)):
         graph.show("No request timed", ())
         graph.border_subtitle = ""
         return
-    buckets = range(min(counts), max(counts) + 1, latency.COARSE)
+    buckets = range(min(counts), max(counts) + 1, width)
     # Where there are more buckets than columns, neighbours are added up.
     merged = -(-len(buckets) // max(1, graph.size.width))
     values = [
         sum(counts.get(bucket, 0) for bucket in buckets[at : at + merged]) for at in range(0, len(buckets), merged)
     ]
     spread = max(1, graph.size.width // len(values))
-    # The middle of a coarse bucket.
-    ends = (latency.seconds(bucket + latency.COARSE // 2) for bucket in (buckets[0], buckets[-1]))
-    graph.show(f"Latency p99 {units.duration(found['p99'])}", [value for value in values for _ in range(spread)])
+    ends = (latency.seconds(bucket, width) for bucket in (buckets[0], buckets[-1]))
+    title = f"Latency p99 {'~' * (width > 1)}{units.duration(found['p99'])}"
+    graph.show(title, [value for value in values for _ in range(spread)])
     graph.border_subtitle = " to ".join(map(units.duration, ends))

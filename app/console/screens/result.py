@@ -14,7 +14,7 @@ from feedbench.app.console.screens.base import Page, footer
 from feedbench.app.console.screens.dialogs import Prompt
 from feedbench.app.console.screens.findings import Findings
 from feedbench.app.console.widgets.rules import rule_lines
-from feedbench.app.console.widgets.text import Text, heading, labelled
+from feedbench.app.console.widgets.text import Text, heading, labelled, with_caveats
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable, table
 from feedbench.app.reports.export import export
@@ -35,6 +35,8 @@ class ResultPage(Page):
     TERMS: ClassVar[dict[str, str]] = {
         "AU": "Accelerator utilisation by the rules' formula: the share of the time spent computing.",
         "nominal AU": "The same by the planned compute time, not the measured, so that a late wake-up counts.",
+        "Overall AU": "The planned compute time over the epochs' whole time, first steps and pauses included.",
+        "Caveat": "A reason not to take the figures at face value. It does not change the exit code.",
         "Page cache": "Reads that memory answered. They say nothing of the storage.",
         "Rules": "The division that this run would fit. Only mlpstorage's own runs can be submitted.",
     }
@@ -60,7 +62,8 @@ class ResultPage(Page):
                 Content.styled(printable(name + sequence.message), f"bold {_colour(EXIT_CODES[sequence.status])}")
             )
             parts += [Content(printable("\n".join(sequence.lines))), heading("This run")]
-        parts.append(Content.styled(printable(result.message), f"bold {_colour(result.exit_code)}"))
+        verdict = Content.styled(printable(result.message), f"bold {_colour(result.exit_code)}")
+        parts.append(with_caveats(verdict, result.caveats))
         parts.append(labelled(summary.rows(result), width))
         if split := summary.time_split(result):
             parts.append(Content.assemble(heading("Where the time went\n"), "\n".join(table(split))))

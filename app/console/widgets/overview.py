@@ -84,7 +84,7 @@ class Overview(Vertical):
         if sequence and laps:
             names = [member.run_id for member in sequence.members]
             at = names.index(self._following.run.id) if self._following.run.id in names else len(names) - 1
-            earlier = "; ".join(f"{caption}: {outcome.partition(',')[0]}" for caption, outcome in laps[:at][::-1])
+            earlier = "; ".join(f"{caption}: {outcome}" for caption, outcome in laps[:at][::-1])
             now = f"{sequence.kind.capitalize()}: {laps[at][0]}"
             self._sequence.show(
                 Content.assemble((now, "bold $accent"), (f"  after {earlier}" * bool(at), "$text-muted"))
@@ -97,7 +97,10 @@ class Overview(Vertical):
         if isinstance(plan, CheckpointPlan):
             size = plan.sharding.checkpoint_bytes
             laps = [
-                (f"{'write' if lap.saving else 'read'} {lap.number}", units.rate(size / lap.slowest_s))
+                (
+                    f"{'write' if lap.saving else 'read'} {lap.number}",
+                    units.rate((lap.moved_bytes or size) / lap.slowest_s),
+                )
                 for lap in reversed(seen.checkpoints)
             ]
             return "Checkpoints", [("each", units.size(size)), *laps]

@@ -6,7 +6,9 @@ from typing import Any
 from textual.content import Content
 from textual.widgets import Static
 
+from feedbench.app import summary
 from feedbench.app.output import printable
+from feedbench.engine.result import Caveat
 
 
 class Text(Static):
@@ -25,6 +27,11 @@ class Text(Static):
 
 def heading(text: str) -> Content:
     return Content.styled(text, "bold $primary")
+
+
+def with_caveats(verdict: Content, caveats: Iterable[Caveat]) -> Content:
+    doubts = (Content.styled(printable(line), "$warning") for line in summary.caveat_lines(caveats))
+    return Content("\n").join([verdict, *doubts])
 
 
 def labelled(rows: Iterable[tuple[str, str | Content]], width: int) -> Content:

@@ -1,0 +1,83 @@
+"""A figure never stands without its doubt."""
+
+import os
+import signal
+import time
+
+import pytest
+from support.datasets import SMALL
+
+RUN = "training run -m retinanet"
+# One accelerator wants 20 files a second, and reads 8 of them ahead.
+LIGHT = "reader.batch_size=1 train.computation_time=0.05 train.epochs=1"
+
+
+def kinds(result):
+    return [caveat["kind"] for caveat in result["caveats"]]
+
+
+def test_reads_from_memory_are_not_credited_to_the_storage_in_any_view(cli, tmp_path, small_disk):
+    disk = small_disk("size=50m")
+    cli.datagen(disk, "retinanet", 1200, *SMALL["retinanet"])
+    job = cli.run(f"{RUN} -p train.epochs=1 metric.au=0.1 -dd", disk)
+    assert (job.code, kinds(job.result), job.metrics["limited_by"]) == (0, ["page-cache"], None)
+    assert kinds(cli.run("runs").result["runs"][-1]) == ["page-cache"]
+    assert (
+        kinds(cli.run("check").result) == kinds(cli.run("report --html", tmp_path / "r.html").result) == ["page-cache"]
+    )
+    views = [
+        cli.text(line).stdout for line in ("attach", "report", "runs", "check", f"compare {job.run_dir} {job.run_dir}")
+    ]
+    for shown in (*views, (tmp_path / "r.html").read_text()):
+        assert ("page-cache" in shown, "kept up" in shown) == (True, False), shown
+
+
+def test_a_steady_run_on_storage_that_keeps_up_has_no_caveat(cli, data, mount):
+    job = cli.run(f"{RUN} -p {LIGHT} train.total_training_steps=80 metric.au=0.5 -dd", mount(data).path)
+    assert (job.result["caveats"], job.metrics["limited_by"]) == ([], "compute")
+    assert job.metrics["overall_au_percent"] == pytest.approx(100 * 80 * 0.05 / job.metrics["wall_s"])
+
+
+@pytest.mark.parametrize(("steps", "open_s", "most_percent"), [(4, 0.2, 25), (30, 0.0625, 80)])
+def test_storage_that_only_the_read_ahead_carries_is_a_short_run(cli, data, mount, steps, open_s, most_percent):
+    """The storage serves `most_percent` of the demand. Its requests end together, as on a shared link."""
+    storage = mount(data, latency=open_s * min(steps, 8))
+    job = cli.run(f"{RUN} -p {LIGHT} train.total_training_steps={steps} metric.au=0.7 -dd", storage.path)
+    assert (job.result["status"], kinds(job.result), job.metrics["limited_by"]) == ("passed", ["short-run"], None)
+    assert job.metrics["overall_au_percent"] <= job.metrics["sustained_au_percent"] <= most_percent
+
+
+def test_a_search_does_not_credit_the_read_ahead(cli, data, mount):
+    """Each reader gets a file a second, so an accelerator gets 8 of the 20 that it wants."""
+    storage = mount(data, latency=1)
+    job = cli.run(f"training search -m retinanet -p {LIGHT} train.total_training_steps=8 metric.au=0.6 -dd", storage.path)
+    (point,) = job.result["points"]
+    assert (point["status"], point["held"], job.result["max_accelerators"], job.code) == ("passed", False, 0, 3)
+    assert kinds(job.result) == ["short-run"]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_frozen_rank_interrupts_the_run_and_live_au_ends_at_the_final_one(cli, data, mount, ranks):
+    job = cli.start(f"{RUN} -na {ranks} -p {LIGHT} train.epochs=3 train.total_training_steps=60 -dd", mount(data).path)
+    pid = job.stepping()["ranks"][-1]["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    time.sleep(4)
+    os.kill(pid, signal.SIGCONT)
+    metrics = job.finish().metrics
+    assert (kinds(job.result), metrics["limited_by"] != "compute") == (["interrupted"], True)
+    assert metrics["overall_au_percent"] < 100 * 9 / 12.9
+    late = [event["totals"]["au_percent"] for event in job.all("progress") if event["totals"]["epoch"] == 3]
+    assert late[-1] == pytest.approx(metrics["au_percent"], abs=4)
+
+
+def test_a_stopped_run_keeps_its_figures_but_the_rules_do_not_judge_them(cli, data):
+    job = cli.start(f"{RUN} -na 2 -p train.epochs=1000 -dd", data)
+    job.stepping(60)
+    job.process.send_signal(signal.SIGINT)
+    metrics = job.finish().metrics
+    assert (job.code, kinds(job.result)[0], len(metrics["epochs"]) >= 2) == (130, "partial", True)
+    assert metrics["samples_per_s"] == pytest.approx(2 * 24 / 0.04755 * metrics["au_percent"] / 100, rel=0.15)
+    assert metrics["read_bytes_per_s"] == pytest.approx(metrics["samples_per_s"] * 10_000, rel=0.3)
+    assert 0 < metrics["overall_au_percent"] <= 100
+    assert metrics["read_latency_s"]["p50"] > 0
+    assert "au" not in [line["check"] for line in job.result["verdict"]["lines"]]
