@@ -1,7 +1,9 @@
 """Standard output, as plain lines or as one JSON object a line."""
 
+import errno
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
@@ -18,6 +20,8 @@ class Output:
         self.json = json
         # The pipe was closed or the terminal hung up. That is no reason to stop a run.
         self.gone = False
+        # Why standard output did not take what it was given, where somebody is still waiting for that.
+        self._failure: str | None = None
 
     def lines(self, lines: Iterable[str]) -> None:
         if not self.json:
@@ -39,20 +43,50 @@ class Output:
         self.event("result", status="completed", message=message, **fields)
         return 0
 
-    def not_run(self, status: Status, message: str) -> int:
+    def not_run(self, status: Status, message: str, **fields: Any) -> int:
         """The end of a command that started nothing."""
         self.notice(message)
-        self.event("result", status=status, message=printable(message))
+        self.event("result", status=status, message=printable(message), **fields)
         return EXIT_CODES[status]
+
+    def exit_code(self, code: int) -> int:
+        """A command whose output was lost has not succeeded."""
+        self._write(sys.stdout, "")
+        if not self._failure:
+            return code
+        self.notice(
+            f"Standard output could not be written: {self._failure}. `feedbench attach` shows a run's result again."
+        )
+        return code or EXIT_CODES["failed"]
 
     def _write(self, stream: TextIO, text: str) -> None:
         try:
             stream.write(text)
             stream.flush()
-        except OSError:
-            self.gone |= stream is sys.stdout
+        except OSError as error:
+            hung_up = error.errno in (errno.EPIPE, errno.ECONNRESET) or (
+                error.errno == errno.EIO and _is_device(stream)
+            )
+            if stream is sys.stdout and hung_up:
+                self.gone = True
+            elif stream is sys.stdout:
+                self._failure = "it is closed" if error.errno == errno.EBADF else error.strerror
             # Or the interpreter tries the same write again as it exits, and complains.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _is_device(stream: TextIO) -> bool:
+    """A terminal that has hung up no longer answers to isatty."""
+    return stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
+
+
+def fill_closed_streams() -> None:
+    """Or the next file that is opened would get a closed stream's number, and with it our output."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            # Read-only for standard output, so that writing to it fails as it should.
+            os.dup2(os.open(os.devnull, os.O_WRONLY if name == "stderr" else os.O_RDONLY), fd)
+            setattr(sys, name, open(fd, "w" if fd else "r"))  # noqa: SIM115
 
 
 def let_go_of_the_terminal() -> None:

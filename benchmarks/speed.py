@@ -29,7 +29,9 @@ WARM_BYTES = 9 << 30
 START_UP_S = 1
 HELD_STEPS = 250
 # Each dataset is far larger than a CPU's caches. Records have their real sizes.
-FILES = {"retinanet": 15_360, "unet3d": 56, "dlrm": 2, "flux": 8, "resnet50": 32, "cosmoflow": 1500}
+FILES = {"retinanet": 15_360, "unet3d": 56, "dlrm": 6, "flux": 8, "resnet50": 32, "cosmoflow": 1500}
+# dlrm on a b200 reads in the step's own thread. Its rate is measured with the readers that the mi355 has.
+READERS = {"dlrm": ("reader.read_threads=4", "reader.prefetch_size=2")}
 RETINANET_BYTES_PER_S = 24 * 322_624 / 0.04755
 DLIO_DLRM_BYTES_PER_S = 97e6
 
@@ -51,7 +53,7 @@ def fio(train, seconds=2):
 
 
 def train(cli, data, model, ranks, *params):
-    job = cli.run(f"training run -m {model} -na {ranks} -dd", data, "-p", *params)
+    job = cli.run(f"training run -m {model} -na {ranks} -dd", data, "-p", *READERS.get(model, ()), *params)
     assert job.code in (0, 3), job.result
     return job.metrics
 
@@ -115,7 +117,7 @@ def short_steps(table, cli, data):
     """One sample a step, so that a row group lasts 6,144 steps and next to nothing is read."""
     for ranks in (1, 2):
         steps = "-p reader.batch_size=1 train.total_training_steps=15000 train.epochs=1"
-        job = cli.run(f"training run -m dlrm -na {ranks} {steps} -dd", data)
+        job = cli.run(f"training run -m dlrm -na {ranks} {steps}", *READERS["dlrm"], "-dd", data)
         cpu = median(rank["cpu_percent"] for event in job.all("progress")[2:-1] for rank in event["ranks"])
         au = job.metrics["nominal_au_percent"]
         measured = f"nominal AU {au:.1f}%, {cpu:.0f}% of a core a rank"

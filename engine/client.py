@@ -7,16 +7,16 @@ import tempfile
 import time
 from pathlib import Path
 
-import msgspec
 import zmq
 
-from feedbench.engine import protocol, runs
-from feedbench.engine.protocol import Launch, Poll, TakeStacks, Update
+from feedbench.engine import protocol, runs, tail
+from feedbench.engine.protocol import Launch, LauncherParams, Poll, TakeStacks, Update
 from feedbench.engine.result import Result
 from feedbench.engine.runs import Owner, Run
-from feedbench.engine.system import linux, procfs
+from feedbench.engine.system import limits, linux, procfs
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import Plan
+from feedbench.workloads.stored import TooNew
 
 # A socket's path holds 107 bytes.
 _LONGEST_TEMP_DIR = 60
@@ -32,9 +32,12 @@ def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch |
     # The supervisor inherits the mask, so a stop that comes while it is still loading waits for it.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     try:
-        with run.supervisor_log.open("wb") as log, open(linux.memfd("feedbench-launch"), "w+b") as orders:
+        with (
+            open(run.supervisor_log, "wb", opener=runs.private) as log,
+            open(linux.memfd("feedbench-launch"), "w+b") as orders,
+        ):
             command = linux.python_module("supervisor", str(run.path), sockets_dir, str(asked_s))
-            orders.write(protocol.encode(launch))
+            orders.write(protocol.encode(launch or LauncherParams(plan.launching.params)))
             orders.seek(0)
             supervisor = subprocess.Popen(
                 command,
@@ -51,6 +54,7 @@ def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch |
             started_s=procfs.started_s(supervisor.pid),
             sockets_dir=sockets_dir,
             created_unix_s=time.time(),
+            protocol=protocol.VERSION,
         )
         runs.write_json(run.owner_file, owner)
     finally:
@@ -68,6 +72,8 @@ class Connection:
         self._asked = False
         self._owner = run.local_owner() if run.is_live() else None
         if self._owner:
+            if self._owner.protocol > protocol.VERSION:
+                raise _too_new(run)
             sockets_dir = Path(self._owner.sockets_dir)
             if sockets_dir.exists() and not os.access(sockets_dir, os.X_OK):
                 raise Refusal(f"Run {run.id} belongs to another user. Attach as that user.")
@@ -84,7 +90,9 @@ class Connection:
             self._socket.send(protocol.encode(self._poll))
             self._asked = True
         if self._socket.poll(_WAIT_MS):
-            update = msgspec.msgpack.decode(self._socket.recv(), type=Update)
+            update: Update | None = protocol.decode(self._socket.recv(), Update)
+            if not update:
+                raise _too_new(self._run)
             self._poll, self._asked = Poll(update.tick, rank), False
             return update
         return None if procfs.is_alive(self._owner.pid, self._owner.started_s) else final_result(self._run)
@@ -100,7 +108,21 @@ class Connection:
 
 def final_result(run: Run) -> Result:
     """The result of a run whose supervisor is gone."""
-    message = f"The run was lost: its supervisor ended without writing a result. See {run.supervisor_log}."
-    return run.result() or Result(
-        status="failed", message=message, run_id=run.id, run_dir=str(run.path), job=run.plan.job
+    if result := run.result():
+        return result
+    said = tail.last_lines(run.supervisor_log)
+    cause = (
+        f"Its last words, in {run.supervisor_log}: {said[-1]}"
+        if said
+        else "It printed nothing, so it was killed or its host went down."
+    )
+    message = (
+        f"The run was lost: its supervisor ended without writing a result. {cause}{limits.explain(' '.join(said))}"
+    )
+    return Result(status="failed", message=message, run_id=run.id, run_dir=str(run.path), job=run.plan.job)
+
+
+def _too_new(run: Run) -> TooNew:
+    return TooNew(
+        f"Run {run.id} was started by a newer feedbench. Upgrade to follow it; `feedbench stop` works as it is."
     )

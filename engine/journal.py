@@ -5,7 +5,7 @@ seconds (a double), its kind (a byte), and that many bytes of zlib-compressed Me
 kind are outside the compression so that a reader can seek without decoding.
 """
 
-import errno
+import contextlib
 import os
 import struct
 import zlib
@@ -18,6 +18,7 @@ from typing import Any, BinaryIO, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from feedbench.engine import runs
 from feedbench.engine.diagnosis.finding import Finding
 from feedbench.engine.samples import Death, Latencies, Phase, Stack, Tick
 from feedbench.engine.snapshot import Totals
@@ -44,7 +45,7 @@ _MAX_ENTRY_BYTES = 1 << 27
 
 class Writer:
     def __init__(self, path: Path) -> None:
-        self._file = path.open("xb", buffering=0)
+        self._file = open(path, "xb", buffering=0, opener=runs.private)  # noqa: SIM115
         self._write(_MAGIC)
 
     def append(self, elapsed_s: float, entry: Entry) -> None:
@@ -53,15 +54,14 @@ class Writer:
         self._write((b"" if self._file.tell() else _MAGIC) + header + body)
 
     def _write(self, data: bytes) -> None:
-        """On a full disk it is left out whole, and the run goes on. The disk gets a finding."""
+        """On a disk that is full or has failed it is left out whole, and the run goes on. The result names the disk."""
         start = self._file.tell()
         try:
             while data:
                 data = data[self._file.write(data) :]
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            self._file.truncate(self._file.seek(start))
+        except OSError:
+            with contextlib.suppress(OSError):
+                self._file.truncate(self._file.seek(start))
 
 
 class Entries(Generic[Kind]):

@@ -13,6 +13,9 @@ from feedbench.engine.samples import Death, HostSample, Stack
 from feedbench.engine.snapshot import Detail, Snapshot
 from feedbench.workloads.plan import WatchPlan
 
+# Of what passes between a supervisor and its consoles, which may be of different releases. New fields with a default
+# need no new version.
+VERSION = 1
 TICK_S = 1.0
 # How long a probe may take over its last look at a cache.
 LAST_SCAN_S = 30
@@ -21,7 +24,7 @@ GIVE_UP_S = 30
 _MAX_MESSAGE_BYTES = 64 << 20
 
 
-class Launch(Struct):
+class Launch(Struct, tag=True):
     """How to start a watched job. It goes to the supervisor's standard input, as it may hold secrets."""
 
     command: list[bytes]
@@ -30,6 +33,12 @@ class Launch(Struct):
     # Descriptors that the user's shell gave us, open in the supervisor under the same numbers, and which is the input.
     inherited_fds: list[int] = []
     stdin_fd: int | None = None
+
+
+class LauncherParams(Struct, tag=True):
+    """What one of our own runs gets in place of `Launch`: the stored plan has these with their secrets blanked."""
+
+    words: tuple[str, ...]
 
 
 class Keys(Struct):

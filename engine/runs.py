@@ -13,6 +13,7 @@ import msgspec
 import platformdirs
 from msgspec import Struct
 
+from feedbench.engine import secrets
 from feedbench.engine.result import Result, Status
 from feedbench.engine.system import procfs
 from feedbench.workloads import stored
@@ -36,6 +37,8 @@ class Owner(Struct, kw_only=True):
     started_s: float
     sockets_dir: str
     created_unix_s: float
+    # The `protocol.VERSION` that it speaks.
+    protocol: int = 1
 
 
 class Run:
@@ -48,6 +51,7 @@ class Run:
         self.journal_file = path / "journal"
         self.supervisor_log = path / "supervisor.log"
         self.output_log = path / "output.log"
+        self._owner: Owner | None = None
 
     @cached_property
     def plan(self) -> Plan:
@@ -55,18 +59,26 @@ class Run:
         return plan
 
     def owner(self) -> Owner | None:
-        owner: Owner | None = _load(self.owner_file, Owner)
-        return owner
+        # Kept, because the folder may fail or be removed while the run is followed.
+        self._owner = self._owner or _load(self.owner_file, Owner)
+        return self._owner
 
     def result(self) -> Result | None:
-        result: Result | None = _load(self.result_file, Result)
-        return result
-
-    def output_bytes(self) -> int:
+        result: Result | None
         try:
-            return self.output_log.stat().st_size
-        except FileNotFoundError:
-            return 0
+            result = _load(self.result_file, Result)
+        except OSError:
+            if result := self._rescued_result():
+                return result
+            raise
+        return result or self._rescued_result()
+
+    def _rescued_result(self) -> Result | None:
+        owner, result = self.owner(), None
+        if owner and owner.host == os.uname().nodename:
+            with contextlib.suppress(OSError):
+                result = _load(rescue_file(Path(owner.sockets_dir)), Result)
+        return result
 
     def is_live(self) -> bool:
         if (owner := self.owner()) is None:
@@ -100,14 +112,26 @@ class Run:
             raise Refusal(f"Run {self.id} belongs to another user, who has to stop it.") from None
 
 
+def rescue_file(sockets_dir: Path) -> Path:
+    """Where a result goes that the run folder will not take."""
+    return sockets_dir / "result.json"
+
+
+def private(path: str, flags: int) -> int:
+    """An opener for a run's files. Blanking secrets is best effort, so only their owner may read them."""
+    return os.open(path, flags, 0o600)
+
+
 def create(results_dir: Path | None, plan: Plan) -> Run:
     parent = runs_folder(results_dir)
     run = Run(parent / f"{time.strftime('%Y%m%d_%H%M%S')}-{plan.label}-{os.urandom(3).hex()}")
     try:
-        run.path.mkdir(parents=True)
+        run.path.mkdir(0o700, parents=True)
         # So that hours of work still get their result if the disk fills meanwhile.
-        _partial(run.result_file).write_bytes(b" " * (_RESULT_BYTES + 400 * (0 if plan.job == "watch" else plan.ranks)))
-        write_json(run.plan_file, plan)
+        with open(_partial(run.result_file), "xb", opener=private) as room:
+            room.write(b" " * (_RESULT_BYTES + 400 * (0 if plan.job == "watch" else plan.ranks)))
+        run.output_log.touch(0o600)
+        write_json(run.plan_file, secrets.redact_plan(plan))
     except OSError as error:
         raise Refusal(f"Cannot write in {parent}: {error.strerror}. Choose another --results-dir.") from None
     _remember(parent)
@@ -116,7 +140,7 @@ def create(results_dir: Path | None, plan: Plan) -> Run:
 
 def write_json(path: Path, value: object) -> None:
     """By rename, so that a reader never sees half of it, and into the space that was set aside for it, if any."""
-    with open(os.open(_partial(path), os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+    with open(private(str(_partial(path)), os.O_WRONLY | os.O_CREAT), "wb") as file:
         file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
         file.truncate()
     _partial(path).rename(path)
@@ -132,8 +156,13 @@ def listed(results_dir: Path | None) -> list[Run]:
     return _runs_in([chosen.absolute() / _SUBFOLDER] if chosen else _known_folders())
 
 
+def everywhere() -> list[Run]:
+    """Oldest first: the runs in every results folder that this user has used."""
+    return _runs_in(_known_folders())
+
+
 def find(name: str | None, results_dir: Path | None) -> Run:
-    """`name` is an id, the start of one, or a run folder. None is the latest run."""
+    """`name` is an id, a part of one, or a run folder. None is the latest run."""
     if name and Run(Path(name).absolute()).plan_file.is_file():
         return Run(Path(os.path.abspath(name)))
     runs = listed(results_dir)
@@ -141,13 +170,16 @@ def find(name: str | None, results_dir: Path | None) -> Run:
         if not runs:
             raise Refusal("There are no runs yet. Start one, or give --results-dir.")
         return runs[-1]
-    matches = [run for run in runs if run.id.startswith(name)]
-    matches = matches or [run for run in _runs_in(_known_folders()) if run.id.startswith(name)]
-    if not matches:
+    if not (matches := _matching(name, runs) or _matching(name, everywhere())):
         raise Refusal(f"No run or run folder is called {name!r}. `feedbench runs` lists them.")
     if len(matches) > 1:
-        raise Refusal(f"{len(matches)} runs begin with {name!r}, such as {matches[-1].id}. Give more of the id.")
+        raise Refusal(f"{len(matches)} runs have {name!r} in their id, such as {matches[-1].id}. Give more of the id.")
     return matches[0]
+
+
+def _matching(name: str, runs: list[Run]) -> list[Run]:
+    """The start of an id goes first: a date must not be taken for a part of another run's random ending."""
+    return [run for run in runs if run.id.startswith(name)] or [run for run in runs if name in run.id]
 
 
 def _load(path: Path, kind: type[Owner] | type[Result]) -> Any:

@@ -1,50 +1,119 @@
-"""Blanking secrets in commands and in a job's output, before either is stored or shown."""
+"""Blanking secrets in commands and in a job's output, before either is stored or shown.
+
+This is best effort: a secret is known by its name, by its place in a URL or a header, or by its issuer's prefix.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+
+from msgspec.structs import replace
+
+from feedbench.workloads.plan import Plan, WatchPlan
 
 BLANK = "[redacted]"
 # Takes the known values to the scribe, which must not get them on its command line.
 SCRIBE_VARIABLE = "FEEDBENCH_HIDDEN"
 
-_WORDS = ("secret", "password", "passwd", "token", "access_key", "access-key", "api_key", "api-key", "account_key")
-_NAME = rf"(?:{'|'.join(_WORDS)})(?:[_-]?(?:access|key|id)){{0,2}}"
+# Whatever has one of these names is a secret.
+_SURE = r"secret|password|passwd|passphrase|[_-]pwd|(?:access|api|account|private)[_-]?key"
+# These also name word pieces, dictionary keys and files, so there the value has to look like a secret too.
+_LIKELY = r"token|key|credentials?|auth|[_-]pass|[_-]pat"
+_NAME = rf"(?:(?P<sure>{_SURE})|{_LIKELY})(?:[_-]?(?:access|key|id)){{0,2}}"
 _IS_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
-_ASSIGNED = re.compile(rf"""({_NAME}["']?[ \t]*[:=][ \t]*)(?:("|')[^\n]*?\2|[^\s,;&}}"']+)""", re.IGNORECASE)
-_TOKEN = re.compile(r"(?![\d.e+-]+$)[\w+/=-]{12}")
-_IN_URL = re.compile(r"(://[^\s/:@]{1,200}:)[^\s@/]{1,200}(?=@)")
-# A shorter value would blank ordinary words.
+_VALUE = r"""(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s,;&}"']+)"""
+# Each pattern has the words without which it cannot match, because a job may print faster than the patterns can read.
+_NAME_WORDS = ("secret", "pass", "pwd", "key", "token", "credential", "auth", "_pat", "-pat")
+_FORMS = [
+    (words, re.compile(pattern, re.IGNORECASE))
+    for words, pattern in (
+        (("authorization",), r"""(?P<sure>authorization)["']?\s*[:=]\s*["']?\w+ (?P<value>[\w.~+/=:-]+)"""),
+        (("bearer",), r"\bbearer (?P<value>[\w.~+/=-]+)"),
+        (("sig", "credential="), r"[?&;](?P<sure>(?:x-\w+-)?(?:signature|credential)|sig)=(?P<value>[^\s&\"']+)"),
+        # A password may hold slashes. What follows a colon and is only a number is a port.
+        (("@",), r"(?P<sure>://)[^\s/:@]{0,200}:(?!\d+/)(?P<value>[^\s@]{1,200})@"),
+        (("@",), r"://(?P<value>[^\s/:@]{16,200})(?::[^\s@/]*)?@"),
+        (("-u",), r"(?<!\S)(?P<sure>-u|--user)[ =]['\"]?[^\s:]+:(?!\d+(?!\S))(?P<value>[^\s'\"]+)"),
+        (_NAME_WORDS, rf"""{_NAME}["']?[ \t]*[:=][ \t]*{_VALUE}"""),
+        (_NAME_WORDS, rf"(?<!\S)--?[\w.-]{{0,40}}?{_NAME}[ \t]+(?!-){_VALUE}"),
+        (
+            ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "akia", "asia", "xox"),
+            r"\b(?P<value>(?:hf|gh[pos]|github_pat)_[a-z0-9]{20}\w*|(?:glpat|xox[bp])-[\w-]{20,}|(?-i:A[KS]IA[A-Z0-9]{16}))",
+        ),
+    )
+]
+# A number, a path, a file's name, or a tokenizer's special token.
+_HARMLESS = re.compile(r"[\d.,e+-]+|[~.]*/[\w./-]*|[\w/.-]+\.(?:json|pem|txt|ya?ml)|[<\[$].*")
+# A shorter value would blank ordinary words wherever they stand.
 _SHORTEST = 6
 
 
 def known_values(environment: Mapping[str, str], command: Sequence[str]) -> list[str]:
-    """Secrets that may turn up in output with no name beside them."""
-    named = [*environment.items(), *(word.partition("=")[::2] for word in command)]
+    """Secrets that may turn up in output with no name beside them. The longest come first, as one may hold another."""
+    named = [*environment.items(), *(word.partition("=")[::2] for word in command if " " not in word)]
     named += [(flag, value) for flag, value in pairwise(command) if flag.startswith("-")]
-    return [value for name, value in named if _IS_NAME.search(name) and len(value) >= _SHORTEST]
+    found = {value for name, value in named if _is_named_secret(name, value)}
+    found |= {match["value"].strip("'\"") for text in (*environment.values(), *command) for match in _matches(text)}
+    found |= {value.partition(":")[2] for flag, value in pairwise(command) if flag in ("-u", "--user")}
+    return sorted((value for value in found if len(value) >= _SHORTEST), key=len, reverse=True)
 
 
 def redact(text: str, values: Iterable[str]) -> str:
     for value in values:
         text = text.replace(value, BLANK)
-    # Plain searches first: a job may print faster than the patterns can read.
-    lowered = text.lower()
-    if any(word in lowered for word in _WORDS):
-        text = _ASSIGNED.sub(_blank, text)
-    return _IN_URL.sub(rf"\1{BLANK}", text) if "@" in text else text
-
-
-def _blank(match: re.Match[str]) -> str:
-    """In machine learning a token is mostly a word piece, as in "ms/token: 12.5" and "eos_token=</s>"."""
-    value = match[0][len(match[1]) :]
-    is_word_piece = match[1].lower().startswith("token") and not _TOKEN.match(value.strip("'\""))
-    return match[0] if is_word_piece else match[1] + BLANK
+    for pattern in _patterns_for(text):
+        text = pattern.sub(_blanked, text)
+    return text
 
 
 def redact_command(command: Sequence[str], values: Sequence[str]) -> tuple[str, ...]:
     shown = (word.encode(errors="replace").decode() for word in command)
     return tuple(
-        BLANK if before.startswith("-") and _IS_NAME.search(before) else redact(word, values)
+        BLANK if before.startswith("-") and _is_named_secret(before, word) else redact(word, values)
         for before, word in zip(("", *command), shown, strict=False)
     )
+
+
+def redact_values(pairs: Mapping[str, str]) -> dict[str, str]:
+    return {key: BLANK if _is_named_secret(key, text) else redact(text, ()) for key, text in pairs.items()}
+
+
+def redact_plan(plan: Plan) -> Plan:
+    """As it is stored and shown. The launcher's flags can set variables, and so hold secrets."""
+    params = plan.launching.params
+    # MPICH sets a variable with `-genv NAME VALUE`.
+    values = [*(value for name, value in pairwise(params) if _is_named_secret(name, value)), *known_values({}, params)]
+    plan = replace(plan, launching=replace(plan.launching, params=redact_command(params, values)))
+    return plan if isinstance(plan, WatchPlan) else replace(plan, ignored=redact_values(plan.ignored))
+
+
+def _patterns_for(text: str) -> Iterator[re.Pattern[str]]:
+    lowered = text.lower()
+    return (pattern for words, pattern in _FORMS if any(word in lowered for word in words))
+
+
+def _matches(text: str) -> Iterator[re.Match[str]]:
+    return (match for pattern in _patterns_for(text) for match in pattern.finditer(text) if _is_secret(match))
+
+
+def _is_named_secret(name: str, value: str) -> bool:
+    found = _IS_NAME.search(name)
+    return bool(found and value and not value.startswith("--") and (found["sure"] or _looks_secret(value)))
+
+
+def _is_secret(match: re.Match[str]) -> bool:
+    value = match["value"].strip("'\"")
+    return not value.startswith("$") and bool(match.groupdict().get("sure") or _looks_secret(value))
+
+
+def _looks_secret(value: str) -> bool:
+    # Lower-case words joined by underscores, as in `key=attention_mask`, are names.
+    if _HARMLESS.fullmatch(value) or re.fullmatch(r"[a-z]{1,12}(?:[_./ ][a-z]{1,12}|\.\d{1,3})*", value):
+        return False
+    return len(value) >= 12 or (len(value) >= 8 and bool(re.search(r"[\d-]", value)))
+
+
+def _blanked(match: re.Match[str]) -> str:
+    if not _is_secret(match):
+        return match[0]
+    return match.string[match.start() : match.start("value")] + BLANK + match.string[match.end("value") : match.end()]

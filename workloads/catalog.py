@@ -18,11 +18,14 @@ _HERE = Path(__file__).parent
 class Edition(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     name: str
     round_files: Literal["up", "down"]
+    # Whether this edition's `datasize` counts the measured memory where that is more than was declared.
+    datasize_measures: bool
     uncounted_steps: int
     closed_keys: frozenset[str]
     open_keys: frozenset[str]
     open_checkpoint_keys: frozenset[str]
     direct_io_models: frozenset[str]
+    odirect_parameter_models: frozenset[str]
     subset_models: frozenset[str]
     # The jobs for which this edition's engine or rules drop the page cache.
     drops_caches: frozenset[str]
@@ -63,13 +66,18 @@ def workload(model: str, accelerator: str) -> Workload:
         known = ", ".join(accelerators(model))
         raise Refusal(f"{model} is not defined on the accelerator {accelerator!r}. Choose one of {known}.")
     return msgspec.convert(
-        {name: keys | own.get(name, {}) for name, keys in tree.items() if name != "assumed"}, Workload
+        {name: keys | own.get(name, {}) for name, keys in tree.items() if name not in ("assumed", "former")}, Workload
     )
 
 
 def assumptions(model: str) -> str | None:
     """What of a model is our guess."""
     return _load("models", model).get("assumed") if model in models() else None
+
+
+def former_values(model: str) -> dict[str, int]:
+    """By dotted key, what earlier releases had for a model. Datasets and plans that hold these are still that model."""
+    return _load("models", model).get("former", {}) if model in models() else {}
 
 
 def edition(name: str) -> Edition:

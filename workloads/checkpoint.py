@@ -24,7 +24,7 @@ class Parallelism(Struct, frozen=True):
     pipeline: Size
     # The CLOSED value. With more processes than that makes, it grows.
     data: Size
-    zero_stage: Annotated[int, Meta(ge=1, le=3)]
+    zero_stage: Annotated[int, Meta(ge=0, le=3)]
 
 
 class Transformer(Struct, frozen=True):
@@ -80,13 +80,17 @@ class Sharding:
         replica, part = divmod(rank, self.replica_ranks)
         prefix = f"zero_pp_rank_{replica}_mp_rank_{part}"
         layers = {layer: _WEIGHT_BYTES * self._elements(layer) for layer in self._layers(part // split.tensor)}
-        if split.zero_stage == 3:
+        if not split.zero_stage and replica:
+            # Without ZeRO every replica holds the same, and only the first saves it.
+            return []
+        if split.zero_stage in (0, 3):
             files = [(f"{prefix}_model_states.pt", sum(layers.values()))]
         else:
             files = [
                 (f"layer_{layer}-model_{part}_model_states.pt", size) for layer, size in layers.items() if not replica
             ]
-        optimized = self._parameters() // (self.replica_ranks * self._replicas) + 5 * hidden
+        shards = self.replica_ranks * (self._replicas if split.zero_stage else 1)
+        optimized = self._parameters() // shards + 5 * hidden
         return [*files, (f"{prefix}_optim_states.pt", _OPTIMIZER_BYTES * optimized)]
 
     def _layers(self, stage: int) -> range:

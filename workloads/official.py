@@ -1,5 +1,6 @@
 """The `mlpstorage` command that runs a plan, in the shape of the plan's edition."""
 
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from feedbench.workloads import catalog, dlio, params
@@ -15,8 +16,8 @@ _NOT_PARAMETERS = {
 }
 
 
-def command(plan: OwnPlan) -> list[str] | None:
-    """None for what mlpstorage has no command or no workload for."""
+def command(plan: OwnPlan, flags: Sequence[str] = (), storage: str | None = None) -> list[str] | None:
+    """None for what mlpstorage has no command or no workload for. `storage` is a kind that only it has."""
     known = facts.of_plan(plan)
     if (
         plan.job == "verify"
@@ -27,9 +28,9 @@ def command(plan: OwnPlan) -> list[str] | None:
     ):
         return None
     old, verb = plan.edition == "2.0", "datagen" if plan.job == "datagen" else "run"
-    kind = "object" if plan.on_objects else "file"
+    kind = storage or ("object" if plan.on_objects else "file")
     mode = plan.mode or {"closed": "closed", "open": "open"}.get(judge(known).division, "whatif")
-    changes = {key: value for key, value in known.changes.items() if key not in _NOT_PARAMETERS}
+    changes = {key: value for key, value in (known.changes | plan.ignored).items() if key not in _NOT_PARAMETERS}
     hosts = [f"{host.name}:{host.ranks}" for host in plan.hosts] or ["127.0.0.1"]
     memory = ["--client-host-memory-in-gb", str(max(1, plan.memory_bytes // len(hosts) // GIB))]
     if isinstance(plan, CheckpointPlan):
@@ -58,6 +59,7 @@ def command(plan: OwnPlan) -> list[str] | None:
         words += {"closed": ["--closed"], "open": ["--open"]}.get(mode, ["--allow-invalid-params"])
     else:
         words = [mode, *words, "--systemname", plan.system_name or "feedbench"]
+    words += [flag for flag in flags if flag != "--allow-invalid-params" or flag not in words]
     if changes:
         words += ["--params", *(f"{key}={params.text(value)}" for key, value in changes.items())]
     return ["mlpstorage", *words]

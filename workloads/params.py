@@ -100,7 +100,7 @@ def _value(key: str, text: str, info: inspect.Type) -> Value:
     elif isinstance(info, inspect.IntType):
         number = units.parse_count(text)
     else:
-        number = float(units.parse_number(text))
+        number = float(units.parse_fraction(text))
     if info.ge is not None and number < info.ge:
         raise ValueError(f"the least it can be is {info.ge:,}")
     if info.le is not None and number > info.le:

@@ -101,6 +101,8 @@ class _OwnPlan(_Plan, frozen=True, kw_only=True):
     folder: str
     # The division that was asked for.
     mode: Literal["closed", "open", "whatif"] | None = None
+    # It goes ahead although it may not fit that division.
+    allows_invalid: bool = False
     system_name: str | None = None
     # Overrides that mean nothing to us, but count under the rules.
     ignored: dict[str, str] = {}
@@ -134,6 +136,11 @@ class _OwnPlan(_Plan, frozen=True, kw_only=True):
         return is_url(self.folder)
 
     @property
+    def data_folder(self) -> str:
+        """Where the files that are measured lie. It can be a mount of its own, or a link to one."""
+        return self.folder
+
+    @property
     def given_folder(self) -> str:
         """As a flag would give it."""
         return self.folder.removesuffix(f"/{self.model}") or "/"
@@ -160,6 +167,10 @@ class CheckpointPlan(_OwnPlan, frozen=True, kw_only=True, tag="checkpoint"):
     @property
     def label(self) -> str:
         return self.model
+
+    @property
+    def writes(self) -> bool:
+        return self.workload.checkpoint.num_checkpoints_write > 0
 
     @property
     def sharding(self) -> Sharding:
@@ -198,6 +209,12 @@ class DatasetPlan(_OwnPlan, frozen=True, kw_only=True, tag="dataset"):
     loader: Literal["threads", "torch"] = "threads"
     # Measured only for a cache, and then on a sample.
     largest_file_bytes: int = 0
+    # For datagen: the folder has a manifest already, so any file may be there.
+    resumes: bool = False
+
+    @property
+    def data_folder(self) -> str:
+        return self.folder if self.index else self.layout.train
 
     @property
     def direct(self) -> bool:

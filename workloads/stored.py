@@ -12,13 +12,22 @@ VERSION = 1
 
 class _Versioned(msgspec.Struct):
     version: int = VERSION
+    # What a result calls its version.
+    schema: int = VERSION
+
+
+class TooNew(Refusal):
+    """A file or a run that a later release made."""
 
 
 def decode(text: bytes, kind: Any, path: Path | str) -> Any:
     try:
-        version = msgspec.json.decode(text, type=_Versioned).version
-        if version > VERSION:
-            raise Refusal(f"{path} is in format {version}, from a newer feedbench. Upgrade to open it.")
+        stated = msgspec.json.decode(text, type=_Versioned)
+        if (version := max(stated.version, stated.schema)) > VERSION:
+            raise TooNew(f"{path} is in format {version}, from a newer feedbench. Upgrade to open it.")
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        # Within one format a later release may add a status, or a kind of job or of finding.
+        if str(error).startswith(("Invalid enum value", "Invalid value")):
+            raise TooNew(f"{path} seems to be from a newer feedbench ({error}). Upgrade to open it.") from None
         raise Refusal(f"{path} is damaged ({error}). Restore it from a copy.") from None

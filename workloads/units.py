@@ -7,18 +7,27 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 
-_NUMBER = r"[+-]?(?:\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d{1,2})?"
+_NUMBER = r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d+(?:_\d+)*|(?=\.\d))(?:\.\d*)?(?:e[+-]?\d{1,2})?"
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgtp])(ib|b)?|b)?", re.IGNORECASE)
 
 
 def parse_number(text: str) -> Decimal:
     """Read 1170301, 1,170,301 or 1e6 exactly."""
-    if not re.fullmatch(_NUMBER, text.strip(), re.IGNORECASE):
-        raise ValueError("expected a number")
-    return Decimal(text.strip().replace(",", ""))
+    text = text.strip()
+    if not re.fullmatch(_NUMBER, text, re.IGNORECASE):
+        hint = f" with a decimal point, as in {text.replace(',', '.')}" if re.fullmatch(r"\d*,\d+", text) else ""
+        raise ValueError(f"expected a number{hint}")
+    return Decimal(text.replace(",", ""))
+
+
+def parse_fraction(text: str) -> Decimal:
+    """For what is usually small, such as a step's seconds. There a comma may well be a decimal one."""
+    _refuse_two_readings(text, ",")
+    return parse_number(text)
 
 
 def parse_count(text: str) -> int:
+    _refuse_two_readings(text, ".")
     number = parse_number(text)
     if number != number.to_integral_value():
         raise ValueError("expected a whole number")
@@ -31,9 +40,29 @@ def parse_size(text: str) -> Decimal:
     if not match:
         raise ValueError("expected bytes, or a size such as 4MiB")
     number, prefix, suffix = match.groups("")
+    if not prefix:
+        _refuse_two_readings(number, ".")
     base = 1000 if suffix.lower() == "b" else 1024
     power = "kmgtp".index(prefix.lower()) + 1 if prefix else 0
     return parse_number(number) * Decimal(base) ** power
+
+
+def parse_memory(text: str) -> Decimal:
+    """Read bytes from a number of GiB, or from a size. mlpstorage's GB are GiB, so here every unit is binary."""
+    if not (match := _SIZE.fullmatch(text.strip())):
+        raise ValueError("expected GiB, or a size such as 1TB")
+    number, prefix, _ = match.groups("")
+    # 251.123 is a host's measured memory, but 1.024 is not.
+    if prefix.lower() in ("", "g") and number[1:2] == ".":
+        _refuse_two_readings(number, ".")
+    return parse_size(f"{number}{prefix or 'G'}")
+
+
+def _refuse_two_readings(text: str, mark: str) -> None:
+    """Some countries group thousands with the mark that others put before decimals."""
+    if match := re.fullmatch(rf"([1-9]\d{{0,2}})[{mark}](\d{{3}})", text.strip()):
+        small = f"{match[1]}.{match[2]}".rstrip("0").rstrip(".")
+        raise ValueError(f"it could mean {small} or {match[1]}{match[2]}; write it without a mark between thousands")
 
 
 def size(count: float | None) -> str:

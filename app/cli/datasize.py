@@ -19,14 +19,26 @@ def training(args: Namespace, out: Output) -> int:
     plan, given, hosts, _ = draft(args, out, in_a_run=False)
     assert isinstance(plan, DatasetPlan)
     workload, edition = plan.workload, catalog.edition(plan.edition)
-    sizing = minimum_dataset(workload, edition, plan.ranks, plan.memory_bytes)
+    sizing = for_a_run = minimum_dataset(workload, edition, plan.ranks, plan.memory_bytes)
+    declared = hosts * (args.host_memory_bytes or 0)
+    if declared and declared < plan.memory_bytes:
+        measured = f"This host has {units.size(plan.memory_bytes)} of memory, more than -cm says"
+        if edition.datasize_measures:
+            out.notice(f"{measured}, and the rules count the larger.")
+        else:
+            plan = replace(plan, memory_bytes=declared)
+            sizing = minimum_dataset(workload, edition, plan.ranks, declared)
+            if sizing.files < for_a_run.files:
+                out.notice(f"{measured}. A run here counts that, and needs {for_a_run.files:,} files.")
+    elif hosts > 1 or args.hosts or args.hostfile:
+        out.notice("No other host was contacted. A run measures their memory, and needs more files if they have more.")
     sized = replace(plan, workload=params.apply(workload, {"dataset.num_files_train": sizing.files}))
     verdict = judge(replace(facts.of_plan(sized), ranks_per_host=None, host_count=hosts))
     gate.enforce_rules(plan, verdict, args)
 
     dataset, per_file = workload.dataset, workload.dataset.num_samples_per_file
     memory = f"{units.counted(hosts, 'host')} x {plan.memory_bytes / hosts / units.GIB:.6g} GiB"
-    memory += "" if args.host_memory_bytes else " (measured)"
+    memory += "" if plan.memory_bytes == declared else " (measured here)"
     steps = f"{units.counted(plan.ranks, 'accelerator')} x batch {workload.reader.batch_size:,}"
     file_size = units.size(dataset.record_bytes * per_file)
     bounds = {

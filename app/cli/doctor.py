@@ -28,7 +28,7 @@ def doctor(args: Namespace, out: Output) -> int:
     drafted = draft(args, out)
     if not named and args.data_dir:
         drafted = drafted._replace(plan=replace(drafted.plan, folder=f"{drafted.plan.folder}/.feedbench-doctor"))
-    plan = jobs.settle(drafted, args, out, thorough=True)
+    plan = jobs.settle(drafted, args, out, "doctor").plan
     checks = [check for check in plan.checks if drafted.has_folder or check.name in _OF_THE_HOST]
     known = replace(facts.of_plan(plan), separate_file_systems=plan.separate_file_systems)
     for line in judge(known).lines if drafted.has_folder else ():

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from feedbench.app.cli import placement, values
 from feedbench.app.output import Output
+from feedbench.engine import secrets
+from feedbench.engine.storage import s3_settings
 from feedbench.engine.system import procfs
-from feedbench.workloads import catalog, dlio, params
+from feedbench.workloads import catalog, dlio, hosts, params
 from feedbench.workloads.checkpoint import SUBSET_RANKS, Checkpointing, Sharding
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.index import open_index
@@ -20,6 +22,8 @@ from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, OwnPlan
 from feedbench.workloads.units import GIB
 from feedbench.workloads.workload import Dataset, Reader, Workload
 
+_SAMPLES = "dataset.num_samples_per_file"
+_LOCATING = ("storage.storage_root", "storage.storage_type")
 _FOR_OWN_FILES = Workload(Dataset("jpeg", 1), Reader(read_threads=4))
 
 
@@ -33,27 +37,28 @@ class Draft(NamedTuple):
 
 
 def draft(args: Namespace, out: Output, in_a_run: bool = True) -> Draft:
-    """`datasize` counts the memory that was declared. A run counts what it measures, if that is more."""
+    """Outside a run, as in `datasize`, hosts are only counted and get no ranks."""
     kind: type[Workload | Checkpointing] = Checkpointing if args.job == "checkpointing" else Workload
     file = _workload_file(args, kind)
     model = args.model or (file.model if file else None) or (args.index and dlio.CUSTOM)
     if not model:
         raise Refusal("Name a workload with --model or --workload-file.")
-    overrides = dlio.sort(kind, params.split(args.params) | _flags_as_keys(args))
+    overrides = dlio.sort(kind, params.split(args.params) | _flags_as_keys(args), to_run=not args.official)
     folder_key, ignored = dlio.FOLDER_KEYS[kind], (file.given.ignored if file else {}) | overrides.ignored
-    if unused := [key for key in ignored if key != folder_key]:
+    if not args.official and (unused := [key for key in ignored if key not in (folder_key, *_LOCATING)]):
         out.notice(f"Accepted, but with no meaning here: {' '.join(unused)}")
-    flagged = args.checkpoint_folder if kind is Checkpointing else args.data_dir
-    # As in mlpstorage, the parameter beats the flag, which beats the file.
-    text = overrides.ignored.get(folder_key) or (None if flagged else ignored.get(folder_key))
-    folder: str | None = _path(text, folder_key) if text else flagged
+    folder = _folder(args.checkpoint_folder if kind is Checkpointing else args.data_dir, folder_key, overrides, ignored)
     _check_storage_kind(args, folder, ignored)
+    kept = (file.given.unsupported if file else {}) | overrides.ignored
+    kept.pop(folder_key, None)
     named = placement.entries(args)
     common: dict[str, Any] = {
         "model": model,
         "mode": args.mode,
+        "allows_invalid": args.allow_invalid_params,
         "system_name": args.systemname,
-        "ignored": {key: text for key, text in overrides.ignored.items() if key != folder_key},
+        # Only mlpstorage has a use for a secret among them.
+        "ignored": kept if args.official else secrets.redact_values(kept),
         "instance_credentials": args.instance_credentials,
         "random_seed": int.from_bytes(os.urandom(6)),
         "skipped_checks": tuple(args.skip_check),
@@ -65,11 +70,28 @@ def draft(args: Namespace, out: Output, in_a_run: bool = True) -> Draft:
         common["ranks"] = args.ranks or placement.listed_ranks(named) or 1
     spread, host_count = placement.spread(args, named, common["ranks"], in_a_run)
     declared, measured = (args.host_memory_bytes or 0) * host_count, procfs.memory_bytes() * host_count
-    memory = max(declared, measured) if in_a_run and not spread else declared or measured
+    # Other hosts are measured by a run's preflight. Until then this one stands in only where nothing was declared.
+    here = host_count == 1 and all(hosts.is_this_one(entry.partition(":")[0]) for entry in named[:1])
+    memory = max(declared, measured) if (not spread if in_a_run else here) else declared or measured
     common |= {"hosts": spread, "memory_bytes": memory, "declared_host_bytes": args.host_memory_bytes}
     plan = CheckpointPlan(**common) if kind is Checkpointing else DatasetPlan(**common)
     given = [*overrides.values, *(file.given.values if file else ())]
+    if plan.mode in ("closed", "open") and not args.edition and plan.edition != catalog.editions()[-1]:
+        out.notice(f"{model} on {plan.accelerator} is a workload of edition {plan.edition}, so those rules apply.")
     return Draft(plan, given, host_count, bool(folder or args.index))
+
+
+def _folder(flagged: str | None, key: str, overrides: dlio.Sorted, ignored: dict[str, str]) -> str | None:
+    """As in mlpstorage, the parameter beats the flag, which beats the file."""
+    if text := overrides.ignored.get(key) or (None if flagged else ignored.get(key)):
+        return _path(dlio.under_root(text, ignored), key)
+    if flagged and overrides.ignored.get("storage.storage_root", ".") not in (".", "./"):
+        root = _path(dlio.under_root("", ignored), "storage.storage_root")
+        if not f"{flagged}/".startswith(f"{root.rstrip('/')}/"):
+            raise Refusal(
+                f"{flagged} is not under storage.storage_root, {root}. Give the folder in full, as {root}/..."
+            )
+    return flagged
 
 
 def _of_checkpoints(
@@ -77,9 +99,12 @@ def _of_checkpoints(
 ) -> dict[str, Any]:
     settings = params.apply(file.workload if file else catalog.checkpointing(model), overrides)
     assert isinstance(settings, Checkpointing)
+    ranks = _checkpoint_ranks(args, settings)
+    if file:
+        settings = dlio.on_processes(settings, file.given.values | overrides, ranks)
     return {
         "workload": settings,
-        "ranks": _checkpoint_ranks(args, settings),
+        "ranks": ranks,
         "folder": folder if folder and os.path.basename(folder) == model else os.path.join(folder or "", model),
         "edition": args.edition or catalog.editions()[-1],
         "accelerator": args.accelerator_type,
@@ -125,11 +150,17 @@ def _indexed(
 ) -> tuple[Workload, str]:
     """Each of the index's entries counts as a file of the mean size and samples. And the root of its tree."""
     header = open_index(str(path)).header
-    if fixed := [key for key in given if key.startswith("dataset.") and key != "dataset.num_files_train"]:
+    counted = max(1, round(header.samples / header.entries))
+    # Where the scan counted no file as more than one sample, only the user can know better.
+    samples = int(given.get(_SAMPLES, counted))
+    if samples != counted and header.samples != header.entries:
+        raise Refusal(f"The scan counted {counted:,} samples in an entry of {path}, on average. Leave {_SAMPLES} out.")
+    if fixed := [
+        key for key in given if key.startswith("dataset.") and key not in ("dataset.num_files_train", _SAMPLES)
+    ]:
         raise Refusal(f"With --index the files decide {fixed[0]}. Leave it out.")
     if (count := int(given.get("dataset.num_files_train") or header.entries)) > header.entries:
         raise Refusal(f"{path} has {header.entries:,} entries, and dataset.num_files_train asks for {count:,}.")
-    samples = max(1, round(header.samples / header.entries))
     record_bytes = min(GIB, max(1, header.total_bytes / header.entries / samples))
     dataset = Dataset("jpeg", record_bytes, 0, samples, count, header.entries)
     reader = replace(workload.reader, file_shuffle="seed") if "reader.file_shuffle" not in given else workload.reader
@@ -145,7 +176,7 @@ def drops_caches(plan: OwnPlan, args: Namespace) -> bool:
 def _workload_file(args: Namespace, kind: type[Workload | Checkpointing]) -> dlio.File | None:
     if not args.workload_file:
         return None
-    file = dlio.load(args.workload_file)
+    file = dlio.load(args.workload_file, to_run=not args.official)
     if not isinstance(file.workload, kind):
         other = "training" if kind is Checkpointing else "checkpointing"
         raise Refusal(f"{args.workload_file} is a {other} workload. Use `feedbench {other} run`.")
@@ -180,7 +211,9 @@ def _checkpoint_ranks(args: Namespace, settings: Checkpointing) -> int:
 
 def _check_storage_kind(args: Namespace, folder: str | None, keys: dict[str, str]) -> None:
     objects = bool(folder and is_url(folder))
-    if (args.object or keys.get("storage.storage_type") == "s3") and folder and not objects:
+    if (args.object == "s3" or keys.get("storage.storage_type") == "s3") and folder and not objects:
         raise Refusal(f"Object storage was asked for, and {folder} is a path. Write it as s3://BUCKET/PREFIX.")
+    if objects and "storage.storage_options.endpoint_url" in keys and not (args.official or s3_settings.endpoint()):
+        raise Refusal("feedbench takes the S3 server from AWS_ENDPOINT_URL. Set that to the workload's endpoint_url.")
     if objects and (args.file or args.o_direct):
         raise Refusal(f"{folder} is object storage. Leave out {'--o-direct' if args.o_direct else '`file`'}.")

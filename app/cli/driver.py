@@ -2,6 +2,7 @@
 
 import os
 import time
+import traceback
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -94,5 +95,8 @@ def _work_alone(driver: Driver, work: Callable[[Driver], int]) -> NoReturn:
         work(driver)
     except (Refusal, OSError) as problem:
         driver.record_end("failed", str(problem), [])
+    except Exception as error:
+        # Nobody is listening, so a bug's traceback is kept with the sequence.
+        driver.record_end("failed", f"feedbench itself failed: {error!r}.", traceback.format_exc().splitlines())
     finally:
         os._exit(0)

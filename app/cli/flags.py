@@ -8,7 +8,7 @@ from feedbench.workloads import catalog
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.words import sentence
 
-RUN_HELP = "an id, the start of one, or a run folder"
+RUN_HELP = "an id, any part of one that no other run's has, or a run folder"
 
 
 class Parser(argparse.ArgumentParser):
@@ -25,6 +25,9 @@ class Parser(argparse.ArgumentParser):
 
     def knows(self, flag: str) -> bool:
         return flag in self._option_string_actions
+
+    def actions(self) -> list[argparse.Action]:
+        return self._actions
 
     def commands(self, required: bool = True) -> None:
         self._commands = self.add_subparsers(metavar="COMMAND", required=required)
@@ -46,6 +49,7 @@ def plan_flags(parser: Parser, models: list[str], *rank_flags: str) -> None:
     parser.set_defaults(
         parser=parser, rank_flag=rank_flags[0], index=None, loader="threads", cache_dir=None, cache_size=None
     )
+    parser.set_defaults(official=False)
     flag(*rank_flags, type=values.count, dest="ranks", metavar="N", help="ranks over all hosts")
     host_flags(parser)
     flag("--mpi-bin", default="mpirun", metavar="PATH", help="a site's mpirun or mpiexec, in place of the embedded one")
@@ -60,7 +64,7 @@ def plan_flags(parser: Parser, models: list[str], *rank_flags: str) -> None:
         shown = f"refuse the plan {summary}" if summary else argparse.SUPPRESS
         flag(f"--{mode}", action="store_const", const=mode, dest="mode", help=shown)
     parser.switch("--allow-invalid-params", "-aip", help="go ahead although the plan does not fit")
-    parser.switch("--dry-run", "--what-if", help="show the plan and run nothing")
+    parser.switch("--dry-run", "--what-if", help="show the plan, refuse it if the run would, and run nothing")
     flag("--loops", type=values.count, default=1, metavar="N", help="run it this many times")
     flag("--systemname", "-sn", metavar="NAME", help="the system's name in the official command")
     flag("--plan", type=values.path, metavar="FILE", help="a plan saved from the console; flags override it")

@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan
-from feedbench.workloads.rules.verdict import Verdict
+from feedbench.workloads.rules import facts
+from feedbench.workloads.rules.verdict import Verdict, better_edition
 
 # Rules that are also checks, and so can be skipped by name. The verdict still counts them.
 RULE_CHECKS = {"dataset_size": "dataset-size", "separation": "separation"}
@@ -19,7 +20,18 @@ def enforce_rules(plan: OwnPlan, verdict: Verdict, args: Namespace) -> None:
         if not line.allows(plan.mode) and RULE_CHECKS.get(line.check) not in plan.skipped_checks
     ]
     if broken:
-        raise Refusal(f"This plan does not fit {plan.mode.upper()} in edition {plan.edition}. {' '.join(broken)}")
+        reasons = " ".join([*broken, *other_edition(plan)])
+        raise Refusal(f"This plan does not fit {plan.mode.upper()} in edition {plan.edition}. {reasons}")
+
+
+def other_edition(plan: OwnPlan) -> list[str]:
+    """A sentence, if the plan would fit under another edition's rules."""
+    other = better_edition(facts.of_plan(plan))
+    return (
+        [f"It fits {other.division.upper()} in edition {other.edition}: add --edition {other.edition}."]
+        if other
+        else []
+    )
 
 
 def enforce_checks(plan: OwnPlan) -> None:

@@ -2,104 +2,110 @@
 
 import shlex
 from argparse import Namespace
+from typing import Any
 
 from msgspec.structs import replace
 
 from feedbench.app import verdicts
-from feedbench.app.cli import gate, placement, session, watch
+from feedbench.app.cli import gate, official, placement, sequences, session, watch
 from feedbench.app.cli.drafts import Draft, draft, drops_caches
 from feedbench.app.output import Output, table
-from feedbench.engine import runs
-from feedbench.engine.survey import CHECKS, Request, survey
-from feedbench.workloads import official, params, units
+from feedbench.engine import runs, secrets
+from feedbench.engine.survey import CHECKS, Purpose, Request, Survey, survey
+from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.official import command as official_command
 from feedbench.workloads.plan import CheckpointPlan, OwnPlan
 from feedbench.workloads.rules import facts
 from feedbench.workloads.rules.verdict import Verdict, judge
 
 
 def start(args: Namespace, out: Output) -> int:
-    drafted, previewing = draft(args, out), args.preview or args.dry_run
-    plan = settle(drafted, args, out, preview=previewing or args.official)
+    purpose: Purpose = "preview" if args.preview or args.official else "dry-run" if args.dry_run else "run"
+    plan = settle(draft(args, out), args, out, purpose).plan
     verdict = judge(facts.of_plan(plan))
     gate.enforce_rules(plan, verdict, args)
-    if previewing:
-        return _preview(plan, verdict, out)
+    for hint in gate.other_edition(plan) if plan.job != "datagen" else ():
+        out.notice(f"This plan is {verdict.division} in edition {plan.edition}. {hint}")
+    if args.preview:
+        return _preview(plan, verdict, official_command(plan), out)
     if args.official:
-        return _official(plan, args, out)
-    announce(plan, verdict, out)
-    if args.series or args.loops > 1:
-        from feedbench.app.cli import sequences
+        words = official.command(plan, args, out)
+        return _preview(plan, verdict, words, out) if args.dry_run else official.start(words, args, out)
+    steps = sequences.steps_of(plan, args)
+    _warn(plan, out)
+    if args.dry_run:
+        return _preview(plan, verdict, official_command(plan), out)
+    gate.enforce_checks(plan)
+    if plan.job in ("training", "checkpointing"):
+        out.lines(verdicts.lines(verdict, everything=False))
+    out.lines(_official_lines(official_command(plan)))
+    return sequences.run(plan, steps, args, out) if len(steps) > 1 else session.start(plan, args, out)
 
-        return sequences.run(plan, args, out)
-    return session.start(plan, args, out)
 
-
-def settle(drafted: Draft, args: Namespace, out: Output, preview: bool = False, thorough: bool = False) -> OwnPlan:
+def request_for(drafted: Draft, args: Namespace, purpose: Purpose) -> Request:
+    """The draft, with all else that the flags decide."""
     plan = drafted.plan
     if unknown := [name for name in plan.skipped_checks if name not in CHECKS]:
         raise Refusal(f"There is no check called {unknown[0]!r}. The checks are {', '.join(CHECKS)}.")
-    if not drafted.has_folder and not preview and not thorough:
+    if not drafted.has_folder and (purpose in ("run", "dry-run") or args.official):
         raise Refusal(f"Say where with {'--checkpoint-folder' if plan.job == 'checkpointing' else '--data-dir'}.")
-    if not preview:
+    if purpose != "preview":
         plan = replace(plan, launching=placement.launching(args))
     plan = replace(plan, results_dir=str(runs.results_folder(args.results_dir)))
-    if not thorough:
+    if purpose != "doctor":
         plan = replace(
             plan,
             drop_caches=drops_caches(plan, args),
             drop_caches_timeout_s=args.drop_caches_timeout_seconds,
             stall_timeout_s=session.stall_timeout_s(args),
         )
-    request = Request(plan=plan, given=drafted.given, preview=preview, thorough=thorough)
-    if plan.hosts and not preview:
+    # A dry run contacts no other host, and this one's storage and limits say nothing of theirs.
+    return Request(
+        plan=plan, given=drafted.given, purpose="preview" if purpose == "dry-run" and plan.hosts else purpose
+    )
+
+
+def settle(drafted: Draft, args: Namespace, out: Output, purpose: Purpose) -> Survey:
+    """The one way from a draft to a plan: for a run, a dry run, `configview`, `doctor` and the console's planner."""
+    request = request_for(drafted, args, purpose)
+    if request.plan.hosts and request.purpose != "preview":
         from feedbench.engine.survey import cluster
 
         found = cluster.survey_all(request, with_storage=drafted.has_folder)
     else:
         found = survey(request)
+    if purpose != request.purpose:
+        found.notices.append("A dry run contacts no other host. `feedbench doctor` checks them and their storage.")
     for notice in found.notices:
         out.notice(notice)
-    return found.plan
+    return found
 
 
-def announce(plan: OwnPlan, verdict: Verdict, out: Output) -> None:
-    """Refuse what preflight has failed, and say what else one should know before waiting for hours."""
-    gate.enforce_checks(plan)
+def _warn(plan: OwnPlan, out: Output) -> None:
     for check in plan.checks:
         if check.outcome == "warning":
             out.notice(f"Check {check.name}: {check.detail}.")
-    if plan.job in ("training", "checkpointing"):
-        out.lines(verdicts.lines(verdict, everything=False))
-    out.lines(_official_lines(plan))
 
 
-def _official_lines(plan: OwnPlan) -> list[str]:
-    command = official.command(plan)
-    return [f"The official command: {shlex.join(command)}"] if command else []
+def _official_lines(words: list[str] | None) -> list[str]:
+    return [f"The official command: {shlex.join(watch.shown(words))}"] if words else []
 
 
-def _preview(plan: OwnPlan, verdict: Verdict, out: Output) -> int:
+def _preview(plan: OwnPlan, verdict: Verdict, words: list[str] | None, out: Output) -> int:
+    """The plan is shown even where a check has failed, as it may be meant for other storage."""
     settings = {key: value for key, value in params.flatten(plan.workload).items() if not isinstance(value, tuple)}
     if isinstance(plan, CheckpointPlan):
         derived = [("one checkpoint", units.size(plan.sharding.checkpoint_bytes))]
     else:
         derived = [("steps", f"{plan.steps:,}"), ("demand", units.rate(plan.demanded_bytes_per_s))]
     rows = [("folder", plan.folder), *derived, *((key, str(value)) for key, value in settings.items())]
-    command = official.command(plan)
-    return out.answer(
-        f"{plan.title} would be {verdict.division}. Nothing was run.",
-        [plan.title, *table(rows, "  "), *verdicts.lines(verdict, everything=True), *_official_lines(plan)],
-        division=verdict.division,
-        verdict=verdict,
-        plan=plan,
-        official_command=command and shlex.join(command),
-    )
-
-
-def _official(plan: OwnPlan, args: Namespace, out: Output) -> int:
-    if args.series or args.loops > 1:
-        raise Refusal("--official makes one run. Give it once for each run of a series.")
-    if not (command := official.command(plan)):
-        raise Refusal(f"mlpstorage has no command for {plan.title}. Leave --official out.")
-    return watch.official(command, args, out)
+    lines = [plan.title, *table(rows, "  "), *verdicts.lines(verdict, everything=True), *_official_lines(words)]
+    fields: dict[str, Any] = {"division": verdict.division, "verdict": verdict, "plan": secrets.redact_plan(plan)}
+    fields["official_command"] = words and shlex.join(watch.shown(words))
+    try:
+        gate.enforce_checks(plan)
+    except Refusal as refusal:
+        out.lines(lines)
+        return out.not_run("refused", str(refusal), **fields)
+    return out.answer(f"{plan.title} would be {verdict.division}. Nothing was run.", lines, **fields)

@@ -8,11 +8,13 @@ from itertools import takewhile
 from typing import NoReturn
 
 from feedbench.app.cli import parser
-from feedbench.app.output import Output
+from feedbench.app.output import Output, fill_closed_streams
+from feedbench.engine.system import limits
 from feedbench.workloads.errors import Refusal
 
 
 def main() -> NoReturn:
+    fill_closed_streams()
     words = sys.argv[1:]
     # Known before parsing, so that a usage error ends in a result too.
     out = Output(json="--json" in takewhile(lambda word: word != "--", words))
@@ -31,5 +33,9 @@ def main() -> NoReturn:
     except KeyboardInterrupt:
         code = out.not_run("stopped", "Stopped on request.")
     except OSError as error:
-        code = out.not_run("failed", f"{error.filename or 'A system call failed'}: {error.strerror}.")
-    sys.exit(code)
+        message = f"{error.filename or 'A system call failed'}: {error.strerror}."
+        code = out.not_run("failed", message + limits.explain(message))
+    except SystemExit:
+        # After --help or --version.
+        code = 0
+    sys.exit(out.exit_code(code))

@@ -6,7 +6,7 @@ from functools import cache
 from feedbench import __version__
 from feedbench.app.cli import flags, upstream, values
 from feedbench.app.cli.flags import Parser
-from feedbench.workloads import catalog
+from feedbench.workloads import catalog, params
 from feedbench.workloads.errors import Refusal
 
 FAULTS = ("oom-killed", "memory-growth", "flat-reads", "busy-poll", "crashed", "cache-overflow", "storage-hang")
@@ -14,8 +14,13 @@ FAULTS = ("oom-killed", "memory-growth", "flat-reads", "busy-poll", "crashed", "
 
 def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """The arguments, and notices about them."""
-    top, words = build(), upstream.translate(words)
-    args = top.parse_args(words)
+    top = build()
+    if as_check := upstream.as_check(words):
+        return top.parse_args(as_check), [
+            "feedbench has `check` for this step. It judges the runs, and writes no file."
+        ]
+    words = upstream.translate(words)
+    args = typed = top.parse_args(words)
     if getattr(args, "plan", None):
         words = _with_saved_plan(words, args)
         try:
@@ -28,7 +33,24 @@ def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
             args = top.parse_args([*words, *added])
         except Refusal as refusal:
             raise Refusal(f"In {args.config_file}: {refusal}") from None
-    return args, upstream.settle(args) if hasattr(args, "exec_type") else []
+    if not hasattr(args, "exec_type"):
+        return args, []
+    notices = upstream.settle(args)
+    if args.config_file and (overridden := _overridden(typed, args)):
+        notices.append(f"{args.config_file} overrides what was typed for {', '.join(overridden)}.")
+    return args, notices
+
+
+def _overridden(typed: argparse.Namespace, final: argparse.Namespace) -> list[str]:
+    """The flags and parameters that were given on the command line, and ended up with another value."""
+    before, after = params.split(typed.params), params.split(final.params)
+    found = [f"{key} (now {after[key]})" for key in before if before[key] != after[key]]
+    for action in typed.parser.actions():
+        was, now = (getattr(args, action.dest, action.default) for args in (typed, final))
+        added_to = isinstance(was, list) and now[: len(was)] == was and action.dest != "hosts"
+        if was not in (action.default, now) and not added_to and action.const in (None, True, was):
+            found.append(action.option_strings[0])
+    return found
 
 
 def _with_saved_plan(words: list[str], args: argparse.Namespace) -> list[str]:
@@ -40,7 +62,10 @@ def _with_saved_plan(words: list[str], args: argparse.Namespace) -> list[str]:
         raise Refusal(f"{args.plan} is a {plan.job} plan. Use `feedbench {plan.job} run --plan`.")
     # A search finds its own count.
     groups = plan.flags(None if command[-1] == "search" else args.rank_flag)
-    added = [word for group in groups if args.parser.knows(group[0].partition("=")[0]) for word in group]
+    # These flags add up when repeated, so the plan's would not be overridden.
+    typed = {"--mpi-params"} if args.mpi_params else set()
+    named = [(group[0].partition("=")[0], group) for group in groups]
+    added = [word for flag, group in named if args.parser.knows(flag) and flag not in typed for word in group]
     at = words.index(command[-1]) + 1
     return [*words[:at], *added, *words[at:]]
 
@@ -76,7 +101,7 @@ def build() -> Parser:
     flags.follow_flags(flags.with_run(top.command("attach", "follow a run, or show its result", "runs.attach")))
     flags.follow_flags(flags.with_run(top.command("replay", "play a run's journal on the live screens", "runs.replay")))
     flags.results_flag(flags.with_run(top.command("stop", "stop a run", "runs.stop")))
-    check = flags.with_run(top.command("check", "the rules, over our run or mlpstorage's", "records.check"))
+    check = flags.with_run(top.command("check", "the rules, over a run or a tree of results", "check.check"))
     check.flag("--edition", choices=catalog.editions(), help="of the rules (default: the run's own)")
     report = flags.with_run(top.command("report", "a run's summary, or a page or table of it", "records.report"))
     report.flag("--html", type=values.path, metavar="FILE", help="write one self-contained page with plots")

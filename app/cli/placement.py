@@ -10,6 +10,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from feedbench.engine import secrets
 from feedbench.workloads import hosts
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import Host, Launching, WatchPlan
@@ -44,6 +45,8 @@ def spread(args: Namespace, named: list[str], ranks: int, in_a_run: bool) -> tup
         return (), count
     if count > max(1, len(named)):
         raise Refusal(f"--num-client-hosts is {count}, and --hosts names {len(named) or 'none'}. Name each host.")
+    if args.hostfile:
+        named = hosts.within_slots(named[:count], ranks)
     # Other hosts could not reach this one as localhost.
     own = (
         re.sub("^[^:]*", os.uname().nodename, e) if hosts.is_this_one(e.partition(":")[0]) else e for e in named[:count]
@@ -57,6 +60,8 @@ def launching(args: Namespace) -> Launching:
         params = tuple(word for text in args.mpi_params for word in shlex.split(text))
     except ValueError as error:
         raise Refusal(f"Cannot read --mpi-params: {error}.") from None
+    if any(secrets.BLANK in word for word in params):
+        raise Refusal("That plan's --mpi-params held a secret, which was not stored. Give --mpi-params again.")
     kind: Literal["mpich", "openmpi", "slurm"] = args.launcher or ("slurm" if _uses_slurm(args) else "mpich")
     program = None
     if args.mpi_bin not in ("mpirun", "mpiexec"):

@@ -52,7 +52,14 @@ def attach(args: Namespace, out: Output) -> int:
     run = runs.find(args.run, args.results_dir)
     if run.is_live():
         run.local_owner()
+    _tell_of_a_failed_sequence(run, out)
     return session.follow(run, args, out, session.Interrupts(), owned=False)
+
+
+def _tell_of_a_failed_sequence(run: Run, out: Output) -> None:
+    """One that was detached has nobody else to tell."""
+    if (group := sequence.of(run)) and group.status == "failed":
+        out.notice("\n".join([f"The {group.kind} that this run is part of failed. {group.message}", *group.lines]))
 
 
 def stop(args: Namespace, out: Output) -> int:

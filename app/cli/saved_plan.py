@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from feedbench.workloads import params, stored, yaml_file
+from feedbench.workloads import params, stored, text_file, yaml_file
 from feedbench.workloads.errors import Refusal, nearest
 from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, OwnPlan, Plan, WatchPlan
 from feedbench.workloads.rules import facts
@@ -16,8 +16,14 @@ MEMORY = "client-host-memory-in-gb"
 _VALUED = (
     *("model", "accelerator-type", "edition", MEMORY, "data-dir", "checkpoint-folder", "results-dir", "systemname"),
     *("loader", "cache-dir", "cache-size", "launcher", "interface", "mpi-bin", "mpi-params"),
+    "drop-caches-timeout-seconds",
 )
-_NAMES = (*_VALUED, "ranks", "hosts", "division", "o-direct", "drop-caches")
+_SWITCHES = ("o-direct", "instance-credentials", "allow-invalid-params")
+# Each is several words.
+_LISTS = ("hosts", "skip-check")
+_NAMES = (*_VALUED, *_SWITCHES, *_LISTS, "ranks", "division", "drop-caches")
+# They say how a dataset is read, so `datagen` does not take them.
+_OF_READING = ("loader", "cache-dir", "cache-size")
 _ALIASES = {"num-accelerators": "ranks", "num-processes": "ranks", "param": "params"}
 
 
@@ -42,7 +48,8 @@ class SavedPlan(NamedTuple):
             raise Refusal("A host's name cannot begin with a dash.")
         groups += [["--hosts", *given["hosts"].split()]] if "hosts" in given else []
         groups += [[f"--{given['division']}"]] if "division" in given else []
-        groups += [["--o-direct"]] if given.get("o-direct") == "yes" else []
+        groups += [[f"--{name}"] for name in _SWITCHES if given.get(name) == "yes"]
+        groups += [[f"--skip-check={name}"] for name in given.get("skip-check", "").replace(",", " ").split()]
         if "drop-caches" in given:
             groups.append(["--drop-caches" if given["drop-caches"] == "yes" else "--no-drop-caches"])
         pairs = [f"{key}={text}" for key, text in self.params.items() if text]
@@ -51,7 +58,8 @@ class SavedPlan(NamedTuple):
     def command(self, verb: str = "run") -> list[str]:
         """The words after `feedbench`."""
         rank_flag = {"datagen": "--num-processes", "search": None}.get(verb, self.rank_flag)
-        return [self.job, verb, *(word for group in self.flags(rank_flag) for word in group)]
+        plan = self._replace(settings=self.settings | dict.fromkeys(_OF_READING if verb == "datagen" else (), ""))
+        return [self.job, verb, *(word for group in plan.flags(rank_flag) for word in group)]
 
 
 def of_run(plan: Plan) -> SavedPlan:
@@ -79,7 +87,14 @@ def of_run(plan: Plan) -> SavedPlan:
         "mpi-bin": plan.launching.program or "",
         "mpi-params": shlex.join(plan.launching.params),
         "o-direct": "yes" * plan.direct,
-        "drop-caches": "yes" * plan.drop_caches,
+        # Left empty, a division or a series would turn it on.
+        "drop-caches": "yes" if plan.drop_caches else "no" * bool(plan.mode or plan.series),
+        "drop-caches-timeout-seconds": params.text(plan.drop_caches_timeout_s) * plan.drop_caches,
+        "launcher": plan.launching.kind,
+        "instance-credentials": "yes" * plan.instance_credentials,
+        "skip-check": " ".join(plan.skipped_checks),
+        "allow-invalid-params": "yes" * plan.allows_invalid,
+        "systemname": plan.system_name or "",
     }
     texts = {key: params.text(value) for key, value in changes.items()}
     return SavedPlan("checkpointing" if checkpoints else "training", settings, texts)
@@ -89,7 +104,7 @@ def load(path: Path) -> SavedPlan:
     """One saved from the console, or a run's own plan.json."""
     tree = yaml_file.load(path)
     if "kind" in tree and "version" in tree:
-        return of_run(stored.decode(path.read_bytes(), Plan, path))
+        return of_run(stored.decode(text_file.read(path).encode(), Plan, path))
     given: dict[str, Any] = {}
     for written, value in tree.items():
         name = written.lower().replace("_", "-")
@@ -133,7 +148,8 @@ def _is_plan(path: Path) -> bool:
 
 
 def _declared_memory(plan: OwnPlan) -> str:
-    return f"{plan.declared_host_bytes / GIB:g}" if plan.declared_host_bytes else ""
+    # Never three decimals, which could be read as thousands.
+    return f"{plan.declared_host_bytes / GIB:.6f}".removesuffix(".000000") if plan.declared_host_bytes else ""
 
 
 def _setting(name: str, value: Any, path: Path) -> str:
@@ -141,13 +157,13 @@ def _setting(name: str, value: Any, path: Path) -> str:
         raise Refusal(
             f"In {path}: unknown setting {name!r}. The nearest known one is {nearest(name, (*_NAMES, *_ALIASES))}."
         )
-    if name == "hosts" and isinstance(value, list):
+    if name in _LISTS and isinstance(value, list):
         value = " ".join(map(str, value))
     if not isinstance(value, str):
         raise Refusal(f"In {path}: {name} takes one value.")
     if value in yaml_file.EMPTY:
         return ""
-    if name in ("o-direct", "drop-caches"):
+    if name in (*_SWITCHES, "drop-caches"):
         if value.lower() not in params.BOOLEANS:
             raise Refusal(f"In {path}: {name} is yes or no, not {value!r}.")
         return "yes" if params.BOOLEANS[value.lower()] else "no"

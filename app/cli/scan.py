@@ -36,6 +36,16 @@ def scan(args: Namespace, out: Output) -> int:
                 out.lines([f"{units.clock(elapsed_s):>7}  {found.files:,} files, {units.size(found.total_bytes)}"])
     for reason, count in walker.left_out.items():
         out.notice(f"Left out {count:,} ({reason}), such as {walker.examples[reason]}")
+    if walker.counted and (plain := found.files - walker.counted):
+        out.notice(
+            f"{walker.counted:,} files are shards of counted samples, and {plain:,} count as one sample each. A run "
+            "credits every entry with the mean, so scan only the shards' folder if the others are no training data."
+        )
+    elif walker.uncounted:
+        out.notice(
+            f"The samples in {units.counted(walker.uncounted, 'file')}, such as {walker.first_uncounted}, cannot be "
+            "counted, so each counts as one. If they hold more, give the run dataset.num_samples_per_file."
+        )
     if not found.entries:
         raise Refusal(f"{root} holds no file with anything in it.")
     writer.finish()

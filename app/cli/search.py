@@ -37,7 +37,7 @@ def search(args: Namespace, out: Output) -> int:
     # It adds accelerators to all hosts alike, as the rules demand.
     args.hosts, args.hostfile = [entry.partition(":")[0] for entry in placement.entries(args)], None
     asked, args.ranks = args.ranks, args.num_client_hosts or len(args.hosts or placement.allocated(args)) or 1
-    plan = jobs.settle(draft(args, out), args, out)
+    plan = jobs.settle(draft(args, out), args, out, "run").plan
     assert isinstance(plan, DatasetPlan)
     if not plan.step_s:
         raise Refusal("With train.computation_time=0 no count holds any AU. Leave that parameter out.")

@@ -14,13 +14,14 @@ from feedbench.app import verdicts
 from feedbench.app.cli.driver import Driver, drive
 from feedbench.app.output import Output
 from feedbench.engine.records import ours
-from feedbench.engine.records.record import judge_together
+from feedbench.engine.records.series import group
 from feedbench.engine.result import Result, Status
 from feedbench.engine.runs import Run
 from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import CheckpointPlan, OwnPlan
 from feedbench.workloads.rules.training import SERIES_RUNS
+from feedbench.workloads.rules.verdict import worst
 
 _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
     "au_percent": ("AU", units.percent),
@@ -31,10 +32,14 @@ _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def run(plan: OwnPlan, args: Namespace, out: Output) -> int:
+def steps_of(plan: OwnPlan, args: Namespace) -> list[tuple[OwnPlan, str]]:
+    """Each run's plan and caption."""
     if args.series and (args.loops > 1 or plan.job not in ("training", "checkpointing")):
         raise Refusal("--series is for one training or checkpointing run, and sets the number of runs itself.")
-    steps = _series(plan) if args.series else [(plan, f"run {n + 1} of {args.loops}") for n in range(args.loops)]
+    return _series(plan) if args.series else [(plan, f"run {n + 1} of {args.loops}") for n in range(args.loops)]
+
+
+def run(plan: OwnPlan, steps: list[tuple[OwnPlan, str]], args: Namespace, out: Output) -> int:
     return drive("series" if args.series else "loops", len(steps), args, out, partial(_run_all, plan, steps))
 
 
@@ -47,8 +52,7 @@ def _run_all(plan: OwnPlan, steps: list[tuple[OwnPlan, str]], sequence: Driver) 
     scored = sequence.results[1:] if series and plan.job == "training" else sequence.results
     metrics, lines = _spread(scored)
     records = [ours.load(Run(Path(result.run_dir))) for result in sequence.results]
-    verdict = judge_together(records if series else records[-1:])
-    assert verdict
+    verdict = worst(each.verdict for each in group(records))
     below = sum(result.status == "below-threshold" for result in scored)
     status: Status = "below-threshold" if below else "passed" if plan.job == "training" else "completed"
     message = f"{units.counted(len(scored), 'run')}{' after a warm-up' * (len(scored) < len(records))}"

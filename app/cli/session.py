@@ -96,11 +96,12 @@ def open_console(args: Namespace, out: Output, **options: Any) -> "Console":
 
 
 def wait(run: Run, interrupts: Interrupts) -> Result:
-    with closing(client.Connection(run)) as connection:
-        while not isinstance(received := connection.receive(), Result):
-            if interrupts.seen:
-                run.request_stop()
-        return received
+    """It needs no word from the supervisor, so a run that another release started can be stopped too."""
+    while run.is_live():
+        if interrupts.seen:
+            run.request_stop()
+        time.sleep(0.05)
+    return client.final_result(run)
 
 
 def stall_timeout_s(args: Namespace) -> float:
@@ -136,10 +137,13 @@ def _print(run: Run, printer: Printer, out: Output, interrupts: Interrupts, owne
 
 
 def _sequence_outcome(run: Run, out: Output, waiting: bool) -> int:
-    while (record := sequence.of(run)) and record.is_live() and waiting:
+    while (live := bool((record := sequence.of(run)) and record.is_live())) and waiting:
         time.sleep(0.05)
+    # Read again, because it writes its end before it exits.
     record = sequence.of(run)
     assert record
+    if not record.status and not live:
+        return out.not_run("failed", f"The {record.kind} was cut off: the process that started its runs has gone.")
     if not record.status:
         return _left(Run(run.path.with_name(record.members[-1].run_id)), out)
     out.lines([f"{record.status}: {record.message}", *record.lines])

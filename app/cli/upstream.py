@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from feedbench.app.cli import values
+from feedbench.workloads import params
 from feedbench.workloads.errors import Refusal
 
 MODES = ("closed", "open", "whatif")
@@ -37,6 +38,10 @@ _NO_MEANING: dict[tuple[str, ...], int] = {
     ("--max-timeseries-samples",): 1,
     ("--skip-timeseries",): 0,
 }
+_ALSO_THEIRS = (
+    *("--mpi-bin", "--exec-type", "--loops", "--num-client-hosts", "--allow-invalid-params"),
+    "--drop-caches-timeout-seconds",
+)
 _LISTS = ("--hosts", "--params")
 _SWITCHED_OFF = ("false", "no", "off")
 _SWITCHED_ON = ("true", "yes", "on")
@@ -67,6 +72,49 @@ def translate(words: list[str]) -> list[str]:
     return [*head, *rest[:2], *flags, *rest[2:]]
 
 
+def as_check(words: list[str]) -> list[str] | None:
+    """`reports reportgen` and `validate`, with which mlpstorage's scripts end, as our `check`."""
+    output = [word for word in words if word in ("--json", "--batch")]
+    rest = [word for word in words if word not in output]
+    rest = rest[1:] if rest[:1] and rest[0] in MODES else rest
+    if rest[:1] not in (["reports"], ["validate"]):
+        return None
+    if {"-h", "--help"} & set(rest):
+        return ["check", "--help"]
+    # Their other flags say how to write reports, which `check` does not do.
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--results-dir", "-rd", "--input", nargs="?")
+    named = rest[1] if rest[0] == "validate" and rest[1:] and not rest[1].startswith("-") else None
+    if not (folder := named or parser.parse_known_args(rest)[0].results_dir or _variable("RESULTS_DIR")):
+        raise Refusal("feedbench judges a tree of results with `feedbench check DIR`. Name the folder.")
+    return ["check", *output, "--", folder]
+
+
+def passed_on(args: argparse.Namespace) -> list[str]:
+    """For --official: the flags of mlpstorage's that were given, and that a plan does not hold."""
+    words = []
+    for names, count in _NO_MEANING.items():
+        if value := _given(args, names[0]):
+            words += [names[0], value][: 1 + count]
+    for flag in _ALSO_THEIRS:
+        if (value := _given(args, flag)) != args.parser.get_default(_name(flag)):
+            words += [flag] if value is True else [flag, params.text(value)]
+    words += [f"--mpi-params={text}" for text in args.mpi_params]
+    return words + ["--skip-fs-separation-gate"] * ("separation" in args.skip_check)
+
+
+def _name(flag: str) -> str:
+    return flag[2:].replace("-", "_")
+
+
+def _given(args: argparse.Namespace, flag: str) -> Any:
+    return getattr(args, _name(flag))
+
+
+def _variable(suffix: str) -> str | None:
+    return os.environ.get(f"MLPSTORAGE_{suffix}") or os.environ.get(f"MLPERF_{suffix}")
+
+
 def _with_mpi_params_joined(words: list[str]) -> list[str]:
     """Its value begins with a dash, which argparse would take for a flag of ours."""
     joined: list[str] = []
@@ -83,7 +131,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(*names, help=argparse.SUPPRESS, **options)
 
     for names, count in _NO_MEANING.items():
-        hidden(*names, **({"action": "store_const", "const": True} if not count else {}))
+        hidden(*names, **({} if count else {"action": "store_const", "const": True}))
     hidden("--file", action="store_true")
     hidden("--object", nargs="?", const="s3")
     hidden("--exec-type", "-et", default="mpi")
@@ -122,12 +170,12 @@ def settle(args: argparse.Namespace) -> list[str]:
             setattr(args, name, False)
         else:
             raise Refusal(f"In {args.config_file}: {name} is not a switch that can be off.")
-    if args.object not in (None, "s3"):
+    if args.object not in (None, "s3") and not args.official:
         raise Refusal(f"feedbench cannot honour {args.object} storage. It has mounted file systems and S3.")
-    if args.exec_type != "mpi":
+    if args.exec_type != "mpi" and not args.official:
         raise Refusal(f"feedbench cannot honour --exec-type {args.exec_type}. It runs ranks with MPI only.")
     for name, suffix in _VARIABLES.items():
-        given = os.environ.get(f"MLPSTORAGE_{suffix}") or os.environ.get(f"MLPERF_{suffix}")
+        given = _variable(suffix)
         ours = name == "results_dir" and os.environ.get("FEEDBENCH_RESULTS_DIR")
         if given and not ours and getattr(args, name, "") is None:
             try:
@@ -135,5 +183,5 @@ def settle(args: argparse.Namespace) -> list[str]:
                 setattr(args, name, given if name == "systemname" else place(given))
             except argparse.ArgumentTypeError as error:
                 raise Refusal(f"Cannot use MLPSTORAGE_{suffix}: {error}.") from None
-    unused = [names[0] for names in _NO_MEANING if getattr(args, names[0][2:].replace("-", "_"))]
+    unused = [names[0] for names in _NO_MEANING if _given(args, names[0]) and not args.official]
     return [f"Accepted, but with no meaning here: {' '.join(unused)}"] if unused else []

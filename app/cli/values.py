@@ -13,6 +13,7 @@ from feedbench.workloads.errors import Refusal
 Parsed = TypeVar("Parsed")
 
 MAX_RANKS = 100_000
+_BROKEN_URL = re.compile(r"(s3a?|gs|az|https?|file)(:|//)", re.IGNORECASE)
 
 
 def count(text: str) -> int:
@@ -23,11 +24,11 @@ def count(text: str) -> int:
 
 
 def gib(text: str) -> int:
-    """Bytes, from a number of GiB. Upstream calls those GB, so that unit means GiB here too."""
-    number = _parsed(units.parse_number, text.strip().lower().removesuffix("b").removesuffix("i").removesuffix("g"))
-    if not 0 < number <= 10**6:
+    """Bytes, from a host's memory."""
+    number = _parsed(units.parse_memory, text)
+    if not 1 <= number <= 10**6 * units.GIB:
         raise ArgumentTypeError(f"{text} is not a host's memory in GiB")
-    return int(number * units.GIB)
+    return int(number)
 
 
 def pid(text: str) -> int:
@@ -53,7 +54,11 @@ def path(text: str) -> Path:
     if not text:
         raise ArgumentTypeError("the path is empty")
     if "://" in text:
-        raise ArgumentTypeError(f"{text} is a URL, and this takes a path")
+        raise ArgumentTypeError("that is a URL, and this takes a path")
+    if _BROKEN_URL.match(text):
+        raise ArgumentTypeError(
+            f"{text} looks like a URL with a part missing. Write s3://BUCKET/PREFIX, or ./{text} for a folder"
+        )
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -86,4 +91,6 @@ def _parsed(parse: Callable[[str], Parsed], text: str) -> Parsed:
     try:
         return parse(text)
     except ValueError as error:
-        raise ArgumentTypeError(f"{error}, not {text!r}") from None
+        raise ArgumentTypeError(
+            f"{error}, not {text!r}" if "expected" in str(error) else f"{text} is unclear: {error}"
+        ) from None

@@ -34,16 +34,6 @@ def watch(args: Namespace, out: Output) -> int:
     return session.start(placement.for_watch(plan, args), args, out, launch)
 
 
-def official(command: list[str], args: Namespace, out: Output) -> int:
-    """mlpstorage needs the site's Open MPI, so our own mpirun is kept off its PATH."""
-    if not (program := shutil.which(command[0])):
-        raise Refusal("--official needs mlpstorage on PATH. Install it from github.com/mlcommons/storage.")
-    launch = launch_of([program, *command[1:]])
-    launch.environment[b"PATH"] = os.fsencode(launcher.site_path())
-    plan = WatchPlan(command=shown(command), stall_timeout_s=args.stall_timeout or 0)
-    return session.start(plan, args, out, launch)
-
-
 def shown(command: list[str]) -> tuple[str, ...]:
     return secrets.redact_command(command, secrets.known_values(os.environ, command))
 

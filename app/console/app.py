@@ -114,7 +114,9 @@ class Console(Shell):
 
     def launch(self, words: list[str], then: list[str] | None = None) -> None:
         """On a thread. `then` is started when the first has completed, if that is still being followed."""
-        run = outlook.launch(words)
+        run, notices = outlook.launch(words)
+        for notice in notices:
+            self.warn(notice)
         self._launched.append(run)
         if then:
             self._queued[run.id] = then

@@ -15,7 +15,7 @@ from feedbench.workloads.sizing import minimum_dataset
 
 FILES = "dataset.num_files_train"
 _WRITES, _READS = "checkpoint.num_checkpoints_write", "checkpoint.num_checkpoints_read"
-_FIRST_DATASET_BYTES = 600 * 10**6
+_FIRST_DATASET_BYTES = 775 * 10**6
 _FIRST_STEPS = 4
 _TRIAL_S = 10
 
@@ -82,7 +82,8 @@ def first_plan(job: Job, results_dir: Path | None) -> SavedPlan:
         return SavedPlan(
             job, settings, {_WRITES: "2", _READS: "2", "model.num_layers": "1", "model.transformer.hidden_size": "128"}
         )
-    settings |= {"ranks": str(min(4, len(os.sched_getaffinity(0)))), "data-dir": folder}
+    # So small a dataset fits in memory, and without direct I/O the storage would see none of the reads.
+    settings |= {"ranks": str(min(2, len(os.sched_getaffinity(0)))), "data-dir": folder, "o-direct": "yes"}
     return changed(SavedPlan(job, settings, {}), "model", "retinanet")
 
 
@@ -110,7 +111,10 @@ def changed(plan: SavedPlan, name: str, text: str) -> SavedPlan:
         return plan._replace(params=plan.params | {name: text})
     plan = plan._replace(settings=plan.settings | {name: text})
     if name == "model" and plan.job == "training":
-        return changed(changed(plan, "accelerator-type", ""), FILES, str(_few_files(text)))
+        # These describe the last model's files. An empty count is the minimum, which is what a division needs.
+        kept = {key: value for key, value in plan.params.items() if not key.startswith("dataset.")}
+        files = "" if plan.settings.get("division") else str(_few_files(text))
+        return SavedPlan(plan.job, plan.settings | {"accelerator-type": ""}, kept | {FILES: files})
     return plan
 
 
@@ -125,6 +129,7 @@ def trial(saved: SavedPlan, plan: OwnPlan) -> SavedPlan:
 def closed(saved: SavedPlan, plan: OwnPlan) -> SavedPlan:
     """The nearest plan that fits CLOSED. Only the choice of file systems is left to the user."""
     settings = saved.settings | {"division": "closed", "drop-caches": "", "cache-dir": "", "cache-size": ""}
+    settings["allow-invalid-params"] = ""
     if not isinstance(plan, DatasetPlan):
         stock = facts.of_plan(plan).stock
         assert isinstance(stock, Checkpointing)

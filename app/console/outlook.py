@@ -1,22 +1,21 @@
-"""What a plan would need and do, from arithmetic alone and then with what is on the storage. Nothing here draws."""
+"""What a plan would need and do: by arithmetic at once, and then as `configview` has it. Nothing here draws."""
 
 import json
 import re
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from feedbench.app.cli import parser
-from feedbench.app.cli.drafts import draft, drops_caches
+from feedbench.app.cli import jobs, parser
+from feedbench.app.cli.drafts import draft
 from feedbench.app.cli.saved_plan import MEMORY, SavedPlan
-from feedbench.app.console.form import FILES
 from feedbench.app.output import Output
-from feedbench.engine import runs
 from feedbench.engine.runs import Run
-from feedbench.engine.survey import Request, Survey, survey
+from feedbench.engine.survey import Survey, planning
 from feedbench.engine.survey.preflight import rank_bytes
 from feedbench.workloads import catalog, params, units
 from feedbench.workloads.errors import Refusal
@@ -33,34 +32,40 @@ class Figure(NamedTuple):
     troubling: bool = False
 
 
-class _Silent(Output):
-    """The run itself gives the notices."""
+class _Notices(Output):
+    """Keeps them for the screen."""
+
+    def __init__(self) -> None:
+        super().__init__(json=False)
+        self.given: list[str] = []
 
     def notice(self, text: str) -> None:
-        pass
+        self.given.append(text)
 
 
 class Outlook:
     def __init__(self, saved: SavedPlan, site: Survey | None) -> None:
-        """`site` is the answer of `look`, once it has come."""
-        self._site, self.job = site, saved.job
-        plan = _drafted(saved).plan
-        self.files_there = 0
+        """`site` is the answer of `look`. Until it has come, the figures are those for a dataset that is not there."""
+        self._site, self.job, self.settled = site, saved.job, bool(site)
         if site:
-            plan = replace(plan, separate_file_systems=site.plan.separate_file_systems)
-        if isinstance(plan, DatasetPlan):
-            dataset, wanted = plan.workload.dataset, plan.workload.dataset.num_files_train
-            if site and isinstance(site.plan, DatasetPlan) and site.plan.workload.dataset.num_files_generated:
-                dataset = site.plan.workload.dataset
-                self.files_there = dataset.num_files_generated
-            wanted = wanted or self.files_there or _sizing(plan).files
-            plan = replace(plan, workload=replace(plan.workload, dataset=replace(dataset, num_files_train=wanted)))
+            plan = site.plan
+        else:
+            args = _parsed(saved)
+            plan = jobs.request_for(draft(args, _Notices()), args, "preview").plan
+            plan = planning.counted(plan, [], generated=False) if isinstance(plan, DatasetPlan) else plan
         self.plan: OwnPlan = plan
+        self.files_there = plan.workload.dataset.num_files_generated if isinstance(plan, DatasetPlan) else 0
         self.verdict = judge(facts.of_plan(plan))
+        self.obstacle = site.obstacle if site else None
 
     @property
     def needs_dataset(self) -> bool:
-        return isinstance(self.plan, DatasetPlan) and bool(self._site) and not self.files_there
+        return isinstance(self.plan, DatasetPlan) and self.settled and not self.files_there and not self.obstacle
+
+    @property
+    def notices(self) -> list[str]:
+        """Where a dataset is still to be generated, the figures say all that the notices would."""
+        return self._site.notices if self._site and not self.needs_dataset and not self.obstacle else []
 
     @property
     def bytes_to_write(self) -> float:
@@ -80,14 +85,14 @@ class Outlook:
             return [each, self._space(), memory, Figure("Takes", f"{units.duration(seconds)} at 1 GiB/s")]
         sizing, files = _sizing(plan), plan.workload.dataset.num_files_train
         bound = f"{MEMORY_MULTIPLE} x the memory" if sizing.bound_by == "memory" else f"{MINIMUM_STEPS} steps an epoch"
-        if not self.files_there:
-            there = Figure(
-                "Dataset", f"{units.counted(files, 'file')}, to be generated" if self._site else "looking..."
-            )
-        elif files > self.files_there:
-            there = Figure("Dataset", f"only {self.files_there:,} files are there. Choose another folder.", True)
-        else:
+        if self.obstacle:
+            there = Figure("Dataset", self.obstacle, True)
+        elif self.files_there:
             there = Figure("Dataset", f"{units.counted(self.files_there, 'file')} there")
+        else:
+            there = Figure(
+                "Dataset", f"{units.counted(files, 'file')}, {'to be generated' if self._site else 'looking...'}"
+            )
         takes = f"{units.duration(plan.steps * plan.step_s)} at an AU of 100%"
         return [
             there,
@@ -125,20 +130,14 @@ class Outlook:
         return Figure("Space", text + ": too little" * short, short)
 
 
-def site_of(saved: SavedPlan) -> SavedPlan:
-    """Just what decides the answer of `look`, so that most keystrokes need no new one."""
-    names = ("model", "data-dir", "checkpoint-folder", "results-dir")
-    about_data = {key: text for key, text in saved.params.items() if key.startswith("dataset.") and key != FILES}
-    return SavedPlan(saved.job, {name: saved.settings.get(name, "") for name in names}, about_data)
-
-
-def look(site: SavedPlan) -> Survey:
+def look(saved: SavedPlan) -> Survey:
     """It may take as long as a hung mount's deadline."""
-    return survey(_drafted(site))
+    args, out = _parsed(saved), _Notices()
+    return replace(jobs.settle(draft(args, out), args, out, "preview"), notices=out.given)
 
 
-def launch(words: list[str]) -> Run:
-    """Through the command line, so that the console can start nothing that a script could not."""
+def launch(words: list[str]) -> tuple[Run, list[str]]:
+    """Through the command line, so that the console can start nothing that a script could not. With its notices."""
     command = [sys.executable, "-P", "-m", "feedbench", "--json", *words, "--detach", "--stall-timeout", "0"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, start_new_session=True)
     if not done.stdout:
@@ -146,20 +145,16 @@ def launch(words: list[str]) -> Run:
     result = json.loads(done.stdout.splitlines()[-1])
     if done.returncode:
         raise Refusal(result["message"])
-    return Run(Path(result["run_dir"]))
+    return Run(Path(result["run_dir"])), [line.removeprefix("feedbench: ") for line in done.stderr.splitlines()]
 
 
-def _drafted(saved: SavedPlan) -> Request:
+def _parsed(saved: SavedPlan) -> Namespace:
     try:
-        args, _ = parser.parse(saved.command())
+        return parser.parse(saved.command("configview"))[0]
     except Refusal as refusal:
         raise Refusal(
             re.sub(r"^Argument \S+: (.)", lambda m: m[1].upper(), str(refusal)).partition(" See `")[0]
         ) from None
-    drafted = draft(args, _Silent(json=False))
-    results_dir = str(runs.results_folder(args.results_dir))
-    plan = replace(drafted.plan, results_dir=results_dir, drop_caches=drops_caches(drafted.plan, args))
-    return Request(plan=plan, given=drafted.given, preview=True)
 
 
 def _sizing(plan: DatasetPlan) -> Sizing:

@@ -12,6 +12,7 @@ from feedbench.engine.result import Caveat, Result
 from feedbench.engine.runs import Run
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.stored import TooNew
 
 _TRIES = 10
 
@@ -70,7 +71,7 @@ class RunList:
                 )
             return Entry(run, "running", title, *_progress(run), [("Run folder", str(run.path))])
         except (Refusal, OSError) as problem:
-            return Entry(run, "damaged", run.id, "", str(problem), [])
+            return Entry(run, "too new" if isinstance(problem, TooNew) else "damaged", run.id, "", str(problem), [])
 
 
 def _progress(run: Run) -> tuple[str, str]:

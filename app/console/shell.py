@@ -40,7 +40,14 @@ class Shell(App[None]):
         self._ascii = AsciiOnly(enabled=False)
         super().__init__()
         self.animation_level = "none"
-        self._preferences = preferences.load()
+        self._preferences, self._unread = preferences.Preferences(), None
+        try:
+            self._preferences = preferences.load()
+        except (Refusal, OSError):
+            # A theme is no reason to keep anybody from a run.
+            self._unread = Refusal(
+                f"{preferences.path()} cannot be read, so the console has its defaults. Remove that file."
+            )
         unicode = (sys.stdout.encoding or "").lower().startswith("utf")
         self._ascii.enabled = ascii_only or self._preferences.ascii_only or not unicode
         built_in, own = list(self.available_themes), themes.load()
@@ -51,6 +58,10 @@ class Shell(App[None]):
         self.theme = next((theme.name for theme in own if theme.name == self._preferences.theme), usual)
         for name in built_in:
             self.unregister_theme(name)
+
+    def on_ready(self) -> None:
+        if self._unread:
+            self.complain(self._unread)
 
     async def on_event(self, event: events.Event) -> None:
         """A slow link delivers keys in bursts. Textual would route them all before the first had moved the focus."""
@@ -84,6 +95,8 @@ class Shell(App[None]):
                 for widget in screen.query("*"):
                     widget.refresh()
         with self.complaining():
+            if self._unread:
+                raise self._unread
             preferences.save(self._preferences)
 
     def action_help(self) -> None:
@@ -93,6 +106,9 @@ class Shell(App[None]):
     def tell(self, text: str) -> None:
         self.clear_notifications()
         self.notify(printable(text), markup=False)
+
+    def warn(self, text: str) -> None:
+        self.notify(printable(text), severity="warning", timeout=15, markup=False)
 
     def complain(self, problem: Refusal | OSError) -> None:
         text = f"{problem.filename}: {problem.strerror}." if isinstance(problem, OSError) else str(problem)

@@ -1,6 +1,9 @@
 """Applies the rules at each tick, and follows what they see: a finding is raised once, updated, and cleared."""
 
-from collections.abc import Iterable
+import contextlib
+import traceback
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
 
 import msgspec
 
@@ -18,16 +21,40 @@ _CRITICAL_PATIENCE, _PATIENCE = 2, 6
 _RANKS_PACED_A_TICK = 2048
 
 
-def diagnose(window: Window, paced: list[Observation]) -> list[Observation]:
+Arguments = ParamSpec("Arguments")
+Seen = TypeVar("Seen")
+
+
+class Guard:
+    """Calls a diagnosis rule. One with a bug must cost its own findings, and not the hours of a run."""
+
+    def __init__(self) -> None:
+        # The names of the rules that have raised an exception.
+        self.broken: list[str] = []
+
+    def __call__(
+        self, rule: Callable[Arguments, Seen], *args: Arguments.args, **named: Arguments.kwargs
+    ) -> Seen | None:
+        try:
+            return rule(*args, **named)
+        except Exception:
+            if (name := f"{rule.__module__.rpartition('.')[2]}.{rule.__name__}") not in self.broken:
+                self.broken.append(name)
+                with contextlib.suppress(OSError):
+                    traceback.print_exc()
+            return None
+
+
+def diagnose(window: Window, paced: list[Observation], guard: Guard) -> list[Observation]:
     """In order of importance."""
-    lost, death = lost_hosts.examine(window), deaths.examine(window)
+    lost, death, cache = (guard(rule, window) for rule in (lost_hosts.examine, deaths.examine, resources.cache))
     if window.now.phase == "ending":
-        return [found for found in (lost, death, resources.cache(window)) if found]
+        return [found for found in (lost, death, cache) if found]
     # The others stall because of a silent host, and its own ranks' last samples would mislead.
     blind = any(host.gone or host.silent_s > 2 for host in window.now.hosts)
-    stall = None if blind else stalls.examine(window)
+    stall = None if blind else guard(stalls.examine, window)
     paces = [found for found in paced if not (stall or blind) or found.kind == "page-cache"]
-    others = (resources.memory(window), resources.disk(window), resources.cache(window))
+    others = (guard(resources.memory, window), guard(resources.disk, window), cache)
     return [found for found in (lost, death, stall, *others, *paces) if found]
 
 
@@ -43,7 +70,7 @@ def _with_host(found: Observation, tick: Tick) -> Observation:
 
 class Book:
     def __init__(self, plan: Plan) -> None:
-        self.window = Window(plan)
+        self.window, self.guard = Window(plan), Guard()
         # The latest word on each, in the order in which they were raised.
         self.findings: dict[str, Finding] = {}
         self._open: dict[Kind, Finding] = {}
@@ -64,8 +91,8 @@ class Book:
         seen: dict[Kind, Observation] = {}
         self._unpaced += _RANKS_PACED_A_TICK
         if self._unpaced >= len(entry.ranks):
-            self._paced, self._unpaced = pace.examine(self.window), 0
-        for observation in diagnose(self.window, self._paced):
+            self._paced, self._unpaced = self.guard(pace.examine, self.window) or [], 0
+        for observation in diagnose(self.window, self._paced, self.guard):
             seen.setdefault(observation.kind, observation)
         # What is open when a run ends stays so, except for a cache, which gets a last look.
         judged = ["cache-overflow"] if entry.phase == "ending" else list(self._open)
@@ -92,11 +119,11 @@ class Book:
 
     def stacks_due(self) -> list[int]:
         """Ranks whose stacks should be taken now: each once in a stall."""
-        wanted = stalls.stacks_wanted(self.window) if self.window.now.phase != "ending" else []
+        wanted = self.guard(stalls.stacks_wanted, self.window) if self.window.now.phase != "ending" else None
         if not wanted:
             self.window.stacks.clear()
             self._stacks_asked.clear()
-        due = [rank for rank in wanted if rank not in self._stacks_asked]
+        due = [rank for rank in wanted or () if rank not in self._stacks_asked]
         self._stacks_asked.update(due)
         return due
 

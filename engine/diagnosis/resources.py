@@ -85,7 +85,7 @@ def _private(ranks: list[RankSample]) -> int:
 def disk(window: Window) -> Observation | None:
     for host in window.now.hosts:
         for space in host.spaces:
-            if problem := _space_problem(window, space):
+            if problem := _space_problem(window, host.host, space):
                 return Observation(
                     kind="disk-full",
                     severity="critical" if space.free_bytes < _FULL_BYTES else "warning",
@@ -97,9 +97,9 @@ def disk(window: Window) -> Observation | None:
     return None
 
 
-def _space_problem(window: Window, space: Space) -> str | None:
+def _space_problem(window: Window, name: str, space: Space) -> str | None:
     plan, free = window.plan, units.size(space.free_bytes)
-    if not isinstance(plan, WatchPlan) and space.path == plan.folder:
+    if not isinstance(plan, WatchPlan) and space.path == plan.data_folder:
         left = (plan.lacking_bytes or 0) - sum(rank.written_bytes or 0 for rank in window.now.ranks)
         return f"has {free} free, and {units.size(left)} is still to be written" if left > space.free_bytes else None
     if space.free_bytes < _FULL_BYTES or space.free_inodes == 0:
@@ -109,11 +109,13 @@ def _space_problem(window: Window, space: Space) -> str | None:
         for tick in list(window.ticks)[-_FILLING_TICKS - 1 :]
         for host in tick.hosts
         for other in host.spaces
-        if other.path == space.path
+        if (host.host, other.path) == (name, space.path)
     ]
     falls = sum(after < before for (_, before), (_, after) in pairwise(seen))
-    if falls < 2 or (rate := (seen[0][1] - space.free_bytes) / (seen[-1][0] - seen[0][0])) <= 0:
+    used, seconds = seen[0][1] - space.free_bytes, seen[-1][0] - seen[0][0]
+    if falls < 2 or used <= 0 or seconds <= 0:
         return None
+    rate = used / seconds
     left_s = space.free_bytes / rate
     return (
         f"has {free} free, which at {units.rate(rate)} lasts {units.duration(left_s)}" if left_s < _FILLING_S else None

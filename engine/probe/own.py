@@ -47,7 +47,7 @@ class OwnRanks:
         return [rank.cgroup for rank in self._ranks.values()]
 
     def written_folders(self) -> list[str]:
-        return [self._plan.folder] if self._plan.lacking_bytes is not None and not self._plan.on_objects else []
+        return [self._plan.data_folder] if self._plan.lacking_bytes is not None and not self._plan.on_objects else []
 
     def stack_taker(self, number: int) -> Callable[[], Stack] | None:
         rank = self._ranks.get(number)

@@ -21,7 +21,10 @@ class CacheDropper:
         self._world.sync()
         if self._ours:
             self._link.page.enter(page.FLUSHING)
-            error = page_cache.drop(self._link.plan.drop_caches_timeout_s)
-            self._link.send(CacheDrop(error))
-            self._ours = error is None
+            try:
+                page_cache.drop(self._link.plan.drop_caches_timeout_s)
+                self._link.send(CacheDrop(None))
+            except page_cache.DropFailed as failure:
+                self._link.send(CacheDrop(str(failure)))
+                self._ours = failure.timed_out
         self._world.sync()

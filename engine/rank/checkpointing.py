@@ -14,7 +14,7 @@ from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import RangeReader, short
 from feedbench.engine.rank.world import World
 from feedbench.engine.reports import Checkpointed, Finished
-from feedbench.engine.storage import checkpoints, posix, store_of
+from feedbench.engine.storage import checkpoint_lock, checkpoints, posix, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.workloads.checkpoint import MARK
 from feedbench.workloads.content import BUFFER_BYTES, Content
@@ -29,6 +29,20 @@ _READERS = 4
 
 
 def run(link: Link, world: World, plan: CheckpointPlan) -> Finished:
+    with contextlib.ExitStack() as hold:
+        if not world.rank and not plan.on_objects:
+            try:
+                hold.enter_context(checkpoint_lock.held(plan))
+            except OSError as error:
+                raise FileProblem(error.filename or plan.folder, error, "written") from None
+        finished = _write_and_read(link, world, plan)
+        # The lock is for all ranks, and others may be slower.
+        link.page.enter(page.SYNC_WAIT)
+        world.sync()
+    return finished
+
+
+def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     counts = plan.workload.checkpoint
     store = store_of(plan)
     _prepare(link, world, store, plan)

@@ -12,9 +12,10 @@ from feedbench.engine.rank.world import World
 from feedbench.engine.reports import Finished
 from feedbench.engine.storage import store_of
 from feedbench.engine.storage.base import Store
-from feedbench.engine.storage.claim import Claim, ObjectClaim
-from feedbench.workloads import layout
+from feedbench.engine.storage.claim import Claim, ObjectClaim, not_ours
+from feedbench.workloads import layout, manifest
 from feedbench.workloads.content import BUFFER_BYTES, SMALL_BUFFER_BYTES, Content
+from feedbench.workloads.errors import Refusal
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.plan import DatasetPlan
 
@@ -66,13 +67,19 @@ def _make_afresh(plan: DatasetPlan) -> None:
             os.mkdir(folder)
 
 
+class _Enough(Exception):
+    """Ends the generation of a file of which only the start is wanted."""
+
+
 class _Writer:
     def __init__(self, link: Link, store: Store, plan: DatasetPlan) -> None:
         workload = plan.workload
         self._store, self._layout, self._uploads = store, plan.layout, plan.on_objects
         self.folder = store.folder(self._layout.train)
         # Otherwise no file is there, and asking would double the requests.
-        self._resumes = plan.lacking_bytes != plan.dataset_bytes
+        self._resumes = plan.resumes
+        # After a crash of the machine, a file that was being written can hold zeros.
+        self._zeros_are_ours = plan.resumes and store.size(f"{plan.folder}/{manifest.COMPLETE}") is None
         self._format = format_of(workload.dataset, plan.manifest)
         # The page cache gathers small writes. Where there is none, storage gets large ones.
         gathered = not (plan.direct or plan.on_objects)
@@ -88,6 +95,8 @@ class _Writer:
         try:
             found = self.folder.version(name) if self._resumes else None
             if lacking := not found or found.size != size:
+                if found and found.size and (found.size > size or not self._begins_as_ours(index, size)):
+                    raise Refusal(not_ours(self._layout.path(index)))
                 self._write(index, name, size)
             else:
                 self._words[page.SKIPPED_BYTES] += size
@@ -96,9 +105,26 @@ class _Writer:
         if text := self._format.index_text(index):
             path = self._layout.index_path(index)
             if lacking or self._store.size(path) != len(text):
+                if self._resumes and not text.startswith((self._store.load(path, len(text) + 1) or b"").rstrip(b"\0")):
+                    raise Refusal(not_ours(path))
                 self._store.save(path, text)
         self._meter.end()
         return lacking
+
+    def _begins_as_ours(self, index: int, size: int) -> bool:
+        """Whether a short file is the start of the one that we would write."""
+        there = self._store.load(self._layout.path(index), SMALL_BUFFER_BYTES) or b""
+        ours = bytearray()
+
+        def sink(data: memoryview) -> None:
+            ours.extend(data[:SMALL_BUFFER_BYTES])
+            raise _Enough
+
+        with contextlib.suppress(_Enough):
+            self._content.begin(index, size, sink)
+            self._format.write(index, self._content)
+            self._content.end()
+        return ours.startswith(there.rstrip(b"\0") if self._zeros_are_ours else there)
 
     def _write(self, index: int, name: bytes, size: int) -> None:
         with self.folder.create(name, size) as write:

@@ -1,4 +1,4 @@
-"""Run folders that mlpstorage wrote, in either edition, with or without their metadata file."""
+"""Run folders that mlpstorage wrote, with or without their metadata file, and those of DLIO on its own."""
 
 import json
 from datetime import datetime
@@ -15,11 +15,14 @@ from feedbench.engine.result import Result, Status
 from feedbench.workloads import catalog, dlio, params, yaml_file
 from feedbench.workloads.checkpoint import Checkpointing
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.rules.facts import Facts
+from feedbench.workloads.rules.facts import Facts, Unofficial
 from feedbench.workloads.rules.verdict import judge
 from feedbench.workloads.units import GIB, MIB
 
+SUMMARY = "summary.json"
 _FIRST_3_0_YEAR = 2026
+# Each tool has Hydra keep the run's settings in a folder of another name.
+_PRODUCERS = {"dlio_config": "mlpstorage", "configs": "MLPerf Storage 1.0", ".hydra": "DLIO"}
 
 
 class _Metric(Struct):
@@ -43,49 +46,52 @@ class _Summary(Struct):
     host_memory_GB: list[float] = []
 
 
-def load_all(folder: Path) -> list[Record]:
-    folders = (
-        [folder] if (folder / "summary.json").exists() else sorted(p.parent for p in folder.glob("*/summary.json"))
-    )
-    if not folders:
-        raise Refusal(f"{folder} is not a run folder: neither it nor a folder in it has a plan.json or a summary.json.")
-    return sorted(map(_load, folders), key=lambda record: record.start_unix_s or 0)
-
-
-def _load(folder: Path) -> Record:
+def load(folder: Path) -> Record:
     notices: list[str] = []
     try:
         # Through the standard library, which takes the NaN that DLIO can write.
-        summary = msgspec.convert(json.loads((folder / "summary.json").read_bytes()), _Summary)
+        summary = msgspec.convert(json.loads((folder / SUMMARY).read_bytes()), _Summary)
     except (ValueError, msgspec.ValidationError) as error:
-        raise Refusal(f"{folder / 'summary.json'} is not one of DLIO's ({error}). Use the run's original.") from None
+        raise Refusal(f"{folder / SUMMARY} is not one of DLIO's ({error}). Use the run's original.") from None
     metadata = _side_file(next(folder.glob("*_metadata.json"), None), notices)
     args = _mapping(metadata.get("args"))
-    file = _workload(folder, metadata)
-    is_checkpoint = isinstance(file.workload, Checkpointing)
+    settings = next((folder / name for name in _PRODUCERS if (folder / name / "config.yaml").exists()), None)
+    producer = "mlpstorage" if metadata or not settings else _PRODUCERS[settings.name]
+    file = dlio.load(settings / "config.yaml", to_run=False) if settings else _workload_in(metadata, folder)
+    workload = file.workload
+    if is_checkpoint := isinstance(workload, Checkpointing):
+        workload = dlio.on_processes(workload, file.given.values, max(1, summary.num_accelerators))
     accelerator = metadata.get("accelerator") or args.get("accelerator_type") or file.accelerator
     accelerator = str(accelerator) if accelerator else None
     # Several hosts may be added into the first entries, and the rest be 0. Only the sum is sound.
     sizes = [round(gib * GIB) for gib in summary.host_memory_GB]
+    hosts = _host_count(metadata, args) or max(1, summary.num_hosts)
     same = _side_file(folder / "fs_separation.json", notices).get("same_filesystem")
     overrides = _mapping(metadata.get("override_parameters") or metadata.get("params_dict"))
+    given = dlio.sort(type(workload), _texts(overrides) or _hydra_overrides(settings), to_run=False)
+    # A format that we do not have, say, which `workload` therefore does not show.
+    unread = {key: text for key, text in file.given.unsupported.items() if key in params.keys(type(workload))}
     facts = Facts(
         job="checkpointing" if is_checkpoint else "training",
         edition=_edition(metadata, file.model, accelerator, summary),
         model=file.model,
         accelerator=accelerator,
-        workload=file.workload,
-        other_keys=_other_keys(type(file.workload), overrides or _hydra_overrides(folder)),
+        workload=workload,
+        other_keys=secrets.redact_values(given.ignored | unread),
+        odirect_parameter=str(overrides.get("reader.odirect")).lower() == "true",
+        unofficial=None
+        if producer == "mlpstorage"
+        else Unofficial(f"a run of {producer} cannot be submitted in this edition", "Make it with mlpstorage."),
         ranks=summary.num_accelerators,
-        host_count=max(1, summary.num_hosts),
-        memory_bytes=sum(sizes) or None,
-        host_memory_bytes=sizes if len(sizes) == summary.num_hosts and all(sizes) else None,
+        host_count=hosts,
+        memory_bytes=sum(sizes) * hosts // max(1, summary.num_hosts) or None,
+        host_memory_bytes=sizes if len(sizes) == hosts and all(sizes) else None,
         data_path=file.given.ignored.get(dlio.FOLDER_KEYS[type(file.workload)]),
         results_path=args.get("results_dir"),
         separate_file_systems=None if same is None else not same,
         au_percent=None if is_checkpoint else summary.metric.train_au_mean_percentage,
     )
-    status, message = _status(summary.metric, is_checkpoint)
+    status, message = _status(summary.metric, is_checkpoint, producer)
     verdict = judge(facts)
     result = Result(
         status=status,
@@ -101,21 +107,44 @@ def _load(folder: Path) -> Record:
     title = (
         f"{file.model} checkpoints, {facts.ranks} ranks"
         if is_checkpoint
-        else f"{file.model} on {facts.ranks} x {accelerator}"
+        else f"{file.model} on {facts.ranks} x {accelerator or 'an unknown accelerator'}"
     )
     return Record(
-        producer="mlpstorage",
+        producer=producer,
         title=title,
         result=result,
         facts=facts,
         start_unix_s=start,
         end_unix_s=end,
+        invoked_unix_s=_time(metadata.get("invocation_start_time")),
+        returned_unix_s=_time(metadata.get("invocation_end_time")),
         notices=notices,
     )
 
 
 def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def _texts(overrides: dict[str, Any]) -> dict[str, str]:
+    return {key: str(value) for key, value in overrides.items()}
+
+
+def _time(text: Any) -> float | None:
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (TypeError, ValueError):
+        return None
+
+
+def _host_count(metadata: dict[str, Any], args: dict[str, Any]) -> int | None:
+    """mlpstorage knows which hosts it started. DLIO miscounts them under some MPI releases."""
+    system = _mapping(metadata.get("system_info"))
+    counted = None if system.get("collection_method") == "local_fallback" else system.get("num_hosts")
+    if isinstance(counted, int) and counted > 0:
+        return counted
+    listed = args.get("hosts") if isinstance(args.get("hosts"), list) else None
+    return len({name.partition(":")[0] for word in listed or () for name in str(word).split(",")}) or None
 
 
 def _side_file(path: Path | None, notices: list[str]) -> dict[str, Any]:
@@ -129,13 +158,14 @@ def _side_file(path: Path | None, notices: list[str]) -> dict[str, Any]:
         return {}
 
 
-def _workload(folder: Path, metadata: dict[str, Any]) -> dlio.File:
-    if (config := folder / "dlio_config/config.yaml").exists():
-        return dlio.load(config, to_run=False)
+def _workload_in(metadata: dict[str, Any], folder: Path) -> dlio.File:
     if tree := _mapping(metadata.get("parameters") or metadata.get("combined_params")):
         flat = {key: value for key, value in yaml_file.flatten(tree, folder).items() if value is not None}
         return dlio.from_keys(flat, to_run=False)
-    raise Refusal(f"{folder} has neither dlio_config/config.yaml nor a metadata file, so its workload is unknown.")
+    places = ", ".join(f"{name}/" for name in _PRODUCERS)
+    raise Refusal(
+        f"{folder} has no metadata file, and no config.yaml in {places}. Without one its workload is unknown."
+    )
 
 
 def _edition(metadata: dict[str, Any], model: str, accelerator: str | None, summary: _Summary) -> str:
@@ -145,23 +175,20 @@ def _edition(metadata: dict[str, Any], model: str, accelerator: str | None, summ
     return admitting[-1] if admitting else "3.0" if summary.start.year >= _FIRST_3_0_YEAR else "2.0"
 
 
-def _hydra_overrides(folder: Path) -> dict[str, str]:
-    path = folder / "dlio_config/overrides.yaml"
-    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+def _hydra_overrides(settings: Path | None) -> dict[str, str]:
+    path = settings and settings / "overrides.yaml"
+    lines = path.read_text(errors="replace").splitlines() if path and path.exists() else []
     words = (line.removeprefix("- ").strip("'\" ") for line in lines)
     return params.split(word for word in words if word.startswith("++workload.") and "=" in word)
 
 
-def _other_keys(kind: type[Struct], overrides: dict[str, Any]) -> dict[str, str]:
-    ignored = dlio.sort(kind, {key: str(value) for key, value in overrides.items()}, to_run=False).ignored
-    return {key: secrets.redact(f"{key}={text}", ()).partition("=")[2] for key, text in ignored.items()}
-
-
-def _status(metric: _Metric, is_checkpoint: bool) -> tuple[Status, str]:
+def _status(metric: _Metric, is_checkpoint: bool, producer: str) -> tuple[Status, str]:
     if is_checkpoint and metric.checkpoint_size_GB:
-        return "completed", "mlpstorage completed its checkpoints."
+        return "completed", f"{producer} completed its checkpoints."
     if (au := metric.train_au_mean_percentage) is None:
         return "failed", "summary.json holds no figures."
+    if metric.train_au_meet_expectation is None:
+        return "completed", f"AU is {au:.2f}%. summary.json does not say whether that meets a threshold."
     met = metric.train_au_meet_expectation == "success"
     return "passed" if met else "below-threshold", f"AU {au:.2f}% {'meets' if met else 'is below'} its threshold."
 

@@ -1,16 +1,14 @@
 """A generator's hold on a dataset's folder. It is a kernel lock on the manifest, so it dies with its process."""
 
-import errno
 import fcntl
 import os
 from pathlib import Path
 
+from feedbench.engine.storage import posix
 from feedbench.engine.storage.base import Store
 from feedbench.workloads import manifest
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.manifest import Manifest
-
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class Claim:
@@ -52,17 +50,15 @@ class ObjectClaim:
         self._store.remove(self._unfinished)
 
 
+def not_ours(path: str) -> str:
+    return f"{path} was not written by feedbench, so it is left alone. Move it away, and give this command again."
+
+
 def refuse_if_held(path: Path) -> None:
     with path.open("rb") as file:
         _lock(file.fileno(), fcntl.LOCK_SH, path.parent)
 
 
 def _lock(fd: int, kind: int, root: Path) -> None:
-    try:
-        fcntl.flock(fd, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise Refusal(f"Another datagen is writing to {root}. Wait for it, or stop it.") from None
-    except OSError as error:
-        # A file system with no locks is no worse off than an object store.
-        if error.errno not in _NO_LOCKS:
-            raise
+    if not posix.try_lock(fd, kind):
+        raise Refusal(f"Another datagen is writing to {root}. Wait for it, or stop it.")

@@ -1,6 +1,7 @@
 """Files on a mounted file system, buffered or with direct I/O."""
 
 import contextlib
+import errno
 import fcntl
 import mmap
 import os
@@ -19,6 +20,18 @@ _HUGE_PAGE = 2 << 20
 # copies: Lustre or FUSE may receive straight into our pages and checksum them there.
 _FOLD_BYTES, _MOST_FOLDS = 64 << 10, 1000
 _COPYING = ("tmpfs", "ext4", "xfs", "btrfs", "nfs", "nfs4")
+
+
+def try_lock(fd: int, kind: int) -> bool:
+    """False if another process is in the way. A file system with no locks is no worse off than an object store."""
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+            raise
+    return True
 
 
 def aligned_buffer(size: int, usual_request: float) -> memoryview:

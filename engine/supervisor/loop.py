@@ -1,5 +1,6 @@
 """The supervisor's one loop, and the one way out of it, which always leaves a result and no process."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -10,8 +11,9 @@ from pathlib import Path
 from types import FrameType
 
 import zmq
+from msgspec.structs import replace
 
-from feedbench.engine import protocol, runs
+from feedbench.engine import protocol, runs, tail
 from feedbench.engine.diagnosis import lost_hosts
 from feedbench.engine.diagnosis.book import Book
 from feedbench.engine.metrics import facts_after
@@ -35,7 +37,8 @@ from feedbench.engine.supervisor.own_job import OwnJob
 from feedbench.engine.supervisor.probes import Probes
 from feedbench.engine.supervisor.recorder import Recorder
 from feedbench.engine.supervisor.watched_job import WatchedJob
-from feedbench.engine.system import procfs
+from feedbench.engine.system import limits, procfs
+from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import WatchPlan
 from feedbench.workloads.rules.verdict import judge
@@ -49,18 +52,22 @@ class Supervisor:
     def __init__(self, run: Run, sockets_dir: Path, asked_s: float) -> None:
         self._run, self._sockets_dir, self._asked_s = run, sockets_dir, asked_s
         self._children = Children()
+        self._book = Book(run.plan)
         self._job: Job
         if isinstance(run.plan, WatchPlan):
             self._job = WatchedJob(run, run.plan, sockets_dir, self._children)
         else:
-            self._job = OwnJob(run, run.plan, sockets_dir, self._children)
-        self._book = Book(run.plan)
+            self._job = OwnJob(run, run.plan, sockets_dir, self._children, self._book.guard)
+        self._output = tail.Log(run.output_log)
         self._tracker = Tracker(run.plan)
         self._recorder = Recorder(run.journal_file)
         self._clients = Clients(sockets_dir, self._recorder.detail)
         self._probes = Probes(run, sockets_dir, self._children)
         self._stop_asked = False
         self._trouble: str | None = None
+        self._awake_s = procfs.uptime_s()
+        # Set after a pause of this process that the other hosts cannot have waited out.
+        self._paused: str | None = None
         self._wakeup, wakeup_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._poller = zmq.Poller()
         for source in (self._clients.socket, self._wakeup):
@@ -76,7 +83,8 @@ class Supervisor:
         except Refusal as refusal:
             ending = Ending("failed", str(refusal))
         except Exception as error:
-            traceback.print_exc()
+            with contextlib.suppress(OSError):
+                traceback.print_exc()
             ending = Ending("failed", f"The supervisor failed: {error}. See {self._run.supervisor_log}.")
         self._probes.dismiss()
         survivors = self._job.wind_down()
@@ -90,7 +98,7 @@ class Supervisor:
         verdict = None if isinstance(plan, WatchPlan) else judge(facts_after(plan, figures, ending.status in FINISHED))
         result = Result(
             status=ending.status,
-            message=ending.message,
+            message=ending.message + self._remarks(ending),
             run_id=self._run.id,
             run_dir=str(self._run.path),
             job=plan.job,
@@ -105,7 +113,30 @@ class Supervisor:
             job_exit_code=ending.job_exit_code,
             surviving_pids=survivors,
         )
-        runs.write_json(self._run.result_file, result)
+        self._store(result)
+
+    def _remarks(self, ending: Ending) -> str:
+        """What only the supervisor knows about how a run went. Each sentence begins with a space."""
+        said = f" {self._paused}" if self._paused and self._paused != ending.message else ""
+        if ending.status == "failed":
+            printed = [
+                line for log in (self._run.output_log, self._run.supervisor_log) for line in tail.last_lines(log)[-20:]
+            ]
+            said += limits.explain(" ".join([ending.message, *printed]))
+        if broken := self._book.guard.broken:
+            said += f" The diagnosis rule {broken[0]} failed, so findings may be missing."
+            said += f" Please report the traceback in {self._run.supervisor_log}."
+        return said
+
+    def _store(self, result: Result) -> None:
+        try:
+            runs.write_json(self._run.result_file, result)
+        except OSError as error:
+            file = runs.rescue_file(self._sockets_dir)
+            why = "it has been removed" if isinstance(error, FileNotFoundError) else str(error.strerror).lower()
+            self._sockets_dir.mkdir(0o700)
+            said = f" The run folder could not be written ({why}), so this result is in {file}."
+            runs.write_json(file, replace(result, message=result.message + said))
 
     def _supervise(self) -> Ending:
         if ending := self._start_probes():
@@ -143,6 +174,9 @@ class Supervisor:
     def _ending(self) -> Ending | None:
         if self._stop_asked:
             return self._job.interrupt(Ending("stopped", "Stopped on request."))
+        self._notice_pause()
+        if self._paused and self._run.plan.job != "watch":
+            return Ending("failed", self._paused)
         if self._trouble:
             return Ending("failed", self._trouble)
         # A watched job may well outlive the loss of a host, but not we that of the probe that sees it end.
@@ -159,6 +193,16 @@ class Supervisor:
             )
         return self._job.ending()
 
+    def _notice_pause(self) -> None:
+        before, self._awake_s = self._awake_s, procfs.uptime_s()
+        pause_s = self._awake_s - before
+        if pause_s > protocol.GIVE_UP_S - 2 * protocol.TICK_S and self._probes.excuse_other_hosts():
+            self._paused = (
+                f"The supervisor on {os.uname().nodename} was paused for {units.duration(pause_s)}, by a signal, a "
+                f"suspend or a hung results disk. Other hosts give up after {protocol.GIVE_UP_S} s, through no fault "
+                "of theirs."
+            )
+
     def _tick(self, request: Sample | End, patience_s: float) -> None:
         last, deadline = isinstance(request, End), time.monotonic() + patience_s
         self._probes.tell(request)
@@ -167,7 +211,8 @@ class Supervisor:
         self._on_tick(self._job.tick(self._probes.gather(), self._elapsed_s(), last))
 
     def _serve(self, seconds: float) -> None:
-        ready = dict(self._poller.poll(int(seconds * 1000) + 1))
+        ready = dict(self._poller.poll(int(min(seconds, protocol.TICK_S) * 1000) + 1))
+        self._notice_pause()
         if self._clients.socket in ready and (request := self._clients.receive()):
             self._probes.tell(request)
         for host, message in self._probes.receive():
@@ -186,14 +231,15 @@ class Supervisor:
             self._probes.notice_exits()
 
     def _on_tick(self, tick: Tick) -> None:
-        # Where a host is lost, deaths on the others are its consequences.
+        # Where a host is lost or has given up, deaths on the others are its consequences.
         lost = any(host.gone or (host.silent_s and tick.phase == "ending") for host in tick.hosts)
+        lost = lost or bool(self._paused and self._run.plan.job != "watch")
         if not lost and (death := self._job.first_death()) and death is not self._book.window.death:
             self._record(death)
         self._recorder.findings(self._book.add(tick))
         if due := self._book.stacks_due():
             self._probes.tell(TakeStacks(due))
-        seen, output_bytes = self._tracker.add(tick, self._book.findings.values()), self._run.output_bytes()
+        seen, output_bytes = self._tracker.add(tick, self._book.findings.values()), self._output.size()
         self._recorder.tick(tick, seen, output_bytes, self._book.window.just_halted)
         self._clients.publish(seen, output_bytes)
 

@@ -1,16 +1,20 @@
 """One of our own jobs, as the supervisor follows it: launching the ranks, and judging how they ended."""
 
 import subprocess
+import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from feedbench.engine import caveats, dlio_summary, launcher, metrics, partial_metrics, protocol, runs, tail
+from msgspec.structs import replace
+
+from feedbench.engine import caveats, dlio_summary, launcher, metrics, partial_metrics, protocol, runs, secrets, tail
 from feedbench.engine.diagnosis import deaths, pace
+from feedbench.engine.diagnosis.book import Guard
 from feedbench.engine.diagnosis.finding import Finding
 from feedbench.engine.metrics import Metrics
 from feedbench.engine.partial_metrics import Histograms
-from feedbench.engine.protocol import Gone, Reported
+from feedbench.engine.protocol import Gone, LauncherParams, Reported
 from feedbench.engine.reports import Assignment, CacheDrop, Checkpointed, Epoch, Finished, FirstStep
 from feedbench.engine.result import Caveat
 from feedbench.engine.runs import Run
@@ -31,8 +35,9 @@ _LAPS = 10
 
 
 class OwnJob(Job):
-    def __init__(self, run: Run, plan: OwnPlan, sockets_dir: Path, children: Children) -> None:
-        self._run, self._plan, self._children = run, plan, children
+    def __init__(self, run: Run, plan: OwnPlan, sockets_dir: Path, children: Children, guard: Guard) -> None:
+        self._run, self._plan, self._children, self._guard = run, plan, children, guard
+        self._params = protocol.decode(sys.stdin.buffer.read(), LauncherParams).words
         self._epochs: list[list[Epoch]] = [[] for _ in range(plan.ranks)]
         self._checkpoints: list[list[Checkpointed]] = [[] for _ in range(plan.ranks)]
         self._drops: dict[str, list[CacheDrop]] = {}
@@ -50,11 +55,14 @@ class OwnJob(Job):
 
     def launch(self, probe_pids: list[int]) -> Assignment:
         raise_descriptor_limit()
-        plan, how = self._plan, self._plan.launching
+        plan, how = self._plan, replace(self._plan.launching, params=self._params)
         program = python_module("rank", str(self._sockets_dir), launcher.RANK_VARIABLES[how.kind], str(self._grace_s))
         command = launcher.ranks(how, plan.hosts, plan.ranks, program, self._sockets_dir)
         with self._run.output_log.open("ab") as log:
             self._launcher = self._children.start(command.words, stdout=log, stderr=log, env=command.environment)
+        if plan.hosts:
+            pids = map(str, (self._launcher.pid, *probe_pids))
+            self._children.start(python_module("reaper", str(self._grace_s + 3), *pids), stdin=subprocess.PIPE)
         return Assignment(plan, s3_settings.to_pass_on() if plan.on_objects else {})
 
     def hear(self, host: str, message: Reported | Death | Gone, elapsed_s: float) -> None:
@@ -111,7 +119,8 @@ class OwnJob(Job):
         self._launcher_gone_at = self._launcher_gone_at or time.monotonic()
         if time.monotonic() - self._launcher_gone_at < _LAST_WORDS_S:
             return None
-        said = launcher.explain("\n".join(tail.last_lines(self._run.output_log, self._run.output_bytes())))
+        printed = "\n".join(tail.last_lines(self._run.output_log))
+        said = launcher.explain(secrets.redact(printed, secrets.known_values({}, self._params)))
         finished = f"{len(self._finished)} of {self._plan.ranks} ranks finished"
         return Ending("failed", f"The MPI launcher {how_it_ended(code)}, with {finished}: {said}.")
 
@@ -128,7 +137,7 @@ class OwnJob(Job):
             figures["cache"] = metrics.cache(self._plan, use, figures["read_bytes"], last.hosts)
         if self._drops:
             figures["cache_drops"] = [
-                {"host": host, "dropped": sum(not drop.error for drop in drops), "error": drops[-1].error}
+                {"host": host, "dropped": sum(not drop.error for drop in drops), "error": _last_error(drops)}
                 for host, drops in sorted(self._drops.items())
             ]
         return figures | ({"time_to_first_step_s": self._first_step_s} if self._plan.job == "training" else {})
@@ -169,9 +178,11 @@ class OwnJob(Job):
             figures = metrics.training(plan, self._epochs, finished)
             self._write_summary(figures)
             whole = metrics.stretch(plan, figures, finished)
-            limit, slow = (None, []) if whole.au_percent is None else pace.limited_by(plan, whole)
+            judged = None if whole.au_percent is None else self._guard(pace.limited_by, plan, whole)
+            limit, slow = judged or (None, [])
             figures |= {"limited_by": limit, "slow_ranks": slow, "page_cache_percent": whole.cached_percent}
-            seen = [found for found in pace.observe(plan, whole) if limit or found.kind == "page-cache"]
+            observed = self._guard(pace.observe, plan, whole) or []
+            seen = [found for found in observed if limit or found.kind == "page-cache"]
             return _judge_training(figures)._replace(observations=tuple(seen))
         if plan.job == "datagen":
             figures = metrics.datagen(finished)
@@ -193,6 +204,10 @@ class OwnJob(Job):
             runs.write_json(self._run.path / "summary.json", summary)
         except OSError as error:
             figures["summary_error"] = error.strerror
+
+
+def _last_error(drops: list[CacheDrop]) -> str | None:
+    return next((drop.error for drop in reversed(drops) if drop.error), None)
 
 
 def _judge_training(figures: Metrics) -> Ending:

@@ -33,6 +33,8 @@ class Probe:
         self.ready = self.answered = self.done = False
         self.silent_s = 0.0
         self.gone: str | None = None
+        # It has given up on a supervisor that was paused, which is no fault of its host's.
+        self.excused = False
 
 
 class Probes:
@@ -120,7 +122,16 @@ class Probes:
                 yield name, message
 
     def all_answered(self, last: bool) -> bool:
-        return all((probe.done if last else probe.answered) or probe.gone for probe in self.by_host.values())
+        return all(
+            (probe.done if last else probe.answered) or probe.gone or probe.excused for probe in self.by_host.values()
+        )
+
+    def excuse_other_hosts(self) -> bool:
+        """False if there are none."""
+        others = [probe for name, probe in self.by_host.items() if not hosts.is_this_one(name)]
+        for probe in others:
+            probe.excused = True
+        return bool(others)
 
     def notice_exits(self) -> None:
         """After `receive`, so that a probe's last words are not taken for its loss."""
@@ -146,7 +157,9 @@ class Probes:
         for probe in self.by_host.values():
             probe.silent_s, probe.answered = 0 if probe.answered else probe.silent_s + passed, False
             sample = replace(probe.sample, silent_s=probe.silent_s, gone=probe.gone)
-            if probe.gone or probe.silent_s > _UNKNOWN_S:
+            if probe.excused:
+                sample.silent_s, sample.gone = 0, None
+            if probe.gone or probe.excused or probe.silent_s > _UNKNOWN_S:
                 sample.ranks = list(map(_unknown, sample.ranks))
             samples.append(sample)
         return samples

@@ -1,9 +1,11 @@
 """Somebody else's job. It is signalled only when a stop is asked for, and needs none of our processes to live."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from feedbench.engine import caveats, protocol, secrets, tracking
+from feedbench.engine import caveats, protocol, scribe, secrets, tail, tracking
 from feedbench.engine.diagnosis import deaths
 from feedbench.engine.diagnosis.finding import Finding
 from feedbench.engine.job_log import JobLog
@@ -26,6 +28,7 @@ from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, Job
 from feedbench.engine.system import linux
 from feedbench.engine.tail import Tail
+from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import WatchPlan
 
@@ -48,6 +51,7 @@ class WatchedJob(Job):
         self._first: Death | None = None
         self._gone: Gone | None = None
         self._gone_at = self._first_at = 0.0
+        self._overflow: Path | None = None
         self._interrupted = False
         self._survivors: list[int] = []
         self._peak_rss_bytes: int | None = None
@@ -66,14 +70,15 @@ class WatchedJob(Job):
             environment[tracking.FOLDER_VARIABLE] = str(self._track_dir)
             environment |= {tracking.MARK_VARIABLE: self._track_dir.parent.name} if self._plan.hosts else {}
         hidden = msgspec.json.encode([v for v in secrets.known_values(environment, command) if v.isprintable()])
-        scribe = self._children.start(
-            linux.python_module("scribe", str(self._run.output_log)),
+        self._overflow = _make_overflow(self._run)
+        copier = self._children.start(
+            linux.python_module("scribe", str(self._run.output_log), str(self._overflow)),
             stdin=subprocess.PIPE,
             env=os.environ | {secrets.SCRIBE_VARIABLE: hidden.decode()},
         )
-        self._ours.append(scribe)
-        assert scribe.stdin
-        with scribe.stdin as pipe:
+        self._ours.append(copier)
+        assert copier.stdin
+        with copier.stdin as pipe:
             try:
                 self._job = self._children.start(
                     command,
@@ -88,7 +93,7 @@ class WatchedJob(Job):
                 raise Refusal(f"Cannot run {self._plan.command[0]}: {error.strerror}.") from None
         for fd in launch.inherited_fds:
             os.close(fd)
-        return Watch(self._plan, self._job.pid, os.getpid(), [scribe.pid, *probe_pids])
+        return Watch(self._plan, self._job.pid, os.getpid(), [copier.pid, *probe_pids])
 
     def hear(self, host: str, message: Reported | Death | Gone, elapsed_s: float) -> None:
         if isinstance(message, Gone):
@@ -119,8 +124,8 @@ class WatchedJob(Job):
         if not self._gone or (self._job and self._job.returncode is None):
             return None
         code = self._job.returncode if self._job else self._gone.code
-        for scribe in self._ours:
-            self._children.wait(scribe, 1)
+        for copier in self._ours:
+            self._children.wait(copier, 1)
         self._read_output()
         self._settle(0)
         if not self._first and code != 0:
@@ -142,8 +147,8 @@ class WatchedJob(Job):
         return ending
 
     def wind_down(self) -> list[int]:
-        for scribe in self._ours:
-            self._children.wait(scribe, 1 if self._interrupted else 0)
+        for copier in self._ours:
+            self._children.wait(copier, 1 if self._interrupted else 0)
         return self._survivors
 
     def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics:
@@ -160,7 +165,12 @@ class WatchedJob(Job):
         }
 
     def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
-        return [] if ending.status == "completed" else [caveats.partial(ending.status, self._plan.job)]
+        found = [] if ending.status == "completed" else [caveats.partial(ending.status, self._plan.job)]
+        if size := tail.Log(self._overflow).size() if self._overflow else 0:
+            text = f"The results disk would not take all of the job's output. The next {units.size(size)} of it"
+            beyond = ", and anything after that is lost" * (size >= scribe.MOST_OVERFLOW_BYTES)
+            found.append(Caveat("output-lost", f"{text} is in {self._overflow}{beyond}. Copy that file to keep it."))
+        return found
 
     def _follows_the_first(self, death: Death) -> bool:
         """A job can survive the loss of a worker, and then die of something else."""
@@ -213,3 +223,15 @@ class WatchedJob(Job):
         if death.code or seen or code in (None, 1) or code > 128:
             death = self._log.explain(death, self._gone_at)
         return death if death.code or death.stack else None
+
+
+def _make_overflow(run: Run) -> Path:
+    """Now, on another disk than the results', because nothing can be made in the run folder once that is full."""
+    ours, temp_dir = run.path.stat().st_dev, tempfile.gettempdir()
+    usable = (place for place in (temp_dir, "/dev/shm") if os.access(place, os.W_OK) and os.stat(place).st_dev != ours)
+    fd, name = tempfile.mkstemp(".log", "feedbench-output-", next(usable, temp_dir))
+    os.close(fd)
+    # A results folder on SMB or FAT may have no links. The result still says where the file is.
+    with contextlib.suppress(OSError):
+        tail.overflow_link(run.output_log).symlink_to(name)
+    return Path(name)

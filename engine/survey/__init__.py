@@ -19,10 +19,13 @@ from feedbench.workloads.plan import OwnPlan
 
 Found = tuple[Literal["ok", "warning", "failed"], str]
 
+# preview: only the plan is wanted, so nothing on the storage is an obstacle and no check is made.
+# dry-run: as a run, except that the dataset need not be there yet. doctor: try more, and take longer.
+Purpose = Literal["run", "dry-run", "preview", "doctor"]
 DEADLINE_S = 60
 CHECKS = (
     *("version", "same-data", "mpi", "dataset", "dataset-size", "c-reads", "space", "inodes"),
-    *("loader", "cache", "memory", "descriptors", "direct-io", "separation", "drop-caches"),
+    *("loader", "cache", "memory", "descriptors", "processes", "direct-io", "separation", "drop-caches"),
 )
 
 
@@ -30,10 +33,7 @@ class Request(Struct, kw_only=True):
     plan: OwnPlan
     # The keys that were set outright. The others give way to what the dataset says.
     given: list[str] = []
-    # Nothing will be run, so storage that is not there yet is no obstacle.
-    preview: bool = False
-    # For `doctor`: try more, and take longer.
-    thorough: bool = False
+    purpose: Purpose = "run"
     # The host that is asked, of several. Only the first settles the plan; the others check it as it is.
     host: str | None = None
     settled: bool = False
@@ -45,9 +45,13 @@ class Request(Struct, kw_only=True):
 
 class Survey(Struct, tag=True):
     plan: OwnPlan
-    notices: list[str]
+    notices: list[str] = []
     # None where the file system does not tell.
-    free_bytes: int | None
+    free_bytes: int | None = None
+    # How many files the plan will make.
+    new_files: int = 0
+    # In a preview: why the dataset that is there cannot serve this plan.
+    obstacle: str | None = None
     # What this host sees of the storage: the marker, and the sizes of a sample of files.
     marker: str | None = None
     sizes: list[int | None] = []

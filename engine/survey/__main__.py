@@ -19,11 +19,10 @@ _FILES_COMPARED = 16
 
 def answer(request: Request) -> Survey:
     linux.set_variables(request.environment)
-    notices: list[str] = []
-    plan, new_files = (request.plan, 0) if request.settled else make_plan(request, notices)
-    if not request.preview:
-        plan = replace(plan, checks=preflight.checks(plan, new_files, request))
-    found = Survey(plan, notices, None)
+    found = Survey(request.plan) if request.settled else make_plan(request)
+    if request.purpose != "preview":
+        found.plan = replace(found.plan, checks=preflight.checks(found.plan, found.new_files, request))
+    plan = found.plan
     if (
         request.host
         and isinstance(plan, DatasetPlan)
@@ -34,12 +33,13 @@ def answer(request: Request) -> Survey:
         found.sizes = [size_of(store, plan, index) for index in sample]
     if plan.on_objects:
         return found
-    nearest = nearest_existing(plan.folder)
+    nearest = nearest_existing(plan.data_folder)
     room = os.statvfs(nearest)
     found.free_bytes = room.f_bavail * room.f_frsize if room.f_blocks else None
     if request.marker and request.settled:
         found.marker = request.marker if os.path.exists(request.marker) else None
     elif request.marker:
+        nearest = nearest_existing(plan.folder)
         try:
             (nearest / request.marker).touch(exist_ok=False)
             found.marker = str(nearest / request.marker)

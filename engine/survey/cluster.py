@@ -50,10 +50,10 @@ def reached(plan: AnyPlan) -> AnyPlan:
 def survey_all(request: Request, with_storage: bool) -> Survey:
     plan, checks = _greet(request.plan)
     checks = [Check(c.name, "skipped", "on request") if c.name in plan.skipped_checks else c for c in checks]
-    if not request.thorough:
+    if request.purpose != "doctor":
         _refuse_failed(checks)
     if any(check.outcome == "failed" for check in checks):
-        return Survey(replace(plan, checks=tuple(checks)), [], None)
+        return Survey(replace(plan, checks=tuple(checks)))
     sizes = [host.memory_bytes or 0 for host in plan.hosts]
     plan = replace(plan, memory_bytes=max(sum(sizes), (plan.declared_host_bytes or 0) * len(sizes)))
     measured = f"{units.size(sum(sizes))} in all, from {units.size(min(sizes))} to {units.size(max(sizes))} a host"

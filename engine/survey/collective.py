@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from feedbench.engine import launcher
+from feedbench.engine import launcher, secrets
 from feedbench.engine.survey import Found, run_briefly
 from feedbench.engine.system import linux
 from feedbench.workloads import units
@@ -22,7 +22,9 @@ _DEADLINE_S = 30
 def meet(plan: OwnPlan) -> Found:
     how, hosts = plan.launching, [replace(host, ranks=1) for host in plan.hosts]
     count, started = len(hosts) or 2, time.monotonic()
-    program = linux.python_module("survey.meet", msgspec.json.encode(how).decode(), launcher.RANK_VARIABLES[how.kind])
+    # The ranks have no use for the launcher's flags, which may hold secrets.
+    told = msgspec.json.encode(replace(how, params=())).decode()
+    program = linux.python_module("survey.meet", told, launcher.RANK_VARIABLES[how.kind])
     with tempfile.TemporaryDirectory(prefix="feedbench-") as scratch:
         command = launcher.ranks(how, hosts, count, program, Path(scratch))
         try:
@@ -38,4 +40,5 @@ def meet(plan: OwnPlan) -> Found:
     there = set(map(int, re.findall(r"started (\d+)", output)))
     absent = [host.name for rank, host in enumerate(hosts) if rank not in there]
     what = f"no rank started on {some_of(absent)}" if absent else f"{count} ranks did not meet"
-    return "failed", f"{what}: {launcher.explain(f'{output}{errors}')}"
+    printed = secrets.redact(output + errors, secrets.known_values({}, how.params))
+    return "failed", f"{what}: {launcher.explain(printed)}"

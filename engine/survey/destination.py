@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from feedbench.engine.storage import claim, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.survey.sampling import estimate_bytes, spread
-from feedbench.workloads import layout, manifest, params
+from feedbench.workloads import catalog, layout, manifest, params
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.formats.parquet_writer import arrow_schema
@@ -18,13 +18,24 @@ from feedbench.workloads.plan import DatasetPlan
 _FILES_CHECKED = 500
 
 
+def as_begun(plan: DatasetPlan, given: list[str]) -> DatasetPlan:
+    """A dataset that an earlier release began with the model's former values is resumed and repaired with those."""
+    if not (former := catalog.former_values(plan.model)):
+        return plan
+    store = store_of(plan)
+    manifests = (store.manifest(f"{plan.folder}/{name}") for name in (manifest.COMPLETE, manifest.UNFINISHED))
+    there = params.flatten(found.dataset, "dataset.") if (found := next(filter(None, manifests), None)) else {}
+    kept = {key: value for key, value in former.items() if there.get(key) == value and key not in given}
+    return replace(plan, workload=params.apply(plan.workload, kept))
+
+
 def settle(plan: DatasetPlan, notices: list[str]) -> tuple[DatasetPlan, int]:
     """And how many files and folders it will make."""
     root, dataset, store = plan.folder, plan.workload.dataset, store_of(plan)
     earlier = _earlier_manifest(store, plan)
     wanted = earlier or _new_manifest(plan)
     total = estimate_bytes(wanted, dataset.num_files_train)
-    plan = replace(plan, manifest=wanted, dataset_bytes=total)
+    plan = replace(plan, manifest=wanted, dataset_bytes=total, resumes=bool(earlier))
     bytes_share, files_share = _shares_lacking(store, plan, wanted) if earlier else (1.0, 1.0)
     if earlier:
         notices.append(f"{root} already holds about {100 * (1 - bytes_share):.0f}% of this dataset, which is kept.")
@@ -71,6 +82,7 @@ def _shares_lacking(store: Store, plan: DatasetPlan, wanted: Manifest) -> tuple[
     for index in indices:
         size = wanted.file_bytes or file_format.size(index)
         expected += size
-        found = store.size(names.path(index))
+        if (found := store.size(names.path(index))) and found > size:
+            raise Refusal(claim.not_ours(names.path(index)))
         lacking, absent = lacking + max(0, size - (found or 0)), absent + (found is None)
     return lacking / expected, absent / len(indices)

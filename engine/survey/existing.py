@@ -25,6 +25,10 @@ _ENTRIES_SEEN = 200
 _FILES_TRIED, _FILES_MEASURED = 3, 8
 
 
+class NoDataset(Refusal):
+    """Nothing is there yet, or a generation is unfinished. Either way `datagen` is what comes next."""
+
+
 def settle(plan: DatasetPlan, data_dir: str, given: list[str], notices: list[str]) -> DatasetPlan:
     store = store_of(plan, buffered=True)
     root = _locate(store, plan, data_dir)
@@ -34,7 +38,7 @@ def settle(plan: DatasetPlan, data_dir: str, given: list[str], notices: list[str
         if plan.model != found.model and {plan.model, found.model} <= set(catalog.models()):
             raise Refusal(f"{root} holds {found.model}'s dataset, not {plan.model}'s. Check --data-dir and the model.")
     elif store.size(f"{root}/{manifest.UNFINISHED}") is not None:
-        raise Refusal(f"The dataset in {root} is unfinished. Run its datagen command again to resume it.")
+        raise NoDataset(f"The dataset in {root} is unfinished. Run its datagen command again to resume it.")
     else:
         dataset, digits = _learn(store, root, plan.workload.dataset)
         if "dataset.record_length_bytes" not in given:
@@ -56,7 +60,7 @@ def _locate(store: Store, plan: DatasetPlan, data_dir: str) -> str:
         marks = (store.size(f"{root}/{name}") for name in (manifest.COMPLETE, manifest.UNFINISHED))
         if any(size is not None for size in marks) or store.is_folder(f"{root}/{layout.TRAIN}"):
             return root
-    raise Refusal(
+    raise NoDataset(
         f"There is no dataset in {plan.folder}: it has no {layout.TRAIN} folder. "
         "Check --data-dir, or make one with `feedbench training datagen`."
     )

@@ -1,12 +1,14 @@
 """Settling everything that a draft plan leaves open."""
 
+import contextlib
 import os
 
 from msgspec.structs import replace
 
-from feedbench.engine.storage import checkpoints, store_of
+from feedbench.engine import runs
+from feedbench.engine.storage import checkpoint_lock, checkpoints, store_of
 from feedbench.engine.storage.posix import ALIGNMENT
-from feedbench.engine.survey import Request, destination, existing
+from feedbench.engine.survey import Request, Survey, destination, existing
 from feedbench.engine.survey.input_path import with_largest_file
 from feedbench.engine.survey.sampling import nearest_existing, spread
 from feedbench.engine.system import mounts
@@ -18,31 +20,35 @@ from feedbench.workloads.sizing import minimum_dataset
 _RANKS_LOOKED_AT = 16
 
 
-def make_plan(request: Request, notices: list[str]) -> tuple[OwnPlan, int]:
-    """And how many files it will make."""
-    plan, new_files = request.plan, 0
-    if plan.on_objects and not request.preview:
+def make_plan(request: Request) -> Survey:
+    found = Survey(plan := request.plan)
+    if plan.on_objects and request.purpose != "preview":
         # The answer to a GET tells a missing bucket from a missing object. That to a HEAD does not.
         store_of(plan).load(f"{plan.folder}/{manifest.COMPLETE}", 1)
     if isinstance(plan, CheckpointPlan):
-        plan, new_files = _checkpoints(plan, request.preview or request.thorough)
+        plan, found.new_files = _checkpoints(plan, request.purpose in ("preview", "doctor"))
     else:
-        plan, new_files = _dataset(plan, request, notices)
+        plan, found.new_files = _dataset(plan, request, found)
+    found.plan = _with_file_system(plan, request)
+    return found
+
+
+def _with_file_system(plan: OwnPlan, request: Request) -> OwnPlan:
     if plan.on_objects:
-        return replace(plan, file_system="s3", separate_file_systems=True), new_files
-    nearest = nearest_existing(plan.folder)
+        return replace(plan, file_system="s3", separate_file_systems=True)
+    nearest = nearest_existing(plan.data_folder)
     # Of other hosts, this one's mounts say nothing.
     seen = not plan.hosts or bool(request.host) or os.path.exists(plan.folder)
     separate = None
     if plan.results_dir and seen and (not request.host or os.path.exists(os.path.dirname(plan.results_dir))):
         separate = nearest.stat().st_dev != nearest_existing(plan.results_dir).stat().st_dev
     file_system = mounts.holding(os.path.realpath(nearest)).type if seen else None
-    return replace(plan, file_system=file_system, separate_file_systems=separate), new_files
+    return replace(plan, file_system=file_system, separate_file_systems=separate)
 
 
-def _dataset(plan: DatasetPlan, request: Request, notices: list[str]) -> tuple[DatasetPlan, int]:
+def _dataset(plan: DatasetPlan, request: Request, found: Survey) -> tuple[DatasetPlan, int]:
     """And how many files it will make."""
-    dataset, reader = plan.workload.dataset, plan.workload.reader
+    dataset, reader, notices = plan.workload.dataset, plan.workload.reader, found.notices
     if assumed := catalog.assumptions(plan.model):
         notices.append(f"{plan.model} assumes {assumed}.")
     if dataset.format == "ofrecord" and any(
@@ -63,15 +69,18 @@ def _dataset(plan: DatasetPlan, request: Request, notices: list[str]) -> tuple[D
     data_dir = plan.folder
     plan = replace(plan, folder=layout.dataset_root(data_dir, plan.model))
     if plan.job == "datagen":
-        plan = _counted(plan, notices)
-        return (plan, 0) if request.preview else destination.settle(plan, notices)
+        if request.purpose == "preview":
+            return counted(plan, notices), 0
+        return destination.settle(counted(destination.as_begun(plan, request.given), notices), notices)
     try:
         plan = existing.settle(plan, data_dir, request.given, notices)
     except Refusal as refusal:
-        if not request.preview and not request.thorough:
+        absent = isinstance(refusal, existing.NoDataset)
+        if request.purpose == "run" or (request.purpose == "dry-run" and not absent):
             raise
         notices.append(str(refusal))
-        return _counted(plan, notices, generated=False), 0
+        found.obstacle = None if absent else str(refusal)
+        return counted(plan, notices, generated=False), 0
     return with_largest_file(_with_a_step(plan)), 0
 
 
@@ -90,7 +99,8 @@ def _with_a_step(plan: DatasetPlan) -> DatasetPlan:
     return plan
 
 
-def _counted(plan: DatasetPlan, notices: list[str], generated: bool = True) -> DatasetPlan:
+def counted(plan: DatasetPlan, notices: list[str], generated: bool = True) -> DatasetPlan:
+    """With a file count, for a dataset that is not there yet."""
     dataset = plan.workload.dataset
     count, accelerators = dataset.num_files_train, plan.ranks if plan.job == "training" else 1
     if not count:
@@ -117,6 +127,7 @@ def _checkpoints(plan: CheckpointPlan, only_asking: bool) -> tuple[CheckpointPla
         store = store_of(plan)
         if reads > writes and store.size(path := plan.paths(0, reads)[0][0]) is None:
             raise Refusal(f"Checkpoint {reads} cannot be read: there is no {path}. Write it first, or read fewer.")
+        _refuse_if_in_use(plan)
         # Our own earlier files are replaced, so their space counts as free.
         looked = [(rank, n + 1) for rank in spread(plan.ranks, _RANKS_LOOKED_AT) for n in spread(writes, 10)]
         files = [file for rank, number in looked for file in plan.paths(rank, number)]
@@ -125,3 +136,18 @@ def _checkpoints(plan: CheckpointPlan, only_asking: bool) -> tuple[CheckpointPla
     count = writes * sum(len(sharding.files(rank)) for rank in range(plan.ranks))
     lacking_bytes = round(writes * sharding.checkpoint_bytes * (1 - ours))
     return replace(plan, lacking_bytes=lacking_bytes), round(count * (1 - ours))
+
+
+def _refuse_if_in_use(plan: CheckpointPlan) -> None:
+    if not plan.on_objects:
+        checkpoint_lock.refuse_if_held(plan)
+        return
+    # S3 has no locks, so only this user's own runs can be known of.
+    for run in runs.everywhere():
+        with contextlib.suppress(Refusal, OSError):
+            other = run.plan if run.is_live() else None
+            if isinstance(other, CheckpointPlan) and other.folder == plan.folder and (plan.writes or other.writes):
+                break
+    else:
+        return
+    raise checkpoint_lock.in_use(plan.folder)

@@ -13,7 +13,7 @@ from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.storage import store_of
 from feedbench.engine.survey import Found, Request, collective, input_path, sampling
 from feedbench.engine.survey.sampling import nearest_existing, spread
-from feedbench.engine.system import cgroup, page_cache
+from feedbench.engine.system import cgroup, limits, page_cache
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import Check, CheckpointPlan, DatasetPlan, OwnPlan
@@ -25,14 +25,20 @@ _RANK_BYTES, _TORCH_BYTES = 40 * MIB, 250 * MIB
 
 def checks(plan: OwnPlan, new_files: int, request: Request) -> tuple[Check, ...]:
     """Those that one host can make by itself."""
-    thorough, mounted = request.thorough, not plan.on_objects
+    thorough, mounted = request.purpose == "doctor", not plan.on_objects
     writes = mounted and plan.lacking_bytes is not None and (plan.lacking_bytes > 0 or new_files > 0)
     ranks = len(plan.ranks_of(request.host or ""))
     trains = isinstance(plan, DatasetPlan) and plan.job == "training"
+    # A dry run may come before `datagen`, and has said so.
+    absent = (
+        isinstance(plan, DatasetPlan) and request.purpose == "dry-run" and not plan.workload.dataset.num_files_generated
+    )
     reads_plainly = trains and mounted and not plan.direct and not plan.cache_dir
     tests: dict[str, Callable[[], Found] | None] = {
         "mpi": None if request.host else partial(_mpi, plan, thorough),
-        "dataset": partial(_dataset, plan, thorough) if isinstance(plan, DatasetPlan) and trains else None,
+        "dataset": partial(_dataset, plan, thorough)
+        if isinstance(plan, DatasetPlan) and trains and not absent
+        else None,
         "c-reads": _c_reads if reads_plainly or thorough else None,
         "space": partial(_space, plan, new_files) if writes else None,
         "inodes": partial(_inodes, plan, new_files) if writes else None,
@@ -40,7 +46,10 @@ def checks(plan: OwnPlan, new_files: int, request: Request) -> tuple[Check, ...]
         "cache": partial(input_path.cache, plan, ranks) if isinstance(plan, DatasetPlan) and plan.cache_dir else None,
         "memory": partial(_memory, plan, ranks),
         "descriptors": partial(_descriptors, plan, ranks),
-        "direct-io": partial(_direct_io, plan, writes) if mounted and (plan.direct or thorough) else None,
+        "processes": _processes(plan, ranks),
+        "direct-io": partial(_direct_io, plan, writes)
+        if mounted and not absent and (plan.direct or thorough)
+        else None,
         "drop-caches": _drop_caches if plan.drop_caches or thorough else None,
     }
     input_path.refuse_overlap(plan)
@@ -91,7 +100,7 @@ def _c_reads() -> Found:
 
 
 def _space(plan: OwnPlan, files: int) -> Found:
-    folder = nearest_existing(plan.folder)
+    folder = nearest_existing(plan.data_folder)
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         return "failed", f"cannot write in {folder}. Choose another folder, or change its permissions"
     room = os.statvfs(folder)
@@ -104,7 +113,7 @@ def _space(plan: OwnPlan, files: int) -> Found:
 
 
 def _inodes(plan: OwnPlan, files: int) -> Found:
-    folder = nearest_existing(plan.folder)
+    folder = nearest_existing(plan.data_folder)
     room = os.statvfs(folder)
     if not room.f_files:
         return "ok", f"{folder} has no fixed number"
@@ -145,11 +154,23 @@ def _descriptors(plan: OwnPlan, ranks: int) -> Found:
     return ("ok", detail) if needed <= limit else ("failed", f"{detail}. Raise it with ulimit -Hn")
 
 
+def _processes(plan: OwnPlan, ranks: int) -> Callable[[], Found] | None:
+    """Only where a limit on processes and threads is near enough to matter."""
+    workers = plan.workload.reader.read_threads if isinstance(plan, DatasetPlan) and plan.uses_torch else 0
+    # A rank's readers and main thread, and its keeper's two. The rest is the supervisor, the probe and MPI.
+    least = ranks * ((_threads(plan) if plan.job == "training" else 0) + workers + 3)
+    needed = least + 2 * ranks + 20
+    if not (limit := limits.task_limit()) or limit.free >= needed:
+        return None
+    detail = f"about {needed:,} processes and threads are needed, and {limit.name} leaves {limit.free:,}"
+    return lambda: ("failed" if limit.free < least else "warning", f"{detail}. Raise it, or use fewer ranks")
+
+
 def _direct_io(plan: OwnPlan, writes: bool) -> Found:
     path = plan.file_path(0, 0)
     try:
         if writes:
-            with tempfile.NamedTemporaryFile(dir=nearest_existing(plan.folder), prefix=".feedbench-") as file:
+            with tempfile.NamedTemporaryFile(dir=nearest_existing(plan.data_folder), prefix=".feedbench-") as file:
                 os.close(os.open(file.name, os.O_DIRECT))
         else:
             os.close(os.open(path, os.O_DIRECT))

@@ -38,8 +38,8 @@ class Cgroup(NamedTuple):
         """Every limit from here up: a parent's binds too."""
         names = self.names
         for folder in (self.folder, *self.folder.parents):
-            limit, usage = _number(folder / names.limit), None
-            if limit is not None and limit < _UNLIMITED and (usage := _number(folder / names.usage)) is not None:
+            limit, usage = number(folder / names.limit), None
+            if limit is not None and limit < _UNLIMITED and (usage := number(folder / names.usage)) is not None:
                 stat = procfs.numbers(str(folder / "memory.stat"))
                 cache = sum(stat.get(names.stat_prefix + name, 0) for name in (b"active_file", b"inactive_file"))
                 yield Memory(limit, max(0, limit - usage + cache), str(folder))
@@ -72,14 +72,14 @@ def memberships(pid: int) -> str:
     return (procfs.read(f"/proc/{pid}/cgroup") or b"").decode(errors="replace")
 
 
-def locate(listed: str, table: list[Mount] | None = None) -> Cgroup | None:
-    """`listed` is the text of /proc/PID/cgroup. Where both versions are mounted, the memory controller is in 1."""
+def locate(listed: str, table: list[Mount] | None = None, controller: str = "memory") -> Cgroup | None:
+    """`listed` is the text of /proc/PID/cgroup. Where both versions are mounted, the controller is in 1."""
     rows = [line.split(":", 2) for line in listed.splitlines()]
-    paths = {1: [path for _, names, path in rows if "memory" in names.split(",")]}
-    paths[2] = [path for number, _, path in rows if number == "0"]
+    paths = {1: [path for _, names, path in rows if controller in names.split(",")]}
+    paths[2] = [path for hierarchy, _, path in rows if hierarchy == "0"]
     version = 1 if paths[1] else 2
     for mount in mounts.table() if table is None else table:
-        fits = mount.type == "cgroup" and "memory" in mount.options if version == 1 else mount.type == "cgroup2"
+        fits = mount.type == "cgroup" and controller in mount.options if version == 1 else mount.type == "cgroup2"
         if fits and paths[version] and (path := PurePath(paths[version][0])).is_relative_to(mount.root):
             return Cgroup(Path(mount.point, path.relative_to(mount.root)), Path(mount.point), version)
     return None
@@ -104,6 +104,6 @@ def limited(limit_bytes: int) -> Iterator[Path | None]:
         yield folder
 
 
-def _number(path: Path) -> int | None:
+def number(path: Path) -> int | None:
     text = (procfs.read(str(path)) or b"").strip()
     return int(text) if text.isdigit() else None

@@ -5,25 +5,45 @@ import shutil
 import subprocess
 
 _CONTROL = "/proc/sys/vm/drop_caches"
+# DLIO's own command, to the letter, because that is what sites allow in sudoers.
+_DROP = ["sh", "-c", f"echo 3 > {_CONTROL}"]
+_NO_SUDO = f"{_CONTROL} is not writable, and there is no sudo"
 
 
-def drop(deadline_s: float) -> str | None:
-    """Returns why it did not work."""
-    return _as_root(["sh", "-c", f"sync && echo 3 > {_CONTROL}"], deadline_s)
+class DropFailed(Exception):
+    """The text says why. After a time-out it is worth trying again, and after a refusal it is not."""
+
+    def __init__(self, reason: str, timed_out: bool = False) -> None:
+        super().__init__(reason)
+        self.timed_out = timed_out
+
+
+def drop(deadline_s: float) -> None:
+    # The kernel drops only pages that are clean.
+    _run(["sync"], deadline_s)
+    _run(_DROP if os.access(_CONTROL, os.W_OK) else ["sudo", "-n", *_DROP], deadline_s)
 
 
 def obstacle() -> str | None:
-    return _as_root(["test", "-w", _CONTROL], 5)
+    if os.access(_CONTROL, os.W_OK):
+        return None
+    if not os.geteuid():
+        return f"{_CONTROL} is not writable, even for root"
+    try:
+        # Asks whether the command is allowed, and does not run it.
+        _run(["sudo", "-n", "-l", *_DROP], 5)
+    except DropFailed as failure:
+        return str(failure)
+    return None
 
 
-def _as_root(command: list[str], deadline_s: float) -> str | None:
-    if not os.access(_CONTROL, os.W_OK):
-        if not shutil.which("sudo"):
-            return f"{_CONTROL} is not writable, and there is no sudo"
-        command = ["sudo", "-n", *command]
+def _run(command: list[str], deadline_s: float) -> None:
+    if command[0] == "sudo" and not shutil.which("sudo"):
+        raise DropFailed(_NO_SUDO)
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     try:
         complaint = child.communicate(timeout=deadline_s)[1].decode(errors="replace").strip()
     except subprocess.TimeoutExpired:
-        return f"it took more than {deadline_s:g} s"
-    return (complaint or f"{_CONTROL} is not writable") if child.returncode else None
+        raise DropFailed(f"it took more than {deadline_s:g} s", timed_out=True) from None
+    if child.returncode:
+        raise DropFailed(complaint or f"sudo does not allow sh -c '{_DROP[2]}'")

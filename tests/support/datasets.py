@@ -72,7 +72,7 @@ class _Holes:
 
 
 def sparse_dlrm(data_dir):
-    """One file of 4,718,592 rows with its real footer, on 11 MB of disk."""
+    """One file of 4,718,592 rows, the most that any release of dlrm had, with its real footer, on 11 MB of disk."""
     (data_dir / "dlrm/train").mkdir(parents=True)
     with open(data_dir / "dlrm/train/img_0_of_1.parquet", "wb") as file:
-        format_of(workload("dlrm").dataset).write(0, _Holes(file))
+        format_of(workload("dlrm", dataset__num_samples_per_file=4_718_592).dataset).write(0, _Holes(file))

@@ -79,7 +79,7 @@ def record(results_dir, ranks, seconds, hosts=1, stall=(), name=NAME, diagnosed=
                 book.add(stack := Stack(rank, "MainThread (most recent call first):\n  wait (world.py:1)"))
                 recorder.note(tick.elapsed_s, stack)
         seen = tracker.add(tick, book.findings.values())
-        recorder.tick(tick, seen, run.output_bytes(), diagnosed and book.window.just_halted)
+        recorder.tick(tick, seen, run.output_log.stat().st_size, diagnosed and book.window.just_halted)
     result = Result(
         status="passed",
         message="Generated for a test.",

@@ -50,7 +50,9 @@ def test_storage_that_only_the_read_ahead_carries_is_a_short_run(cli, data, moun
 def test_a_search_does_not_credit_the_read_ahead(cli, data, mount):
     """Each reader gets a file a second, so an accelerator gets 8 of the 20 that it wants."""
     storage = mount(data, latency=1)
-    job = cli.run(f"training search -m retinanet -p {LIGHT} train.total_training_steps=8 metric.au=0.6 -dd", storage.path)
+    job = cli.run(
+        f"training search -m retinanet -p {LIGHT} train.total_training_steps=8 metric.au=0.6 -dd", storage.path
+    )
     (point,) = job.result["points"]
     assert (point["status"], point["held"], job.result["max_accelerators"], job.code) == ("passed", False, 0, 3)
     assert kinds(job.result) == ["short-run"]

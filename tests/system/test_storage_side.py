@@ -118,5 +118,5 @@ def test_dlrm_at_full_size_fits_in_a_small_rank(cli, tmp_path, mount):
     sparse_dlrm(tmp_path / "d")
     storage = mount(tmp_path / "d", phantoms=369)
     progress = cli.start("training run -m dlrm -na 2 -dd", storage.path).stepping(10)
-    assert progress["totals"]["steps"] == 141_696 // 2
+    assert progress["totals"]["steps"] == 141_696
     assert max(rank["rss_bytes"] for rank in progress["ranks"]) < 200e6

@@ -1,4 +1,5 @@
 import pytest
+from support.datasets import workload
 
 from feedbench.workloads import catalog
 from feedbench.workloads.sizing import minimum_dataset
@@ -14,8 +15,6 @@ CASES = [
     ("unet3d", "b200", "3.0", 1, 15 * GIB, 3500, "steps"),
     ("flux", "b200", "3.0", 10, 1892 * GIB, 16292, "memory"),
     ("unet3d", "b200", "3.0", 204, 51 * 189 * GIB, 714000, "steps"),
-    ("dlrm", "b200", "3.0", 1, 247 * GIB, 370, "memory"),
-    ("dlrm", "b200", "2.0", 1, 247 * GIB, 369, "memory"),
     ("unet3d", "h100", "2.0", 1, 100 * GIB, 3662, "memory"),
     ("resnet50", "a100", "2.0", 240, 540469067776, 38369, "steps"),
     ("cosmoflow", "h100", "2.0", 16, 64 * GIB, 121477, "memory"),
@@ -27,6 +26,12 @@ CASES = [
 def test_published_minimums(model, accelerator, edition, ranks, memory, files, bound):
     sizing = minimum_dataset(catalog.workload(model, accelerator), catalog.edition(edition), ranks, memory)
     assert (sizing.files, sizing.bound_by) == (files, bound)
+
+
+@pytest.mark.parametrize(("rows", "files"), [(4_718_592, (370, 369)), (1_536_000, (1135, 1134))])
+def test_edition_3_rounds_up_and_edition_2_down(rows, files):
+    dlrm = workload("dlrm", dataset__num_samples_per_file=rows)
+    assert tuple(minimum_dataset(dlrm, catalog.edition(name), 1, 247 * GIB).files for name in ("3.0", "2.0")) == files
 
 
 def test_an_exact_multiple_is_not_rounded_up():

@@ -49,7 +49,8 @@ def scan(footer: bytes | bytearray) -> list[Group] | None:
     position = first_end = previous_end = 0
     while match := _GROUP_TAIL.search(footer, position):
         _, rows, start, span = (read_varint(number) >> 1 for number in match.groups())
-        if start < (groups[-1][1] + groups[-1][2] if groups else len(MAGIC)):
+        # Writers disagree on what file_offset points to. It is believed only if the groups lie end to end.
+        if start != (groups[-1][1] + groups[-1][2] if groups else len(MAGIC)):
             return None
         # Groups take nearly the same room each, so most of the next one need not be searched.
         position = match.end() + ((match.end() - previous_end) * 9 // 10 if groups else 0)

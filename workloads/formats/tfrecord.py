@@ -72,11 +72,25 @@ class TfRecord(Format):
         return _FRAMING + _prefix_bytes(image) + image
 
 
+def count_records(size: int, read: Read) -> int | None:
+    """Of any TFRecord file. None if it does not begin as one."""
+    if size < _FRAMING or not _is_header(bytes(read(0, 12))):
+        return None
+    count = offset = 0
+    while offset < size:
+        offset, count = offset + _record_at(offset, size, read), count + 1
+    return count
+
+
+def _is_header(head: bytes) -> bool:
+    return head[8:] == _masked(google_crc32c.value(head[:8]))
+
+
 def _record_at(offset: int, size: int, read: Read) -> int:
     if offset + _FRAMING > size:
         raise Damaged(f"is short: it ends at byte {size:,}, inside a record's framing")
     head = bytes(read(offset, 12))
-    if head[8:] != _masked(google_crc32c.value(head[:8])):
+    if not _is_header(head):
         raise Damaged(f"is damaged: the record length at byte {offset:,} fails its checksum")
     record = int.from_bytes(head[:8], "little") + _FRAMING
     if offset + record > size:

@@ -28,6 +28,8 @@ def _sharding(facts: Facts) -> Sharding:
 
 
 def workload(facts: Facts, edition: Edition) -> Judgement:
+    if facts.unofficial:
+        return Judgement("whatif", *facts.unofficial)
     return demand(facts.stock is not None, facts.model, "Choose one of the llama3 models.", "whatif")
 
 
@@ -79,7 +81,9 @@ def counts(facts: Facts, edition: Edition) -> Judgement:
     detail = f"{writes} writes and {reads} reads"
     if sorted((writes, reads)) == [0, _COUNT]:
         outcome: judgement.Outcome = "invalid" if facts.series else "warning"
-        return Judgement(outcome, detail, "This is one half. --series runs both, back to back.")
+        return Judgement(
+            outcome, detail, "This is one half. Write first and then read the same model, as --series does."
+        )
     otherwise: judgement.Outcome = "open" if edition.open_checkpoint_keys else "invalid"
     return demand(writes == reads == _COUNT, detail, f"For CLOSED, write and read {_COUNT}.", otherwise)
 
@@ -88,9 +92,10 @@ def handover(facts: Facts, edition: Edition) -> Judgement | None:
     checkpoint = _settings(facts).checkpoint
     if facts.series and len(facts.series) == 2 and edition.handover_s:
         gap = facts.series[1].start_s - facts.series[0].end_s
-        return demand(
-            gap <= edition.handover_s, f"{max(0, gap):.1f} s, against {edition.handover_s:g} s", "Use --series."
-        )
+        if gap < -1:
+            return Judgement("invalid", f"the reads began {-gap:.0f} s before the writes had ended", "Use --series.")
+        detail = f"{max(0, gap):.1f} s, against {edition.handover_s:g} s"
+        return demand(gap <= edition.handover_s, detail, "Use --series.")
     return (
         Judgement("met", "one invocation")
         if checkpoint.num_checkpoints_write and checkpoint.num_checkpoints_read

@@ -1,6 +1,6 @@
 """What the rules ask about. None is "cannot be seen from here", and leaves its rule not checked."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -18,6 +18,13 @@ class Member(Struct):
     samples_per_s: float | None = None
     writes: int = 0
     reads: int = 0
+
+
+class Unofficial(NamedTuple):
+    """What puts a run outside every edition, whatever its parameters are."""
+
+    reason: str
+    fix: str
 
 
 class Facts(Struct, kw_only=True):
@@ -40,8 +47,9 @@ class Facts(Struct, kw_only=True):
     caches_cleared: bool | None = None
     au_percent: float | None = None
     series: list[Member] | None = None
-    # What of the input path no edition knows, in words.
-    unofficial: str | None = None
+    # Direct I/O was asked for with reader.odirect in mlpstorage's --params, and not with its flag.
+    odirect_parameter: bool = False
+    unofficial: Unofficial | None = None
 
     @property
     def stock(self) -> Workload | Checkpointing | None:
@@ -83,7 +91,9 @@ def of_plan(plan: OwnPlan) -> Facts:
     )
 
 
-def _unofficial(plan: OwnPlan) -> str | None:
+def _unofficial(plan: OwnPlan) -> Unofficial | None:
     if plan.cache_dir:
-        return "through a node-local cache"
-    return "from an index" if isinstance(plan, DatasetPlan) and plan.index else None
+        return Unofficial("reading through a node-local cache cannot be submitted", "Leave --cache-dir out.")
+    if isinstance(plan, DatasetPlan) and plan.index:
+        return Unofficial("reading from an index cannot be submitted", "Leave --index out.")
+    return None

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from statistics import fmean
 
-from feedbench.workloads import units
+from feedbench.workloads import catalog, units
 from feedbench.workloads.catalog import Edition
 from feedbench.workloads.rules import judgement
 from feedbench.workloads.rules.facts import Facts
@@ -13,6 +13,7 @@ from feedbench.workloads.units import GIB
 from feedbench.workloads.workload import Workload
 
 SERIES_RUNS = 6
+_SERIES_FIX = f"Make {SERIES_RUNS} runs of the same settings in a row, as --series does."
 _HOST_BYTES_AN_ACCELERATOR = GIB // 2
 
 
@@ -24,9 +25,7 @@ def _settings(facts: Facts) -> Workload:
 def workload(facts: Facts, edition: Edition) -> Judgement:
     pair = f"{facts.model} on {facts.accelerator or 'an unknown accelerator'}"
     if facts.unofficial:
-        return Judgement(
-            "whatif", f"reading {facts.unofficial} cannot be submitted", "Leave --cache-dir and --index out."
-        )
+        return Judgement("whatif", *facts.unofficial)
     if edition.admits(facts.model, facts.accelerator or ""):
         return Judgement("met", pair)
     offered = ", ".join(f"{model} on {' or '.join(kinds)}" for model, kinds in edition.submittable.items())
@@ -36,8 +35,11 @@ def workload(facts: Facts, edition: Edition) -> Judgement:
 def parameters(facts: Facts, edition: Edition) -> Judgement | None:
     if not facts.stock:
         return None
-    closed = edition.closed_keys - (set() if facts.model in edition.direct_io_models else {"reader.odirect"})
-    return judgement.overrides(facts.changes, closed, edition.open_keys)
+    direct = edition.odirect_parameter_models if facts.odirect_parameter else edition.direct_io_models
+    closed = edition.closed_keys - (set() if facts.model in direct else {"reader.odirect"})
+    former = catalog.former_values(facts.model).items()
+    changes = {key: value for key, value in facts.changes.items() if (key, value) not in former}
+    return judgement.overrides(changes, closed, edition.open_keys)
 
 
 def dataset_size(facts: Facts, edition: Edition) -> Judgement | None:
@@ -99,7 +101,7 @@ def equal_hosts(facts: Facts, edition: Edition) -> Judgement | None:
 def run_count(facts: Facts, edition: Edition) -> Judgement | None:
     if facts.series is None:
         return None
-    return demand(len(facts.series) >= SERIES_RUNS, f"{len(facts.series)} of {SERIES_RUNS} runs", "Use --series.")
+    return demand(len(facts.series) >= SERIES_RUNS, f"{len(facts.series)} of {SERIES_RUNS} runs", _SERIES_FIX)
 
 
 def run_gaps(facts: Facts, edition: Edition) -> Judgement | None:

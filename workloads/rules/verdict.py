@@ -1,8 +1,10 @@
 """Every rule of an edition applied to the facts. The division is the worst that any rule leaves."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from feedbench.workloads import catalog
 from feedbench.workloads.rules import checkpointing, training
@@ -33,6 +35,10 @@ class Verdict(Struct):
     # Each rule's number and title.
     not_checked: list[str]
 
+    @property
+    def submittable(self) -> bool:
+        return self.division in ("closed", "open")
+
 
 def judge(facts: Facts) -> Verdict:
     edition = catalog.edition(facts.edition)
@@ -45,3 +51,15 @@ def judge(facts: Facts) -> Verdict:
             not_checked.append(f"{rule} {title}")
     division = next(best for best in BEST_FIRST if all(line.allows(best) for line in lines))
     return Verdict(division, edition.name, lines, not_checked)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Of equals, the first."""
+    return max(verdicts, key=lambda verdict: BEST_FIRST.index(verdict.division))
+
+
+def better_edition(facts: Facts) -> Verdict | None:
+    """The verdict of another edition, if that admits what this one does not."""
+    own = judge(facts)
+    others = (judge(replace(facts, edition=name)) for name in catalog.editions() if name != facts.edition)
+    return next((other for other in others if other.submittable and not own.submittable), None)

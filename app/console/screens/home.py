@@ -120,7 +120,7 @@ class Home(Page):
         if action == "stop":
             return bool(entry and entry.status == "running")
         if action in ("mark", "compare"):
-            return bool(entry and entry.status not in ("running", "lost", "damaged"))
+            return bool(entry and entry.status not in ("running", "lost", "damaged", "too new"))
         return bool(entry) or action not in ("open", "replay", "again")
 
     def action_new(self) -> None:

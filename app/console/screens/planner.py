@@ -68,7 +68,8 @@ class Planner(Page):
         self.saved = plan
         self._outlook: Outlook | None = None
         self._problem = ""
-        self._sites: dict[str, Survey | Refusal] = {}
+        # The plan that the storage was last looked at for, and what was found.
+        self._site: tuple[SavedPlan, Survey | Refusal] | None = None
         self._starting = False
         # The last that could be worked out, for the defaults, and the field whose change has spoilt it.
         self._last: Outlook | None = None
@@ -100,8 +101,8 @@ class Planner(Page):
     def on_screen_resume(self) -> None:
         """A dataset may have been generated meanwhile."""
         self._assess(self.saved)
-        if self._outlook and self._sites:
-            self._look(outlook.site_of(self.saved))
+        if self._outlook and self._outlook.settled:
+            self._look(self.saved)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
@@ -116,7 +117,7 @@ class Planner(Page):
         return f"< {text} >" if field.choices and field == self._form.current else text
 
     def _assess(self, plan: SavedPlan) -> None:
-        self.saved, site = plan, self._sites.get(repr(outlook.site_of(plan)))
+        self.saved, site = plan, self._site[1] if self._site and self._site[0] == plan else None
         self._problem = str(site) if isinstance(site, Refusal) else ""
         try:
             self._outlook = self._last = Outlook(plan, site if isinstance(site, Survey) else None)
@@ -125,21 +126,27 @@ class Planner(Page):
                 self._spoilt_by = f"{self._form.current.label}: " if self._form.current else ""
             self._outlook, self._problem = None, f"{self._spoilt_by}{refusal}"
         if self._outlook and not site:
-            self.set_timer(_TYPING_PAUSE_S, partial(self._look_if_still, outlook.site_of(plan)))
+            self.set_timer(_TYPING_PAUSE_S, partial(self._look_if_still, plan))
         self._draw()
 
-    def _look_if_still(self, site: SavedPlan) -> None:
-        if site == outlook.site_of(self.saved) and repr(site) not in self._sites:
-            self._look(site)
+    def _look_if_still(self, plan: SavedPlan) -> None:
+        if plan == self.saved:
+            self._look(plan)
 
     @work(thread=True)
-    def _look(self, site: SavedPlan) -> None:
+    def _look(self, plan: SavedPlan) -> None:
         console = self.console
+        found: Survey | Refusal
         try:
-            self._sites[repr(site)] = outlook.look(site)
+            found = outlook.look(plan)
         except Refusal as refusal:
-            self._sites[repr(site)] = refusal
-        console.from_thread(lambda: self._assess(self.saved))
+            found = refusal
+        console.from_thread(self._take, plan, found)
+
+    def _take(self, plan: SavedPlan, found: Survey | Refusal) -> None:
+        if plan == self.saved:
+            self._site = plan, found
+            self._assess(plan)
 
     def _draw(self) -> None:
         if self not in self.app.screen_stack:
@@ -153,9 +160,12 @@ class Planner(Page):
             figures = [(f.label, Content.styled(f.text, "bold $error" if f.troubling else "")) for f in seen.figures()]
             colour = COLOURS["closed"] if seen.verdict.division == "closed" else "$warning"
             headline = Content.styled(verdicts.headline(seen.verdict), f"bold {colour}")
-            if seen.verdict.division == "invalid" and not seen.plan.mode:
+            if not seen.settled:
+                headline = Content.styled("The verdict waits for a look at the storage.", "$text-muted")
+            elif seen.verdict.division == "invalid" and not seen.plan.mode:
                 headline += ". It can be run all the same."
-            parts += [labelled(figures, width), Content.assemble(headline, "\n", rule_lines(seen.verdict, width))]
+            parts += [labelled(figures, width), *(Content.styled(printable(text), "$warning") for text in seen.notices)]
+            parts.append(Content.assemble(headline, "\n", rule_lines(seen.verdict, width)))
         keys = "g generate  f search  " * (self.saved.job == "training")
         self.query_one("#more-keys", Text).show(f"{keys}S series  w save  o open  tab scroll the rules")
         panel.show(Content("\n\n").join(parts))
@@ -248,7 +258,7 @@ class Planner(Page):
         """What is on the storage decides whether to generate first, so it is looked at afresh."""
         console = self.console
         with console.complaining():
-            seen = Outlook(saved, outlook.look(outlook.site_of(saved)))
+            seen = Outlook(saved, outlook.look(saved))
             running = form.trial(saved, seen.plan) if what == "trial" else saved
             words = [*running.command("search" if what == "search" else "run"), *["--series"] * (what == "series")]
             if what == "datagen" or seen.needs_dataset:
