@@ -202,3 +202,45 @@ async def test_a_live_run_pauses_gives_a_stack_and_goes_stale(cli, data):
         await ui.shows("Stopped on request")
         await ui.press("a")
         await ui.shows("plan a run", "1000", "1,200 files there")
+
+
+@in_a_loop
+async def test_the_planner_agrees_with_configview_and_forgets_the_last_models_files(cli, data):
+    async with opened((160, 48)) as ui:
+        await ui.press("n")
+        await ui.shows("2,400 files, to be generated")
+        await ui.press("j", "right")
+        await ui.shows("unet3d on", "to be generated", without=["2,400"])
+        await ui.press("left", "j", "j", "j")
+        await ui.type(str(data))
+        await ui.press("j", "enter", "ctrl+u", "enter")
+        screen = await ui.shows("1,200 files there", "Taken from the dataset")
+        await ui.press("y", "1")
+        await ui.shows("Copied")
+        words = shlex.split(ui.app.clipboard)[3:]
+    lines = cli.run("training configview", *words).result["verdict"]["lines"]
+    assert [line["title"] for line in lines if f"{line['outcome'].upper()} {line['title']}" not in screen] == []
+
+
+@in_a_loop
+async def test_the_planner_generates_data_for_a_plan_with_a_loader_and_a_cache(cli, tmp_path):
+    cache = f"cache-dir: {tmp_path}/cache\ncache-size: 1G"
+    files = "params: {dataset.num_files_train: 48}"
+    (tmp_path / "p.yaml").write_text(f"job: training\nmodel: retinanet\ndata-dir: d\nloader: torch\n{cache}\n{files}")
+    async with opened() as ui:
+        await ui.press("n", "o")
+        await ui.type("p.yaml")
+        await ui.shows("48 files, to be generated")
+        await ui.press("g")
+        await ui.shows("Generate the dataset?")
+        await ui.press("y")
+        await ui.shows("holds 48 files")
+
+
+@in_a_loop
+async def test_damaged_preferences_are_named_and_keep_nobody_from_a_run(recorded, tmp_path):
+    (file := tmp_path / "config/feedbench/console.json").parent.mkdir(parents=True)
+    file.write_text("{")
+    async with opened((160, 48)) as ui:
+        await ui.shows("1 run", "its defaults")
+    assert file.read_text() == "{"

@@ -1,4 +1,4 @@
-"""check, report and compare, and the commands that we print."""
+"""report and compare, and the commands that we print."""
 
 import csv
 import json
@@ -8,72 +8,35 @@ from pathlib import Path
 
 import pytest
 from support.datasets import SMALL
+from support.recordings import record
+from support.upstream import RETINANET, training_run
 
 import feedbench
 
-CONFIG = """\
-workload:
-  model: {name: retinanet}
-  framework: pytorch
-  dataset: {data_folder: /mnt/r, format: jpeg, num_files_train: 2200000, record_length_bytes: 322957}
-  reader: {data_loader: pytorch, batch_size: 36, read_threads: 12, file_shuffle: seed, sample_shuffle: seed}
-  train: {epochs: 8, computation_time: 0.071325}
-  metric: {au: 0.85}
-"""
+
+def test_a_run_is_found_by_any_unique_part_of_its_id(cli):
+    for name in ("20260102_030405-retinanet-b200-aaa111", "20260102_030406-retinanet-b200-bbb111"):
+        record(cli.results, 1, 2, name=name)
+    assert cli.run("report bbb").result["run_id"].endswith("bbb111")
+    assert "2 runs have '111'" in cli.run("report 111").result["message"]
 
 
-def upstream_run(folder, minute=0, au=91.5):
-    """Two hosts of 64 GiB, added into the first entry as DLIO does, and a metadata file that is not JSON."""
-    (folder / "dlio_config").mkdir(parents=True)
-    (folder / "dlio_config/config.yaml").write_text(CONFIG)
-    (folder / "training_1_metadata.json").write_text("PRUNED BY STAFF")
-    metric = {
-        "train_au_percentage": [au, au],
-        "train_throughput_samples_per_second": [900, 950],
-        "train_au_mean_percentage": au,
-        "train_throughput_mean_samples_per_second": 925,
-        "train_io_mean_MB_per_second": 285,
-        "train_au_meet_expectation": "success" if au >= 85 else "fail",
-    }
-    times = {"start": f"2026-07-01T10:{minute:02}:00.000000", "end": f"2026-07-01T10:{minute + 2:02}:00.000000"}
-    summary = {**times, "num_accelerators": 2, "num_hosts": 2, "host_memory_GB": [128, 0], "metric": metric}
-    (folder / "summary.json").write_text(json.dumps(summary))
-    return folder
-
-
-def test_check_reads_mlpstorages_folder(cli, tmp_path):
-    job = cli.run("check", upstream_run(tmp_path / "a"))
-    assert (job.code, job.result["division"], job.metrics["samples_per_s"], job.metrics["read_bytes"]) == (
-        0,
-        "closed",
-        925,
-        None,
-    )
-    details = {line["check"]: line["detail"] for line in job.result["verdict"]["lines"]}
-    assert (details["workload"], "minimum of 2,127,822" in details["dataset_size"]) == ("retinanet on mi355", True)
-    assert "not JSON" in job.stderr
-    assert cli.run("check", upstream_run(tmp_path / "b", au=80)).code == 3
-    assert cli.run("check", tmp_path / "a/dlio_config").code == 2
-
-
-@pytest.mark.parametrize(
-    ("minutes", "code"), [((0, 3, 6, 9, 12, 15), 0), ((0, 3, 6, 9, 12), 3), ((0, 3, 6, 9, 12, 30), 3)]
-)
-def test_check_judges_a_folder_of_runs_as_a_series(cli, tmp_path, minutes, code):
-    for minute in minutes:
-        upstream_run(tmp_path / "run" / str(minute), minute, au=91 if minute else 50)
-    assert cli.run("check", tmp_path / "run").code == code
+@pytest.mark.parametrize("change", [{"schema": 2}, {"status": "a-later-status"}])
+def test_a_newer_releases_result_is_not_called_damaged(cli, change):
+    run = record(cli.results, 1, 2)
+    run.result_file.write_text(json.dumps(json.loads(run.result_file.read_text()) | change))
+    assert "from a newer feedbench" in cli.run("report").result["message"]
 
 
 def test_a_runs_own_config_is_a_workload_file(cli, tmp_path):
-    config = upstream_run(tmp_path / "a") / "dlio_config/config.yaml"
+    config = training_run(tmp_path / "a") / "dlio_config/config.yaml"
     result = cli.run("training configview -s a -cm 64 --workload-file", config).result
     assert (result["division"], result["plan"]["accelerator"], result["plan"]["folder"]) == (
         "closed",
         "mi355",
         "/mnt/r/retinanet",
     )
-    config.write_text(CONFIG.replace("read_threads", "read_thread"))
+    config.write_text(RETINANET.replace("read_threads", "read_thread"))
     assert "nearest known one" in cli.run("training configview --workload-file", config).result["message"]
 
 
@@ -103,7 +66,7 @@ def test_report_and_compare(cli, tmp_path):
     assert differing == {"cache_dir": [None, str(cache)], "cache_bytes": [None, 1 << 30]}
     shown = cli.text("compare", first.run_dir, cached.run_dir).stdout
     assert ("nominal AU" in shown, "read latency p99.9" in shown) == (True, True)
-    theirs = upstream_run(tmp_path / "theirs")
+    theirs = training_run(tmp_path / "theirs")
     assert "mlpstorage" in cli.text("compare", first.run_dir, theirs).stdout
     assert cli.run("report", theirs, "--html", page, "--csv", table).code == 0
     assert table.read_text() == "epoch,au_percent,samples_per_s\n1,91.5,900.0\n2,91.5,950.0\n"

@@ -1,10 +1,8 @@
 """The verdict before a run, and mlpstorage's command lines. Nothing here starts a rank."""
 
-import os
 import shlex
 
 import pytest
-from support.cli import FEEDBENCH
 
 RETINANET = "training run -m retinanet -na 8 -cm 1024 -p dataset.num_files_train=17022570"
 LLAMA = "checkpointing run -m llama3-"
@@ -97,10 +95,41 @@ def test_the_config_file_overrides_flags_and_variables_fill_in(cli, tmp_path):
     assert f"In {config}" in cli.run("training configview -m flux -c", config).result["message"]
 
 
-def test_the_official_tool_runs_under_watch_without_our_mpirun(cli, tmp_path, data):
-    (tool := tmp_path / "mlpstorage").write_text('#!/bin/sh\necho "$@"; command -v mpirun; exit 6\n')
-    tool.chmod(0o755)
-    cli.env["PATH"] = f"{os.path.dirname(FEEDBENCH)}:{tmp_path}"
-    job = cli.run("training run -m retinanet --official -dd", data)
-    (printed,) = (job.run_dir / "output.log").read_text().splitlines()
-    assert (job.code, printed.split()[:5]) == (6, ["whatif", "training", "retinanet", "run", "file"])
+def test_a_config_file_says_which_typed_flags_it_overrode(cli, tmp_path):
+    (config := tmp_path / "c.yaml").write_text("num_accelerators: 4\nsystemname: lab\nparams: [train.epochs=3]\n")
+    job = cli.run("training configview -m flux -na 2 -p train.epochs=1 -c", config)
+    assert "overrides what was typed for train.epochs (now 3), --num-accelerators.\n" in job.stderr
+
+
+def test_a_line_that_fits_the_other_edition_is_told_so(preview):
+    job = preview(f"{LLAMA}70b -np 8 -s a --closed --drop-caches")
+    assert (job.code, "fits CLOSED in edition 2.0: add --edition 2.0" in job.result["message"]) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "words", ["-na 51", "-p dataset.num_files_train=1201", "--series --loops 2", "--mpi-params=-x", "--closed"]
+)
+def test_a_dry_run_refuses_what_the_run_would(cli, data, words):
+    dry, real = (cli.run(f"training run -m retinanet {words} {more} -dd", data) for more in ("--dry-run", ""))
+    assert (dry.code, dry.result["message"]) == (2, real.result["message"])
+
+
+@pytest.mark.parametrize("memory", ["", "-cm 0.5", "-cm 100000"])
+def test_the_count_that_datasize_advises_is_the_least_that_a_run_accepts(cli, memory):
+    files = cli.run(f"training datasize -m retinanet -ma 2 {memory}").result["num_files_train"]
+    line = f"training configview -m retinanet -na 2 {memory} --closed --skip-check separation -p"
+    assert [cli.run(line, f"dataset.num_files_train={count}").code for count in (files, files - 1)] == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("-dd s3:/bucket/x", "s3://BUCKET/PREFIX"),
+        ("-na 1.000", "could mean 1 or 1000"),
+        ("-p train.computation_time=0,323", "as in 0.323"),
+        ("-s n1 4", "NAME:4"),
+    ],
+)
+def test_a_value_with_two_readings_is_refused(cli, words, message):
+    job = cli.run(f"training configview -m unet3d {words}")
+    assert (job.code, message in job.result["message"]) == (2, True)

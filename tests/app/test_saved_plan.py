@@ -21,3 +21,13 @@ def test_saving_replaces_a_plan_but_nothing_else(tmp_path):
     with pytest.raises(Refusal, match="not a plan of ours"):
         saved_plan.save(PLAN, other)
     assert other.read_text() == "mine: 1"
+
+
+def test_a_runs_plan_keeps_how_it_was_launched_and_what_was_skipped(cli, data):
+    flags = "--launcher mpich --instance-credentials --skip-check memory --no-drop-caches --closed -aip -sn lab"
+    first = cli.run(f"training run -m retinanet {flags} -p train.epochs=1 train.total_training_steps=2 -dd", data)
+    # With no --launcher, this would choose srun.
+    cli.env["SLURM_JOB_ID"] = "1"
+    plan = cli.run("training run --dry-run --plan", first.run_dir / "plan.json").result["plan"]
+    assert (plan["launching"]["kind"], plan["instance_credentials"], plan["system_name"]) == ("mpich", True, "lab")
+    assert (plan["skipped_checks"], plan["drop_caches"]) == (["memory"], False)

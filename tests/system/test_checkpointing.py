@@ -83,3 +83,16 @@ def test_a_stopped_run_keeps_the_checkpoints_that_it_finished(cli, tmp_path):
     cli.run("stop")
     assert (job.finish().result["caveats"][0]["kind"], job.metrics["read_bytes_per_s"]) == ("partial", None)
     assert job.metrics["write_bytes_per_s"] > 0
+
+
+def test_a_second_run_leaves_the_checkpoints_of_one_that_is_going(cli, tmp_path):
+    line = "checkpointing run -m llama3-8b -np 2 -p model.num_layers=1 model.transformer.hidden_size=64"
+    line += f" checkpoint.time_between_checkpoints=1 -cf {tmp_path}/c -ncr 0 -ncw"
+    first = cli.start(line, 600)
+    first.stepping(1)
+    written = {path: path.stat().st_ino for path in tmp_path.glob("c/*/*step1/*")}
+    second = cli.run(line, 1)
+    assert (second.code, "Another run is using" in second.result["message"]) == (2, True)
+    assert written == {path: path.stat().st_ino for path in written} != {}
+    cli.run("stop")
+    assert cli.run(line, 1).code == 0

@@ -189,3 +189,21 @@ def test_a_network_that_joins_no_hosts_is_found_before_the_run(cli, cluster, dat
     assert cli.run(f"{SHORT} -s n1 n2 -dd", data).code == 0
     job = cli.run(f"{SHORT} -s n1 n2 --interface docker0 -dd", data)
     assert (job.code, "--interface" in job.result["message"]) == (2, True), job.result
+
+
+def test_after_a_cut_link_and_a_killed_supervisor_no_launcher_stays(cli, cluster, data):
+    job = cli.start(LONG, data)
+    job.stepping()
+    cluster.cut("n2")
+    cluster.processes("head", "engine.supervisor")[0].kill()
+    wait_for(lambda: not cluster.processes("head", "mpiexec", "bin/ssh "), "the launcher and ssh to end", 20)
+
+
+def test_a_supervisor_that_was_paused_blames_no_host(cli, cluster, data):
+    job = cli.start(LONG, data)
+    job.stepping()
+    (supervisor,) = cluster.processes("head", "engine.supervisor")
+    supervisor.suspend()
+    wait_for(lambda: not cluster.leftovers(), "the hosts to give up")
+    supervisor.resume()
+    assert (job.finish().code, job.alarms(), "was paused for" in job.result["message"]) == (1, [], True)

@@ -115,3 +115,27 @@ def test_a_full_disk_fails_and_leaves_no_manifest(cli, small_disk):
     job = cli.run("training datagen -m retinanet --skip-check space -dd", disk, "-p", files_param(100))
     assert (job.code, "No space left" in job.result["message"]) == (1, True)
     assert not (disk / "retinanet/feedbench-manifest.json").exists()
+
+
+@pytest.mark.parametrize("size", [20, 50_000])
+def test_somebody_elses_file_under_one_of_our_names_is_left_alone(cli, tmp_path, size):
+    cli.datagen(tmp_path, "retinanet", 4, *SMALL["retinanet"])
+    (theirs := tmp_path / "retinanet/train/img_2_of_4.jpeg").write_bytes(b"x" * size)
+    job = cli.run("training datagen -m retinanet -dd", tmp_path, "-p", files_param(4), *SMALL["retinanet"])
+    assert (f"{theirs} was not written by feedbench" in job.result["message"], job.code in (1, 2)) == (True, True)
+    assert theirs.read_bytes() == b"x" * size
+
+
+def test_a_dataset_with_a_models_former_values_is_still_run_and_repaired(cli, tmp_path):
+    cli.datagen(tmp_path, "flux", 2, *SMALL["flux"], "dataset.parquet.row_group_size=1024")
+    (tmp_path / "flux/train/img_1_of_2.parquet").unlink()
+    assert cli.datagen(tmp_path, "flux", 2, *SMALL["flux"]).metrics["files"] == 1
+    job = cli.run("training run -m flux -p reader.batch_size=1 train.computation_time=0 metric.au=0 -dd", tmp_path)
+    assert (job.code, job.metrics["steps"]) == (0, 4)
+
+
+def test_the_file_system_is_that_of_the_train_folder(cli, tmp_path, small_disk):
+    paths = foreign(small_disk("size=8m"), "jpeg", 48)
+    (tmp_path / "d/retinanet").mkdir(parents=True)
+    (tmp_path / "d/retinanet/train").symlink_to(paths[0].parent)
+    assert cli.run("training configview -m retinanet -dd", tmp_path / "d").result["plan"]["file_system"] == "tmpfs"

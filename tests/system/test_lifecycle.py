@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from support.waiting import wait_for
 
 from feedbench.engine import journal
+from feedbench.engine.system import cgroup
 
 LONG = "training run -m retinanet -na 3 -p train.epochs=1000 -dd"
 
@@ -125,3 +128,39 @@ def test_a_full_results_disk_costs_neither_the_run_nor_its_result(cli, data, sma
     job.until("progress", lambda event: event["elapsed_s"] > 10)
     job.process.send_signal(signal.SIGINT)
     assert_ended(cli, job, 130, "stopped")
+
+
+def test_a_result_outlives_the_removal_of_its_folder(cli, data):
+    job = cli.start(LONG, data)
+    job.stepping()
+    shutil.rmtree(cli.results)
+    job.process.send_signal(signal.SIGINT)
+    assert (job.finish().code, job.metrics["steps"] >= 2) == (130, True)
+    rescued = Path(job.result["message"].rpartition("this result is in ")[2].removesuffix("."))
+    assert json.loads(rescued.read_text()) == job.result
+    shutil.rmtree(rescued.parent)
+
+
+def test_a_run_of_a_newer_release_can_be_stopped_but_not_followed(cli, data):
+    owner = cli.run(LONG, data, "--detach").run_dir / "supervisor.json"
+    owner.write_text(json.dumps(json.loads(owner.read_text()) | {"protocol": 99}))
+    assert "newer feedbench" in cli.run("attach").result["message"]
+    assert cli.run("stop").result["run_status"] == "stopped"
+
+
+def test_a_limit_that_ends_a_run_is_named(cli, tmp_path):
+    line = "training datagen -m unet3d -p dataset.num_files_train=1 dataset.record_length_bytes_stdev=0 -dd"
+    job = cli.start(line, tmp_path / "d", wrapper=["prlimit", f"--fsize={8 << 20}"]).finish()
+    assert (job.code, "8.00 MiB (ulimit -f)" in job.result["message"]) == (1, True)
+
+
+def test_a_limit_on_processes_is_found_before_the_run(cli, data, needs):
+    group = cgroup.locate(cgroup.memberships(os.getpid()), controller="pids")
+    needs(group and os.access(group.top, os.W_OK), "root, for a cgroup")
+    folder = Path(tempfile.mkdtemp(prefix="feedbench-", dir=group.top))
+    try:
+        (folder / "pids.max").write_text("25")
+        job = cli.start(LONG, data, wrapper=["sh", "-c", f'echo $$ > {folder}/cgroup.procs; exec "$@"', "sh"]).finish()
+    finally:
+        folder.rmdir()
+    assert (job.code, f"25 in {folder}/pids.max" in job.result["message"]) == (2, True)

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import statistics
 
@@ -66,3 +67,12 @@ def test_a_detached_sequence_goes_on_until_one_of_its_runs_is_stopped(cli, data)
     wait_for(lambda: len(cli.run("runs").result["runs"]) > 1, "a second run")
     cli.run("stop")
     wait_for(lambda: not cli.processes(), "the sequence to end")
+
+
+def test_a_detached_sequence_that_cannot_go_on_says_why(cli, data, small_disk):
+    disk = small_disk("size=8m")
+    first = cli.run(f"{SHORT} train.epochs=20 --loops 500 --detach -dd", data, "-rd", disk).run_dir
+    # Small files still fit, but not the room that the next run sets aside for its result.
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - (96 << 10)))
+    wait_for(lambda: not cli.processes(), "the sequence to end")
+    assert "No space left on device" in cli.run("attach", first).stderr

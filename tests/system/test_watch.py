@@ -228,3 +228,11 @@ def test_what_a_job_survived_is_not_taken_for_its_death(cli, code, expected):
 def test_a_repeated_line_is_no_progress(cli):
     code = "import time\nwhile True: print('waiting for the lock', flush=True); time.sleep(0.3)"
     assert cli.run("watch --stall-timeout 3 --", PYTHON, "-c", code).code == 4
+
+
+def test_a_full_results_disk_loses_none_of_the_jobs_output(cli, small_disk):
+    code = "for n in range(20_000): print(n, 'x' * 80)\nraise ValueError('the real cause')"
+    job = cli.run("watch -rd", small_disk("size=1m"), "--", PYTHON, "-u", "-c", code)
+    assert (job.code, job.stderr.count("x" * 80), "ValueError: the real cause" in job.stderr) == (1, 20_000, True)
+    (caveat,) = (caveat for caveat in job.result["caveats"] if caveat["kind"] == "output-lost")
+    os.unlink(re.search(r" is in (\S+)\. ", caveat["text"])[1])

@@ -1,5 +1,6 @@
 import io
 import lzma
+import re
 import statistics
 import struct
 import zipfile
@@ -166,3 +167,13 @@ def test_foreign_row_groups_are_found_exactly(groups, page_index):
     metadata = pq.read_metadata(pa.BufferReader(data))
     starts = [metadata.row_group(n).column(0).dictionary_page_offset for n in range(1, len(groups))]
     assert extents.offsets[1:-1] == starts
+
+
+def test_a_row_groups_own_offset_is_not_trusted():
+    """Older Arrow writers point it at the end of the group's first column."""
+    sink = io.BytesIO()
+    pq.write_table(pa.table({"a": range(20), "b": range(20)}), sink, row_group_size=10)
+    footer = footer_of(sink.getvalue())
+    wrong, count = re.subn(rb"(\x16\x14\x26)\x08(\x16)", rb"\1\x7e\2", footer)
+    data = sink.getvalue().replace(footer, wrong)
+    assert (count > 0, parquet_footer.read_groups(len(data), reader(data))) == (True, parquet_footer.parse(footer))

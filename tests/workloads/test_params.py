@@ -30,7 +30,9 @@ def test_values_as_people_write_them(word, value):
         ("reader.batch_size=0", "least it can be is 1"),
         ("reader.batch_size=1.5", "whole number"),
         ("train.computation_time=nan", "expected a number"),
-        ("train.computation_time=0,5", "expected a number"),
+        ("train.computation_time=0,323", "decimal point, as in 0.323"),
+        ("train.computation_time=1,350", "could mean 1.35 or 1350"),
+        ("dataset.num_files_train=1.000", "could mean 1 or 1000"),
         ("metric.au=90", "most it can be is 1"),
         ("dataset.format=hdf5", "jpeg, npz, ofrecord, parquet, tfrecord"),
     ],
@@ -48,3 +50,8 @@ def test_read_ahead_is_dlios(threads, prefetch, ahead):
 @pytest.mark.parametrize(("count", "text"), [(0, "0 B"), (1023, "1.00 KiB"), (5 * 2**30, "5.00 GiB"), (None, "-")])
 def test_sizes_print_in_three_digits(count, text):
     assert units.size(count) == text
+
+
+@pytest.mark.parametrize(("text", "gib"), [("1TB", 1024), ("512GB", 512), ("1,024", 1024), ("251.125", 251.125)])
+def test_a_hosts_memory_is_binary_in_any_unit(text, gib):
+    assert units.parse_memory(text) == gib * units.GIB
