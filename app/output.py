@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from feedbench.engine.result import EXIT_CODES, SCHEMA, Status
+from feedbench.engine.records.result import EXIT_CODES, SCHEMA, Status
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 

@@ -18,9 +18,10 @@ from msgspec.structs import replace
 from support import objects
 from support.recordings import plan_for, ticks
 
-from feedbench.engine import client, protocol
-from feedbench.engine.protocol import End, Orders, ProbeReady, Sample, Sampled, ToProbe, Update
+from feedbench.engine.supervisor import client
 from feedbench.engine.system import procfs
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.protocol import End, Orders, ProbeReady, Sample, Sampled, ToProbe, Update
 from feedbench.workloads.plan import Launching
 
 HOSTS, RANKS, CULPRIT = 256, 10_240, 7777

@@ -17,9 +17,9 @@ from support.cli import FEEDBENCH
 from support.pilot import opened
 from support.recordings import plan_for, record, ticks
 
-from feedbench.engine.progress import Tracker
-from feedbench.engine.protocol import Update
-from feedbench.engine.replay import Replay
+from feedbench.engine.records.replay import Replay
+from feedbench.engine.telemetry.progress import Tracker
+from feedbench.engine.telemetry.protocol import Update
 
 STEADY_S = 20
 

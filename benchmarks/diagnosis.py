@@ -91,7 +91,11 @@ def cost(table, cli, what, job, seconds=30):
     job.until(
         "progress", lambda event: event["rank_count"] == 64 and event["phase"] != "starting" and event["elapsed_s"] > 12
     )
-    watchers = [process for name in ("supervisor", "probe", "scribe") for process in cli.processes(f"engine.{name}")]
+    watchers = [
+        process
+        for name in ("supervisor", "probe", "watch.output_copier")
+        for process in cli.processes(f"engine.{name}")
+    ]
     watchers = [process for process in watchers if "cache_scan" not in " ".join(process.cmdline())]
 
     def used():

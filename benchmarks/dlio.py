@@ -10,7 +10,7 @@ import yaml
 from harness import workspace
 from support.storage import Storage
 
-from feedbench.engine import launcher
+from feedbench.engine.launch import launcher
 from feedbench.workloads import catalog, params
 from feedbench.workloads.plan import Launching
 

@@ -13,8 +13,8 @@ from harness import Table, workspace
 from support import cache_load
 from support.cli import FEEDBENCH
 
-from feedbench.engine.storage import cache_folder
-from feedbench.engine.storage.cache import Cache
+from feedbench.engine.storage.cache import cache_folder
+from feedbench.engine.storage.cache.shared_cache import Cache
 
 DLIO_RETINANET_BYTES_PER_S = 0.8e9
 SHARDS = 100_000

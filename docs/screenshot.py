@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from feedbench.app.console.app import Console
-from feedbench.engine.runs import Run
+from feedbench.engine.records.runs import Run
 
 
 def feedbench(line):

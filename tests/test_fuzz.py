@@ -12,10 +12,11 @@ from support.recordings import record
 from feedbench.app.cli import parser, saved_plan
 from feedbench.app.cli.drafts import draft
 from feedbench.app.output import Output, printable
-from feedbench.engine import protocol, secrets
-from feedbench.engine.job_log import JobLog
-from feedbench.engine.replay import Replay
-from feedbench.engine.samples import Death, HostSample, RankSample
+from feedbench.engine.records.replay import Replay
+from feedbench.engine.system import secrets
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.samples import Death, HostSample, RankSample
+from feedbench.engine.watch.job_log import JobLog
 from feedbench.workloads import dlio, hosts, params
 from feedbench.workloads.checkpoint import Checkpointing
 from feedbench.workloads.errors import Damaged, Refusal

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from feedbench.app.output import Output, table
-from feedbench.engine.storage import cache, cache_folder
+from feedbench.engine.storage.cache import cache_folder, shared_cache
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 
@@ -31,7 +31,7 @@ def status(args: Namespace, out: Output) -> int:
 
 def clear(args: Namespace, out: Output) -> int:
     _root(args.folder)
-    removed, held = cache.clear(str(args.folder))
+    removed, held = shared_cache.clear(str(args.folder))
     message = f"Removed {units.size(removed)} from {args.folder}."
     message += f" Left {units.counted(held, 'file')} in use." if held else ""
     return out.answer(message, [message], removed_bytes=removed, pinned_shards=held)

@@ -5,13 +5,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.app import summary, verdicts
 from feedbench.app.cli import records
 from feedbench.app.output import Output
-from feedbench.engine import caveats
+from feedbench.app.reports import summary, verdicts
+from feedbench.engine.jobs import caveats
 from feedbench.engine.records import ours, series
+from feedbench.engine.records.result import EXIT_CODES, Status
 from feedbench.engine.records.series import Series
-from feedbench.engine.result import EXIT_CODES, Status
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.rules.verdict import judge, worst

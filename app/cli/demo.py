@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from feedbench.app.cli import gate, session, watch
 from feedbench.app.output import Output
-from feedbench.engine import client, launcher
-from feedbench.engine.protocol import Launch
-from feedbench.engine.survey import Request, survey
+from feedbench.engine.launch import launcher
+from feedbench.engine.planning.inspection import Request, survey
+from feedbench.engine.supervisor import client
 from feedbench.engine.system import cgroup, procfs
+from feedbench.engine.telemetry.protocol import Launch
 from feedbench.workloads import catalog, params, units
 from feedbench.workloads.params import Value
 from feedbench.workloads.plan import DatasetPlan, Launching, Plan, WatchPlan

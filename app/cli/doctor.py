@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from feedbench.app.cli import gate, jobs, placement
 from feedbench.app.cli.drafts import draft
 from feedbench.app.output import Output, table
-from feedbench.engine.result import EXIT_CODES
+from feedbench.engine.records.result import EXIT_CODES
 from feedbench.workloads import catalog
 from feedbench.workloads.plan import Check
 from feedbench.workloads.rules import facts

@@ -10,9 +10,8 @@ from msgspec.structs import replace
 
 from feedbench.app.cli import placement, values
 from feedbench.app.output import Output
-from feedbench.engine import secrets
 from feedbench.engine.storage import s3_settings
-from feedbench.engine.system import procfs
+from feedbench.engine.system import procfs, secrets
 from feedbench.workloads import catalog, dlio, hosts, params
 from feedbench.workloads.checkpoint import SUBSET_RANKS, Checkpointing, Sharding
 from feedbench.workloads.errors import Refusal

@@ -11,13 +11,15 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec.structs import replace
 
-from feedbench.app import summary
 from feedbench.app.cli import session
 from feedbench.app.output import Output, let_go_of_the_terminal
-from feedbench.engine import caveats, client, runs, sequence
-from feedbench.engine.result import EXIT_CODES, Result, Status
-from feedbench.engine.runs import Run
-from feedbench.engine.sequence import Kind, Member, Sequence
+from feedbench.app.reports import summary
+from feedbench.engine.jobs import caveats
+from feedbench.engine.records import runs, sequence
+from feedbench.engine.records.result import EXIT_CODES, Result, Status
+from feedbench.engine.records.runs import Run
+from feedbench.engine.records.sequence import Kind, Member, Sequence
+from feedbench.engine.supervisor import client
 from feedbench.engine.system import procfs
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any, NoReturn
 
-from feedbench.app.cli import upstream, values
+from feedbench.app.cli import mlpstorage, values
 from feedbench.workloads import catalog
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.words import sentence
@@ -60,7 +60,7 @@ def plan_flags(parser: Parser, models: list[str], *rank_flags: str) -> None:
     overrides = "override DLIO's dotted keys, such as dataset.num_files_train=400"
     flag("--params", "--param", "-p", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=overrides)
     flag("--edition", choices=catalog.editions(), help="of the rules (default: the newest that admits the model)")
-    for mode, summary in zip(upstream.MODES, ("unless it fits CLOSED", "unless it fits OPEN", None), strict=True):
+    for mode, summary in zip(mlpstorage.MODES, ("unless it fits CLOSED", "unless it fits OPEN", None), strict=True):
         shown = f"refuse the plan {summary}" if summary else argparse.SUPPRESS
         flag(f"--{mode}", action="store_const", const=mode, dest="mode", help=shown)
     parser.switch("--allow-invalid-params", "-aip", help="go ahead although the plan does not fit")
@@ -71,7 +71,7 @@ def plan_flags(parser: Parser, models: list[str], *rank_flags: str) -> None:
     flag("--config-file", "-c", type=values.path, metavar="FILE", help="YAML whose settings override flags")
     flag("--config-unset", action="append", default=[], help=argparse.SUPPRESS)
     flag("--skip-check", action="append", default=[], metavar="NAME", help="override one preflight check")
-    upstream.add_flags(parser)
+    mlpstorage.add_flags(parser)
 
 
 def host_flags(parser: Parser) -> None:

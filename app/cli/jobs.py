@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.app import verdicts
 from feedbench.app.cli import gate, official, placement, sequences, session, watch
 from feedbench.app.cli.drafts import Draft, draft, drops_caches
 from feedbench.app.output import Output, table
-from feedbench.engine import runs, secrets
-from feedbench.engine.survey import CHECKS, Purpose, Request, Survey, survey
+from feedbench.app.reports import verdicts
+from feedbench.engine.planning.inspection import CHECKS, Purpose, Request, Survey, survey
+from feedbench.engine.records import runs
+from feedbench.engine.system import secrets
 from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.official import command as official_command
@@ -70,7 +71,7 @@ def settle(drafted: Draft, args: Namespace, out: Output, purpose: Purpose) -> Su
     """The one way from a draft to a plan: for a run, a dry run, `configview`, `doctor` and the console's planner."""
     request = request_for(drafted, args, purpose)
     if request.plan.hosts and request.purpose != "preview":
-        from feedbench.engine.survey import cluster
+        from feedbench.engine.planning import cluster
 
         found = cluster.survey_all(request, with_storage=drafted.has_folder)
     else:

@@ -5,10 +5,10 @@ import shutil
 import subprocess
 from argparse import Namespace
 
-from feedbench.app.cli import session, upstream, watch
+from feedbench.app.cli import mlpstorage, session, watch
 from feedbench.app.output import Output
-from feedbench.engine import launcher
-from feedbench.engine.survey import run_briefly
+from feedbench.engine.launch import launcher
+from feedbench.engine.planning.inspection import run_briefly
 from feedbench.workloads import official
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import CheckpointPlan, OwnPlan, WatchPlan
@@ -21,7 +21,7 @@ def command(plan: OwnPlan, args: Namespace, out: Output) -> list[str]:
         raise Refusal("mlpstorage makes one run at a time. Leave --series out, and give the command once for each run.")
     if not (program := shutil.which("mlpstorage")):
         raise Refusal("--official needs mlpstorage on PATH. Install it from github.com/mlcommons/storage.")
-    flags, storage = upstream.passed_on(args), args.object if args.object != "s3" else None
+    flags, storage = mlpstorage.passed_on(args), args.object if args.object != "s3" else None
     if isinstance(plan, CheckpointPlan):
         flags += _newer_flags(program, plan, out)
     if not (words := official.command(plan, flags, storage)):

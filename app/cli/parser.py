@@ -4,7 +4,7 @@ import argparse
 from functools import cache
 
 from feedbench import __version__
-from feedbench.app.cli import flags, upstream, values
+from feedbench.app.cli import flags, mlpstorage, values
 from feedbench.app.cli.flags import Parser
 from feedbench.workloads import catalog, params
 from feedbench.workloads.errors import Refusal
@@ -15,11 +15,11 @@ FAULTS = ("oom-killed", "memory-growth", "flat-reads", "busy-poll", "crashed", "
 def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
     """The arguments, and notices about them."""
     top = build()
-    if as_check := upstream.as_check(words):
+    if as_check := mlpstorage.as_check(words):
         return top.parse_args(as_check), [
             "feedbench has `check` for this step. It judges the runs, and writes no file."
         ]
-    words = upstream.translate(words)
+    words = mlpstorage.translate(words)
     args = typed = top.parse_args(words)
     if getattr(args, "plan", None):
         words = _with_saved_plan(words, args)
@@ -28,14 +28,14 @@ def parse(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         except Refusal as refusal:
             raise Refusal(f"In {args.plan}: {refusal}") from None
     if getattr(args, "config_file", None):
-        added = upstream.config_words(args.config_file)
+        added = mlpstorage.config_words(args.config_file)
         try:
             args = top.parse_args([*words, *added])
         except Refusal as refusal:
             raise Refusal(f"In {args.config_file}: {refusal}") from None
     if not hasattr(args, "exec_type"):
         return args, []
-    notices = upstream.settle(args)
+    notices = mlpstorage.settle(args)
     if args.config_file and (overridden := _overridden(typed, args)):
         notices.append(f"{args.config_file} overrides what was typed for {', '.join(overridden)}.")
     return args, notices

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from feedbench.engine import secrets
+from feedbench.engine.system import secrets
 from feedbench.workloads import hosts
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import Host, Launching, WatchPlan
@@ -71,7 +71,7 @@ def launching(args: Namespace) -> Launching:
         if args.launcher not in (None, kind):
             raise Refusal(f"{program} belongs to {kind}, and --launcher says {args.launcher}. Leave one out.")
     elif kind == "openmpi":
-        from feedbench.engine import launcher
+        from feedbench.engine.launch import launcher
 
         found = (shutil.which(name, path=launcher.site_path()) for name in ("mpirun.openmpi", "mpirun"))
         if not (program := next(filter(None, found), None)) or _kind_of(program) != kind:
@@ -87,7 +87,7 @@ def for_watch(plan: WatchPlan, args: Namespace) -> WatchPlan:
     names = dict.fromkeys(entry.partition(":")[0] for entry in entries(args))
     if not (others := [name for name in names if not hosts.is_this_one(name)]):
         return plan
-    from feedbench.engine.survey import cluster
+    from feedbench.engine.planning import cluster
 
     how = Launching("slurm" if _uses_slurm(args) else "mpich", interface=args.interface)
     return cluster.reached(replace(plan, hosts=hosts.spread(others, len(others)), launching=how))

@@ -3,11 +3,11 @@
 from argparse import Namespace
 from typing import Any
 
-from feedbench.app import summary, verdicts
 from feedbench.app.output import Output, table
+from feedbench.app.reports import summary, verdicts
 from feedbench.app.reports.comparison import Comparison
 from feedbench.app.reports.export import export
-from feedbench.engine import records
+from feedbench.engine.records import lookup
 from feedbench.engine.records.record import Record
 from feedbench.workloads.errors import Refusal
 
@@ -31,8 +31,8 @@ def compare(args: Namespace, out: Output) -> int:
     return out.answer(message, lines, runs=list(map(identity, found)), plan=compared.settings, metrics=compared.figures)
 
 
-def find(name: str | None, args: Namespace, out: Output) -> records.Found:
-    found = records.find(name, args.results_dir)
+def find(name: str | None, args: Namespace, out: Output) -> lookup.Found:
+    found = lookup.find(name, args.results_dir)
     for notice in (*(notice for record in found.records for notice in record.notices), *found.unreadable):
         out.notice(notice)
     return found

@@ -3,13 +3,14 @@
 from argparse import Namespace
 from typing import Any
 
-from feedbench.app import summary
-from feedbench.app.batch import Printer
 from feedbench.app.cli import session
+from feedbench.app.cli.batch import Printer
 from feedbench.app.output import Output, table
-from feedbench.engine import client, runs, sequence
-from feedbench.engine.replay import Replay
-from feedbench.engine.runs import Run
+from feedbench.app.reports import summary
+from feedbench.engine.records import runs, sequence
+from feedbench.engine.records.replay import Replay
+from feedbench.engine.records.runs import Run
+from feedbench.engine.supervisor import client
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 

@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from feedbench.app.output import Output
-from feedbench.engine.scan import Scan
-from feedbench.engine.snapshot import Totals
+from feedbench.engine.storage.scan import Scan
+from feedbench.engine.telemetry.snapshot import Totals
 from feedbench.workloads import index, units
 from feedbench.workloads.errors import Refusal
 

@@ -7,19 +7,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.app import summary
 from feedbench.app.cli import gate, jobs, placement
 from feedbench.app.cli.drafts import draft
 from feedbench.app.cli.driver import Driver, drive
 from feedbench.app.output import Output, table
-from feedbench.engine.result import Result
-from feedbench.engine.survey import input_path
-from feedbench.engine.survey.preflight import rank_bytes
+from feedbench.app.reports import summary
+from feedbench.engine.jobs.training import checks
+from feedbench.engine.planning.preflight import rank_bytes
+from feedbench.engine.rank.reading import Reading
+from feedbench.engine.records.result import Result
 from feedbench.engine.system import cgroup
 from feedbench.workloads import catalog, params, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import DatasetPlan
-from feedbench.workloads.reading import Reading
 from feedbench.workloads.rules import facts
 from feedbench.workloads.rules.verdict import judge
 from feedbench.workloads.sizing import minimum_dataset
@@ -125,7 +125,7 @@ def _ceiling(plan: DatasetPlan, asked: int | None) -> tuple[int, str]:
     free = len(plan.hosts) * min((host.memory_bytes or 0 for host in plan.hosts), default=0)
     free = free or cgroup.own_limit().free_bytes
     bounds = [(dataset.num_files_train, "each needs a part of its own")] if dataset.format == "ofrecord" else []
-    if fitting := input_path.ranks_that_fit(plan):
+    if fitting := checks.ranks_that_fit(plan):
         bounds.append((fitting * len(plan.ranks_per_host), "the cache holds the open files of no more"))
     return min(
         *bounds,

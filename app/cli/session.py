@@ -9,13 +9,14 @@ from argparse import Namespace
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from feedbench.app.batch import Printer
+from feedbench.app.cli.batch import Printer
 from feedbench.app.output import Output
-from feedbench.engine import client, sequence
-from feedbench.engine.protocol import Launch, Update
-from feedbench.engine.result import EXIT_CODES, Result
-from feedbench.engine.runs import Run
+from feedbench.engine.records import sequence
+from feedbench.engine.records.result import EXIT_CODES, Result
+from feedbench.engine.records.runs import Run
+from feedbench.engine.supervisor import client
 from feedbench.engine.system import procfs
+from feedbench.engine.telemetry.protocol import Launch, Update
 from feedbench.workloads.plan import Plan
 
 if TYPE_CHECKING:

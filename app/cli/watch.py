@@ -6,9 +6,9 @@ from argparse import Namespace
 
 from feedbench.app.cli import placement, session
 from feedbench.app.output import Output
-from feedbench.engine import launcher, secrets
-from feedbench.engine.protocol import Launch
-from feedbench.engine.system import procfs
+from feedbench.engine.launch import launcher
+from feedbench.engine.system import procfs, secrets
+from feedbench.engine.telemetry.protocol import Launch
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import WatchPlan
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from feedbench.app.cli import saved_plan
 from feedbench.app.cli.saved_plan import SavedPlan
-from feedbench.app.console import form, outlook
+from feedbench.app.console import form, plan_preview
 from feedbench.app.console.following import Following
 from feedbench.app.console.playback import Playback
 from feedbench.app.console.screens.base import Page, RunPage
@@ -19,11 +19,12 @@ from feedbench.app.console.screens.rank import RankDetail
 from feedbench.app.console.screens.result import ResultPage
 from feedbench.app.console.shell import Shell
 from feedbench.app.output import let_go_of_the_terminal
-from feedbench.engine import client, sequence
-from feedbench.engine.diagnosis.finding import Finding
-from feedbench.engine.replay import Replay
-from feedbench.engine.result import Result
-from feedbench.engine.runs import Run
+from feedbench.engine.records import sequence
+from feedbench.engine.records.replay import Replay
+from feedbench.engine.records.result import Result
+from feedbench.engine.records.runs import Run
+from feedbench.engine.supervisor import client
+from feedbench.engine.telemetry.finding import Finding
 
 
 class Console(Shell):
@@ -114,7 +115,7 @@ class Console(Shell):
 
     def launch(self, words: list[str], then: list[str] | None = None) -> None:
         """On a thread. `then` is started when the first has completed, if that is still being followed."""
-        run, notices = outlook.launch(words)
+        run, notices = plan_preview.launch(words)
         for notice in notices:
             self.warn(notice)
         self._launched.append(run)

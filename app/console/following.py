@@ -4,15 +4,16 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
-from feedbench.app import summary
 from feedbench.app.console.history import RankHistory, Timeline
-from feedbench.engine import journal, sequence, tail
-from feedbench.engine.diagnosis.finding import Finding
-from feedbench.engine.protocol import Update
-from feedbench.engine.result import Result
-from feedbench.engine.runs import Run
-from feedbench.engine.sequence import Sequence
-from feedbench.engine.snapshot import Snapshot
+from feedbench.app.reports import summary
+from feedbench.engine.records import journal, sequence
+from feedbench.engine.records.result import Result
+from feedbench.engine.records.runs import Run
+from feedbench.engine.records.sequence import Sequence
+from feedbench.engine.system import log_reader
+from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.protocol import Update
+from feedbench.engine.telemetry.snapshot import Snapshot
 
 _STALE_S = 4
 
@@ -68,7 +69,7 @@ class Following:
 
     def read_log(self, output_bytes: int) -> list[str]:
         if output_bytes != self._log_read[0]:
-            self._log_read = output_bytes, tail.last_lines(self.run.output_log, output_bytes)
+            self._log_read = output_bytes, log_reader.last_lines(self.run.output_log, output_bytes)
         return self._log_read[1]
 
     def read_past(self, cancelled: Callable[[], bool]) -> Timeline:

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Literal
 
-from feedbench.engine.samples import Phase
-from feedbench.engine.snapshot import RankRow, Totals
+from feedbench.engine.telemetry.samples import Phase
+from feedbench.engine.telemetry.snapshot import RankRow, Totals
 
 Series = Literal["rate", "au", "rss"]
 # The least and the most in a stretch of time, or None where nothing is known of it.

@@ -2,9 +2,9 @@
 
 from feedbench.app.console.following import Following
 from feedbench.app.console.history import RankHistory
-from feedbench.engine.diagnosis.finding import Finding
-from feedbench.engine.replay import Replay
-from feedbench.engine.runs import Run
+from feedbench.engine.records.replay import Replay
+from feedbench.engine.records.runs import Run
+from feedbench.engine.telemetry.finding import Finding
 
 SPEEDS = (1, 2, 5, 10, 30, 120, 600)
 # After a jump, the rows' sparklines are rebuilt from the ticks before it, as far as this many rank samples reach.

@@ -5,7 +5,7 @@ from pathlib import Path
 import platformdirs
 from msgspec import Struct
 
-from feedbench.engine import runs
+from feedbench.engine.records import runs
 from feedbench.workloads import stored
 
 

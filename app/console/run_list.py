@@ -4,12 +4,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from feedbench.app import summary
-from feedbench.engine import runs, sequence
-from feedbench.engine.client import Connection
-from feedbench.engine.protocol import Update
-from feedbench.engine.result import Caveat, Result
-from feedbench.engine.runs import Run
+from feedbench.app.reports import summary
+from feedbench.engine.records import runs, sequence
+from feedbench.engine.records.result import Caveat, Result
+from feedbench.engine.records.runs import Run
+from feedbench.engine.supervisor.client import Connection
+from feedbench.engine.telemetry.protocol import Update
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.stored import TooNew

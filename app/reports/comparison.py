@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from feedbench.app import summary
+from feedbench.app.reports import summary
 from feedbench.engine.records.record import Record
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.samples import RankSample
+from feedbench.engine.telemetry.samples import RankSample
 
 _COLLECTIVE = re.compile(r"\b(?:P?MPI_[A-Z]\w+|MPIR_\w+_impl|ompi_\w+|c10d::\w+|gloo::\w+|nccl\w+)|distributed_c10d")
 _MPI_CALL = re.compile(r"\bP?(MPI_[A-Z]\w+)")

@@ -5,10 +5,10 @@ import signal
 
 import msgspec
 
-from feedbench.engine.diagnosis.finding import Kind, Observation
 from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.samples import Death
 from feedbench.engine.system.linux import FAULT_SIGNALS, how_it_ended, signal_name
+from feedbench.engine.telemetry.finding import Kind, Observation
+from feedbench.engine.telemetry.samples import Death
 from feedbench.workloads import units
 
 _ADVICE: dict[Kind, str] = {

@@ -1,7 +1,7 @@
 """Hosts that have gone silent."""
 
-from feedbench.engine.diagnosis.finding import Observation, name_ranks
 from feedbench.engine.diagnosis.window import STALL_S, Window
+from feedbench.engine.telemetry.finding import Observation, name_ranks
 from feedbench.workloads.words import some_of
 
 

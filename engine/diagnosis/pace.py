@@ -4,10 +4,10 @@ from itertools import islice
 from statistics import fmean, median
 from typing import Literal, NamedTuple
 
-from feedbench.engine.diagnosis.finding import Observation, name_ranks, subject
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.samples import RankSample, ReaderLoad
+from feedbench.engine.telemetry.finding import Observation, name_ranks, subject
+from feedbench.engine.telemetry.samples import RankSample, ReaderLoad
 from feedbench.workloads import units
 from feedbench.workloads.plan import DatasetPlan, OwnPlan
 from feedbench.workloads.words import sentence

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import msgspec
 
-from feedbench.engine.diagnosis.finding import Observation, name_ranks
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.samples import HostSample, RankSample, Space, Tick
+from feedbench.engine.telemetry.finding import Observation, name_ranks
+from feedbench.engine.telemetry.samples import HostSample, RankSample, Space, Tick
 from feedbench.workloads import units
 from feedbench.workloads.plan import WatchPlan
 from feedbench.workloads.units import MIB

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from feedbench.engine.samples import Load, RankSample, Tick, earlier_samples
+from feedbench.engine.telemetry.samples import Load, RankSample, Tick, earlier_samples
 
 
 class Span:

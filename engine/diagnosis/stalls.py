@@ -3,9 +3,9 @@
 from typing import Any
 
 from feedbench.engine.diagnosis.blame import blame
-from feedbench.engine.diagnosis.finding import Kind, Observation, name_ranks, subject
 from feedbench.engine.diagnosis.window import FLUSH_S, STALL_S, Window
-from feedbench.engine.samples import RankSample
+from feedbench.engine.telemetry.finding import Kind, Observation, name_ranks, subject
+from feedbench.engine.telemetry.samples import RankSample
 from feedbench.workloads import units
 from feedbench.workloads.words import sentence
 

@@ -3,7 +3,7 @@
 from collections import deque
 
 from feedbench.engine.diagnosis.span import Span
-from feedbench.engine.samples import Death, Stack, Tick
+from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads.plan import Plan, WatchPlan
 from feedbench.workloads.units import KIB
 

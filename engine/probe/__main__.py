@@ -12,13 +12,14 @@ from pathlib import Path
 import msgspec
 import zmq
 
-from feedbench.engine import protocol
-from feedbench.engine.probe.errands import Cache, Spaces
-from feedbench.engine.probe.foreign import ForeignRanks
 from feedbench.engine.probe.host import Host
-from feedbench.engine.probe.own import OwnRanks
+from feedbench.engine.probe.own_ranks import OwnRanks
 from feedbench.engine.probe.stacks import StackTaker
-from feedbench.engine.protocol import (
+from feedbench.engine.probe.storage_checks import Cache, Spaces
+from feedbench.engine.probe.watched_ranks import ForeignRanks
+from feedbench.engine.system import cgroup, linux
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.protocol import (
     End,
     FromProbe,
     Orders,
@@ -30,9 +31,8 @@ from feedbench.engine.protocol import (
     Unable,
     Watch,
 )
-from feedbench.engine.reports import Assignment
-from feedbench.engine.samples import HostSample
-from feedbench.engine.system import cgroup, linux
+from feedbench.engine.telemetry.rank_messages import Assignment
+from feedbench.engine.telemetry.samples import HostSample
 from feedbench.workloads.errors import Refusal
 
 _STDIN = 0

@@ -63,7 +63,7 @@ if __name__ == "__main__":
     if sys.argv[2] == "ours":
         import msgspec
 
-        from feedbench.engine.storage import cache_folder
+        from feedbench.engine.storage.cache import cache_folder
 
         print(msgspec.json.encode(cache_folder.scan(Path(sys.argv[1], cache_folder.ROOT))).decode())
     else:

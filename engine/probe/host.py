@@ -6,9 +6,9 @@ from collections import deque
 
 import msgspec
 
-from feedbench.engine.samples import Load
 from feedbench.engine.system import cgroup, procfs
 from feedbench.engine.system.cgroup import Cgroup
+from feedbench.engine.telemetry.samples import Load
 
 _SECTOR_BYTES = 512
 # Giving back hundreds of GB takes a killed process a while.

@@ -10,8 +10,8 @@ from queue import SimpleQueue
 import msgspec
 from msgspec import Struct
 
-from feedbench.engine.samples import Stack
 from feedbench.engine.system import installed
+from feedbench.engine.telemetry.samples import Stack
 
 _DEADLINE_S = 5
 _MAX_FRAMES = 30

@@ -5,9 +5,9 @@ import faulthandler
 import signal
 import sys
 
-from feedbench.engine import page
 from feedbench.engine.rank import keeper
 from feedbench.engine.rank.link import Link
+from feedbench.engine.telemetry import counter_page
 from feedbench.workloads.plan import CheckpointPlan, DatasetPlan
 
 
@@ -28,20 +28,22 @@ def main() -> None:
 
         world = World(plan.ranks)
         if isinstance(plan, CheckpointPlan):
-            from feedbench.engine.rank import checkpointing
+            from feedbench.engine.jobs.checkpointing import loop as checkpointing
 
             link.send(checkpointing.run(link, world, plan))
         elif plan.job == "training":
-            from feedbench.engine.rank import feed, training
+            from feedbench.engine.jobs.training import loop as training
+            from feedbench.engine.rank import feed
 
             link.send(training.run(link, world, plan, loader or feed.Feed(link, plan)))
         else:
-            from feedbench.engine.rank import datagen, verify
+            from feedbench.engine.jobs.datagen import loop as datagen
+            from feedbench.engine.jobs.verify import loop as verify
 
             link.send((datagen if plan.job == "datagen" else verify).run(link, world, plan))
-        link.page.enter(page.SYNC_WAIT)
+        link.page.enter(counter_page.SYNC_WAIT)
         world.close()
-        link.page.enter(page.DONE)
+        link.page.enter(counter_page.DONE)
 
 
 main()

@@ -10,10 +10,10 @@ from queue import SimpleQueue
 from feedbench.engine.rank.files import files_of
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reader import OpenFile, Reader
+from feedbench.engine.rank.reading import Reading
 from feedbench.engine.system.linux import libc
 from feedbench.workloads import schedule
 from feedbench.workloads.plan import DatasetPlan
-from feedbench.workloads.reading import Reading
 
 Work = Callable[[Reader], None]
 

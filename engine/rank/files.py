@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from feedbench.engine.page import Meter
 from feedbench.engine.rank.link import FileProblem
 from feedbench.engine.storage import store_of
 from feedbench.engine.storage.base import Source
 from feedbench.engine.storage.posix import PosixFolder, aligned_buffer
+from feedbench.engine.telemetry.counter_page import Meter
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.formats.base import Extents, Read
 from feedbench.workloads.index import Index
@@ -31,7 +31,7 @@ class Files:
             raise FileProblem(self.names.train, error) from None
         self._cache = None
         if plan.cache_dir and plan.cache_bytes:
-            from feedbench.engine.storage.cache import Cache
+            from feedbench.engine.storage.cache.shared_cache import Cache
 
             self._cache = Cache(plan.cache_dir, plan.cache_bytes)
 
@@ -39,7 +39,7 @@ class Files:
         """For one reader."""
         if not self._cache:
             return self._folder
-        from feedbench.engine.storage.cached import Cached
+        from feedbench.engine.storage.cache.cached_source import Cached
 
         return Cached(self._cache, self._folder, self.names.train, self.new_buffer(), meter)
 

@@ -16,8 +16,8 @@ import time
 
 import msgspec
 
-from feedbench.engine.reports import Exited, Hello
 from feedbench.engine.system import linux, procfs
+from feedbench.engine.telemetry.rank_messages import Exited, Hello
 
 
 def fork_rank(sockets_dir: str, rank_variable: str, grace_s: float) -> socket.socket:

@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from feedbench.engine import latency, page, reports
-from feedbench.engine.page import Page
-from feedbench.engine.reports import Assignment, Exited, Failed, Finished, Report
 from feedbench.engine.system import linux, procfs
+from feedbench.engine.telemetry import counter_page, latency, rank_messages
+from feedbench.engine.telemetry.counter_page import Page
+from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Report
 from feedbench.workloads.errors import Damaged, Refusal
 from feedbench.workloads.plan import OwnPlan
 
@@ -41,7 +41,7 @@ class Failure(Exception):
 class Link:
     def __init__(self, probe: socket.socket) -> None:
         self._probe = probe
-        message, fds, _, _ = socket.recv_fds(probe, reports.MAX_BYTES, 2)
+        message, fds, _, _ = socket.recv_fds(probe, rank_messages.MAX_BYTES, 2)
         if not message:
             os._exit(1)
         assignment = msgspec.msgpack.decode(message, type=Assignment)
@@ -55,16 +55,18 @@ class Link:
 
     def fetched(self, since: int | None = 0) -> int | None:
         """What the kernel has fetched from storage for this rank and its workers."""
-        now = procfs.fetched({os.getpid(), *(slot[page.PID] for slot in self.page.slots() if slot[page.PID])})
+        now = procfs.fetched(
+            {os.getpid(), *(slot[counter_page.PID] for slot in self.page.slots() if slot[counter_page.PID])}
+        )
         return None if now is None or since is None else now - since
 
     def finished(self, wall_s: float, **more: Any) -> Finished:
         return Finished(
             wall_s=wall_s,
-            read_bytes=self.page.total(page.READ_BYTES),
-            written_bytes=self.page.total(page.WRITTEN_BYTES),
+            read_bytes=self.page.total(counter_page.READ_BYTES),
+            written_bytes=self.page.total(counter_page.WRITTEN_BYTES),
             latency=latency.sparse(self.page.histogram),
-            cache=page.cache_use(self.page.slots()) if self.plan.cache_dir else None,
+            cache=counter_page.cache_use(self.page.slots()) if self.plan.cache_dir else None,
             **more,
         )
 
@@ -82,7 +84,7 @@ class Link:
         except Refusal as refusal:
             failed = Failed(error=str(refusal).removesuffix("."))
         except BaseException as error:
-            stack = traceback.format_exc()[-reports.MAX_BYTES // 8 :]
+            stack = traceback.format_exc()[-rank_messages.MAX_BYTES // 8 :]
             failed = Failed(error=f"{type(error).__name__}: {error}"[:1000], stack=stack)
         with contextlib.suppress(OSError):
             self.send(failed)

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from feedbench.engine.page import READ_BYTES, Meter
 from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.files import Entry, Files
 from feedbench.engine.rank.link import FileProblem
 from feedbench.engine.storage.base import Source
 from feedbench.engine.storage.posix import ALIGNMENT, PosixFolder, round_up
+from feedbench.engine.telemetry.counter_page import READ_BYTES, Meter
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.formats.base import Extents, Follower
 from feedbench.workloads.schedule import Part

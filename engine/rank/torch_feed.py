@@ -13,16 +13,16 @@ from typing import NamedTuple
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from feedbench.engine import latency
-from feedbench.engine.page import Meter
 from feedbench.engine.rank.files import files_of
 from feedbench.engine.rank.link import Failure, Link
 from feedbench.engine.rank.reader import OpenFile, Reader
-from feedbench.engine.reports import Exited, Failed
+from feedbench.engine.rank.reading import Reading
 from feedbench.engine.system import linux
+from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry.counter_page import Meter
+from feedbench.engine.telemetry.rank_messages import Exited, Failed
 from feedbench.workloads import schedule
 from feedbench.workloads.plan import DatasetPlan
-from feedbench.workloads.reading import Reading
 from feedbench.workloads.schedule import Part
 
 

@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
-from feedbench.engine import client
-from feedbench.engine.metrics import facts_after
+from feedbench.engine.jobs.metrics import facts_after
 from feedbench.engine.records.record import Record
-from feedbench.engine.runs import Run
+from feedbench.engine.records.runs import Run
+from feedbench.engine.supervisor import client
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import DatasetPlan, OwnPlan, WatchPlan
 

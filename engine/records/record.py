@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from feedbench.engine.result import Result
+from feedbench.engine.records.result import Result
 from feedbench.workloads import params
 from feedbench.workloads.rules.facts import Facts
 

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from feedbench.engine import secrets
-from feedbench.engine.metrics import Metrics
+from feedbench.engine.jobs.metrics import Metrics
 from feedbench.engine.records.record import Record
-from feedbench.engine.result import Result, Status
+from feedbench.engine.records.result import Result, Status
+from feedbench.engine.system import secrets
 from feedbench.workloads import catalog, dlio, params, yaml_file
 from feedbench.workloads.checkpoint import Checkpointing
 from feedbench.workloads.errors import Refusal

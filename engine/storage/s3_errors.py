@@ -4,8 +4,8 @@ import errno
 import os
 import re
 
-from feedbench.engine import secrets
 from feedbench.engine.storage import s3_settings
+from feedbench.engine.system import secrets
 
 # The first that fits counts.
 _KINDS = (

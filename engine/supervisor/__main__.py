@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from feedbench.engine.runs import Run
+from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.loop import Supervisor
 
 Supervisor(Run(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3])).run()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import zmq
 
-from feedbench.engine import protocol
-from feedbench.engine.protocol import FromClient, Poll, TakeStacks, Update
-from feedbench.engine.snapshot import Detail, Snapshot
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.protocol import FromClient, Poll, TakeStacks, Update
+from feedbench.engine.telemetry.snapshot import Detail, Snapshot
 
 
 class Clients:

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from feedbench.engine.diagnosis.finding import Finding, Observation
-from feedbench.engine.metrics import Metrics
-from feedbench.engine.partial_metrics import Histograms
-from feedbench.engine.protocol import Gone, Reported, ToProbe
-from feedbench.engine.result import Caveat, Status
-from feedbench.engine.samples import Death, HostSample, Tick
-from feedbench.engine.snapshot import Snapshot
+from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.partial_metrics import Histograms
+from feedbench.engine.records.result import Caveat, Status
+from feedbench.engine.telemetry.finding import Finding, Observation
+from feedbench.engine.telemetry.protocol import Gone, Reported, ToProbe
+from feedbench.engine.telemetry.samples import Death, HostSample, Tick
+from feedbench.engine.telemetry.snapshot import Snapshot
 
 
 class Ending(NamedTuple):

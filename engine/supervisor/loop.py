@@ -13,23 +13,12 @@ from types import FrameType
 import zmq
 from msgspec.structs import replace
 
-from feedbench.engine import protocol, runs, tail
 from feedbench.engine.diagnosis import lost_hosts
-from feedbench.engine.diagnosis.book import Book
-from feedbench.engine.metrics import facts_after
-from feedbench.engine.progress import Tracker
-from feedbench.engine.protocol import (
-    End,
-    Gone,
-    Reported,
-    Sample,
-    Sampled,
-    TakeStacks,
-    Unable,
-)
-from feedbench.engine.result import FINISHED, Result
-from feedbench.engine.runs import Run
-from feedbench.engine.samples import Death, Stack, Tick
+from feedbench.engine.diagnosis.finding_tracker import Book
+from feedbench.engine.jobs.metrics import facts_after
+from feedbench.engine.records import runs
+from feedbench.engine.records.result import FINISHED, Result
+from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.clients import Clients
 from feedbench.engine.supervisor.job import Ending, Job
@@ -37,7 +26,11 @@ from feedbench.engine.supervisor.own_job import OwnJob
 from feedbench.engine.supervisor.probes import Probes
 from feedbench.engine.supervisor.recorder import Recorder
 from feedbench.engine.supervisor.watched_job import WatchedJob
-from feedbench.engine.system import limits, procfs
+from feedbench.engine.system import limits, log_reader, procfs
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.progress import Tracker
+from feedbench.engine.telemetry.protocol import End, Gone, Reported, Sample, Sampled, TakeStacks, Unable
+from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import WatchPlan
@@ -58,7 +51,7 @@ class Supervisor:
             self._job = WatchedJob(run, run.plan, sockets_dir, self._children)
         else:
             self._job = OwnJob(run, run.plan, sockets_dir, self._children, self._book.guard)
-        self._output = tail.Log(run.output_log)
+        self._output = log_reader.Log(run.output_log)
         self._tracker = Tracker(run.plan)
         self._recorder = Recorder(run.journal_file)
         self._clients = Clients(sockets_dir, self._recorder.detail)
@@ -120,7 +113,9 @@ class Supervisor:
         said = f" {self._paused}" if self._paused and self._paused != ending.message else ""
         if ending.status == "failed":
             printed = [
-                line for log in (self._run.output_log, self._run.supervisor_log) for line in tail.last_lines(log)[-20:]
+                line
+                for log in (self._run.output_log, self._run.supervisor_log)
+                for line in log_reader.last_lines(log)[-20:]
             ]
             said += limits.explain(" ".join([ending.message, *printed]))
         if broken := self._book.guard.broken:

@@ -8,22 +8,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from feedbench.engine import caveats, dlio_summary, launcher, metrics, partial_metrics, protocol, runs, secrets, tail
 from feedbench.engine.diagnosis import deaths, pace
-from feedbench.engine.diagnosis.book import Guard
-from feedbench.engine.diagnosis.finding import Finding
-from feedbench.engine.metrics import Metrics
-from feedbench.engine.partial_metrics import Histograms
-from feedbench.engine.protocol import Gone, LauncherParams, Reported
-from feedbench.engine.reports import Assignment, CacheDrop, Checkpointed, Epoch, Finished, FirstStep
-from feedbench.engine.result import Caveat
-from feedbench.engine.runs import Run
-from feedbench.engine.samples import Death, HostSample, Lap, Phase, Tick, total_use
-from feedbench.engine.snapshot import Snapshot
+from feedbench.engine.diagnosis.finding_tracker import Guard
+from feedbench.engine.jobs import caveats, dlio_summary, metrics, partial_metrics
+from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.partial_metrics import Histograms
+from feedbench.engine.launch import launcher
+from feedbench.engine.records import runs
+from feedbench.engine.records.result import Caveat
+from feedbench.engine.records.runs import Run
 from feedbench.engine.storage import s3_settings
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, Job
+from feedbench.engine.system import log_reader, secrets
 from feedbench.engine.system.linux import how_it_ended, python_module, raise_descriptor_limit
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.protocol import Gone, LauncherParams, Reported
+from feedbench.engine.telemetry.rank_messages import Assignment, CacheDrop, Checkpointed, Epoch, Finished, FirstStep
+from feedbench.engine.telemetry.samples import Death, HostSample, Lap, Phase, Tick, total_use
+from feedbench.engine.telemetry.snapshot import Snapshot
 from feedbench.workloads import units
 from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, OwnPlan
 
@@ -62,7 +66,7 @@ class OwnJob(Job):
             self._launcher = self._children.start(command.words, stdout=log, stderr=log, env=command.environment)
         if plan.hosts:
             pids = map(str, (self._launcher.pid, *probe_pids))
-            self._children.start(python_module("reaper", str(self._grace_s + 3), *pids), stdin=subprocess.PIPE)
+            self._children.start(python_module("launch.reaper", str(self._grace_s + 3), *pids), stdin=subprocess.PIPE)
         return Assignment(plan, s3_settings.to_pass_on() if plan.on_objects else {})
 
     def hear(self, host: str, message: Reported | Death | Gone, elapsed_s: float) -> None:
@@ -119,7 +123,7 @@ class OwnJob(Job):
         self._launcher_gone_at = self._launcher_gone_at or time.monotonic()
         if time.monotonic() - self._launcher_gone_at < _LAST_WORDS_S:
             return None
-        printed = "\n".join(tail.last_lines(self._run.output_log))
+        printed = "\n".join(log_reader.last_lines(self._run.output_log))
         said = launcher.explain(secrets.redact(printed, secrets.known_values({}, self._params)))
         finished = f"{len(self._finished)} of {self._plan.ranks} ranks finished"
         return Ending("failed", f"The MPI launcher {how_it_ended(code)}, with {finished}: {said}.")

@@ -12,12 +12,13 @@ import msgspec
 import zmq
 from msgspec.structs import replace
 
-from feedbench.engine import launcher, protocol
-from feedbench.engine.protocol import FromProbe, Keys, Orders, ProbeReady, Sampled, ToProbe
-from feedbench.engine.runs import Run
-from feedbench.engine.samples import HostSample, RankSample
+from feedbench.engine.launch import launcher
+from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.system import linux
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.protocol import FromProbe, Keys, Orders, ProbeReady, Sampled, ToProbe
+from feedbench.engine.telemetry.samples import HostSample, RankSample
 from feedbench.workloads import hosts
 from feedbench.workloads.errors import Refusal
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from feedbench.engine import journal
-from feedbench.engine.diagnosis.finding import Finding
-from feedbench.engine.journal import Pulse
-from feedbench.engine.samples import Death, Latencies, Stack, Tick
-from feedbench.engine.snapshot import Detail, Snapshot
+from feedbench.engine.records import journal
+from feedbench.engine.records.journal import Pulse
+from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.samples import Death, Latencies, Stack, Tick
+from feedbench.engine.telemetry.snapshot import Detail, Snapshot
 
 # The journal takes about this many ranks' samples a second, however many ranks there are.
 _SAMPLES_PER_S = 256

@@ -13,21 +13,23 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from feedbench.engine import caveats, protocol, scribe, secrets, tail, tracking
 from feedbench.engine.diagnosis import deaths
-from feedbench.engine.diagnosis.finding import Finding
-from feedbench.engine.job_log import JobLog
-from feedbench.engine.metrics import Metrics
-from feedbench.engine.partial_metrics import Histograms
-from feedbench.engine.protocol import Gone, Launch, Reported, Watch
-from feedbench.engine.result import Caveat
-from feedbench.engine.runs import Run
-from feedbench.engine.samples import Death, HostSample, Tick
-from feedbench.engine.snapshot import Snapshot
+from feedbench.engine.jobs import caveats
+from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.partial_metrics import Histograms
+from feedbench.engine.records.result import Caveat
+from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, Job
-from feedbench.engine.system import linux
-from feedbench.engine.tail import Tail
+from feedbench.engine.system import linux, log_reader, secrets
+from feedbench.engine.system.log_reader import Tail
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.protocol import Gone, Launch, Reported, Watch
+from feedbench.engine.telemetry.samples import Death, HostSample, Tick
+from feedbench.engine.telemetry.snapshot import Snapshot
+from feedbench.engine.watch import output_copier, tracking
+from feedbench.engine.watch.job_log import JobLog
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import WatchPlan
@@ -72,7 +74,7 @@ class WatchedJob(Job):
         hidden = msgspec.json.encode([v for v in secrets.known_values(environment, command) if v.isprintable()])
         self._overflow = _make_overflow(self._run)
         copier = self._children.start(
-            linux.python_module("scribe", str(self._run.output_log), str(self._overflow)),
+            linux.python_module("watch.output_copier", str(self._run.output_log), str(self._overflow)),
             stdin=subprocess.PIPE,
             env=os.environ | {secrets.SCRIBE_VARIABLE: hidden.decode()},
         )
@@ -166,9 +168,9 @@ class WatchedJob(Job):
 
     def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
         found = [] if ending.status == "completed" else [caveats.partial(ending.status, self._plan.job)]
-        if size := tail.Log(self._overflow).size() if self._overflow else 0:
+        if size := log_reader.Log(self._overflow).size() if self._overflow else 0:
             text = f"The results disk would not take all of the job's output. The next {units.size(size)} of it"
-            beyond = ", and anything after that is lost" * (size >= scribe.MOST_OVERFLOW_BYTES)
+            beyond = ", and anything after that is lost" * (size >= output_copier.MOST_OVERFLOW_BYTES)
             found.append(Caveat("output-lost", f"{text} is in {self._overflow}{beyond}. Copy that file to keep it."))
         return found
 
@@ -233,5 +235,5 @@ def _make_overflow(run: Run) -> Path:
     os.close(fd)
     # A results folder on SMB or FAT may have no links. The result still says where the file is.
     with contextlib.suppress(OSError):
-        tail.overflow_link(run.output_log).symlink_to(name)
+        log_reader.overflow_link(run.output_log).symlink_to(name)
     return Path(name)

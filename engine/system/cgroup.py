@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from feedbench.engine.samples import Memory
 from feedbench.engine.system import mounts, procfs
 from feedbench.engine.system.mounts import Mount
+from feedbench.engine.telemetry.samples import Memory
 
 
 class _Names(NamedTuple):

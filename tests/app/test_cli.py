@@ -47,7 +47,7 @@ def test_an_unknown_run_is_refused(cli):
         ("app.cli.datasize", {"textual", "mpi4py", "numpy", "zmq", "pyarrow"}),
         ("app.cli.jobs", {"textual", "rich", "mpi4py", "torch", "pyarrow"}),
         ("app.console.app", {"mpi4py", "torch"}),
-        ("engine.rank.training", {"textual", "rich", "pyarrow", "zmq", "torch"}),
+        ("engine.jobs.training.loop", {"textual", "rich", "pyarrow", "zmq", "torch"}),
     ],
 )
 def test_each_process_loads_only_what_it_needs(module, banned):

@@ -10,8 +10,8 @@ import pytest
 from support.pilot import in_a_loop, opened
 from support.recordings import record
 
-from feedbench.engine.replay import Replay
-from feedbench.engine.runs import Run
+from feedbench.engine.records.replay import Replay
+from feedbench.engine.records.runs import Run
 
 STALL = range(40, 56)
 
@@ -193,7 +193,7 @@ async def test_a_live_run_pauses_gives_a_stack_and_goes_stale(cli, data):
         await ui.press("space", "enter")
         await ui.shows("Latency p99", "Press t")
         await ui.press("t")
-        await ui.shows("Stack at", "training.py")
+        await ui.shows("Stack at", "loop.py")
         os.kill(supervisor, signal.SIGSTOP)
         await ui.shows("STALE: no data for")
         os.kill(supervisor, signal.SIGCONT)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from feedbench.engine import journal, sequence
+from feedbench.engine.records import journal, sequence
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

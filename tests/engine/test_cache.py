@@ -4,8 +4,8 @@ import time
 import pytest
 from support.cache_load import SHARD_BYTES, access, churn, content, size_now
 
-from feedbench.engine.storage import cache_folder
-from feedbench.engine.storage.cache import Cache, clear
+from feedbench.engine.storage.cache import cache_folder
+from feedbench.engine.storage.cache.shared_cache import Cache, clear
 from feedbench.workloads.errors import Refusal
 
 

@@ -1,5 +1,5 @@
-from feedbench.engine.job_log import JobLog
-from feedbench.engine.samples import Death, Logged
+from feedbench.engine.telemetry.samples import Death, Logged
+from feedbench.engine.watch.job_log import JobLog
 
 STAMP = "[OUTPUT] 2026-01-02T03:04:05.000006 "
 

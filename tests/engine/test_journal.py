@@ -1,7 +1,7 @@
 import pytest
 
-from feedbench.engine import journal
-from feedbench.engine.samples import HostSample, RankSample, Tick
+from feedbench.engine.records import journal
+from feedbench.engine.telemetry.samples import HostSample, RankSample, Tick
 from feedbench.workloads.errors import Refusal
 
 

@@ -1,8 +1,9 @@
 import pytest
 from support.datasets import workload
 
-from feedbench.engine import latency, metrics
-from feedbench.engine.reports import Epoch, Finished
+from feedbench.engine.jobs import metrics
+from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry.rank_messages import Epoch, Finished
 from feedbench.workloads.plan import DatasetPlan
 
 

@@ -2,7 +2,7 @@ import pytest
 from support.recordings import plan_for
 
 from feedbench.engine.diagnosis.pace import Spent, Stretch, limited_by
-from feedbench.engine.samples import ReaderLoad
+from feedbench.engine.telemetry.samples import ReaderLoad
 
 
 def rank(number, io_wait, sync_wait, request_s):

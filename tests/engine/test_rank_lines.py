@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedbench.engine.job_log import JobLog
-from feedbench.engine.rank_lines import RankLines
-from feedbench.engine.samples import Death
+from feedbench.engine.telemetry.samples import Death
+from feedbench.engine.watch.job_log import JobLog
+from feedbench.engine.watch.rank_lines import RankLines
 
 MPICH, OPEN_MPI = "[{}] ", "[1,{}]<stderr>:"
 

@@ -1,7 +1,7 @@
 """The rules for what is running out, on generated samples."""
 
-from feedbench.engine.diagnosis.book import Book
-from feedbench.engine.samples import HostSample, RankSample, Space, Tick
+from feedbench.engine.diagnosis.finding_tracker import Book
+from feedbench.engine.telemetry.samples import HostSample, RankSample, Space, Tick
 from feedbench.workloads.plan import WatchPlan
 from feedbench.workloads.units import GIB, MIB
 

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from feedbench.engine.secrets import known_values, redact, redact_command
+from feedbench.engine.system.secrets import known_values, redact, redact_command
 
 SECRET = "hunter2hunter2hunter2"
 

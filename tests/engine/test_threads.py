@@ -7,8 +7,8 @@ import psutil
 import pytest
 from support.waiting import wait_for
 
-from feedbench.engine.probe.threads import Sleeps, Spin
 from feedbench.engine.system import procfs
+from feedbench.engine.system.threads import Sleeps, Spin
 
 WAITS_FOR_THE_GIL = """
 import ctypes, threading

@@ -6,9 +6,9 @@ import random
 import time
 from pathlib import Path
 
-from feedbench.engine.storage import cache_folder
-from feedbench.engine.storage.cache import Cache
-from feedbench.engine.storage.cache_ledger import Ledger
+from feedbench.engine.storage.cache import cache_folder
+from feedbench.engine.storage.cache.cache_ledger import Ledger
+from feedbench.engine.storage.cache.shared_cache import Cache
 
 SHARD_BYTES = 3000
 

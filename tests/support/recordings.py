@@ -4,13 +4,13 @@ import random
 
 from support.datasets import workload
 
-from feedbench.engine import runs
-from feedbench.engine.diagnosis.book import Book
-from feedbench.engine.progress import Tracker
-from feedbench.engine.result import Result
-from feedbench.engine.runs import Run
-from feedbench.engine.samples import HostSample, Load, Memory, RankSample, Stack, Tick, Times
+from feedbench.engine.diagnosis.finding_tracker import Book
+from feedbench.engine.records import runs
+from feedbench.engine.records.result import Result
+from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.recorder import Recorder
+from feedbench.engine.telemetry.progress import Tracker
+from feedbench.engine.telemetry.samples import HostSample, Load, Memory, RankSample, Stack, Tick, Times
 from feedbench.workloads.plan import DatasetPlan, Host
 from feedbench.workloads.rules import facts
 from feedbench.workloads.rules.verdict import judge

@@ -6,9 +6,9 @@ import pytest
 from support.faults import FAULTS, RUN, Stage
 from support.storage import fuse_available
 
-from feedbench.engine import journal
-from feedbench.engine.diagnosis.book import Book
-from feedbench.engine.runs import Run
+from feedbench.engine.diagnosis.finding_tracker import Book
+from feedbench.engine.records import journal
+from feedbench.engine.records.runs import Run
 
 
 @pytest.fixture

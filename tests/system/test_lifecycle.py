@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.waiting import wait_for
 
-from feedbench.engine import journal
+from feedbench.engine.records import journal
 from feedbench.engine.system import cgroup
 
 LONG = "training run -m retinanet -na 3 -p train.epochs=1000 -dd"

@@ -7,7 +7,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
 
-from feedbench.app import summary
 from feedbench.app.console.screens.base import RunPage, footer
 from feedbench.app.console.screens.rank import RankDetail
 from feedbench.app.console.widgets.banner import most_important_first
@@ -16,7 +15,8 @@ from feedbench.app.console.widgets.table import Column, Table
 from feedbench.app.console.widgets.text import Text, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
-from feedbench.engine.diagnosis.finding import Finding, name_ranks
+from feedbench.app.reports import summary
+from feedbench.engine.telemetry.finding import Finding, name_ranks
 from feedbench.workloads import units
 
 _TONES: dict[str, Tone] = {"critical": "bad", "warning": "waiting", "info": "lit", "cleared": "muted"}

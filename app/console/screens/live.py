@@ -10,7 +10,6 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.worker import get_current_worker
 
-from feedbench.app import summary
 from feedbench.app.console.following import Following
 from feedbench.app.console.screens.base import RunPage, footer
 from feedbench.app.console.screens.findings import Findings
@@ -25,10 +24,11 @@ from feedbench.app.console.widgets.overview import Overview
 from feedbench.app.console.widgets.ranks import ORDERS, RankTable, matching
 from feedbench.app.console.widgets.text import Text
 from feedbench.app.console.widgets.title_bar import TitleBar
-from feedbench.engine.client import Connection
-from feedbench.engine.protocol import Update
-from feedbench.engine.result import Result
-from feedbench.engine.snapshot import Snapshot, culprits
+from feedbench.app.reports import summary
+from feedbench.engine.records.result import Result
+from feedbench.engine.supervisor.client import Connection
+from feedbench.engine.telemetry.protocol import Update
+from feedbench.engine.telemetry.snapshot import Snapshot, culprits
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 

@@ -10,12 +10,11 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 
-from feedbench.app import verdicts
 from feedbench.app.cli import saved_plan, values
 from feedbench.app.cli.saved_plan import SavedPlan
-from feedbench.app.console import form, outlook
+from feedbench.app.console import form, plan_preview
 from feedbench.app.console.form import Field
-from feedbench.app.console.outlook import Outlook
+from feedbench.app.console.plan_preview import Outlook
 from feedbench.app.console.screens.base import Page, footer
 from feedbench.app.console.screens.dialogs import Commands, Confirm, Prompt
 from feedbench.app.console.widgets.edit_line import EditLine
@@ -24,7 +23,8 @@ from feedbench.app.console.widgets.table import Column, Table
 from feedbench.app.console.widgets.text import Text, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
-from feedbench.engine.survey import Survey
+from feedbench.app.reports import verdicts
+from feedbench.engine.planning.inspection import Survey
 from feedbench.workloads import official, units
 from feedbench.workloads.errors import Refusal
 
@@ -138,7 +138,7 @@ class Planner(Page):
         console = self.console
         found: Survey | Refusal
         try:
-            found = outlook.look(plan)
+            found = plan_preview.look(plan)
         except Refusal as refusal:
             found = refusal
         console.from_thread(self._take, plan, found)
@@ -258,7 +258,7 @@ class Planner(Page):
         """What is on the storage decides whether to generate first, so it is looked at afresh."""
         console = self.console
         with console.complaining():
-            seen = Outlook(saved, outlook.look(saved))
+            seen = Outlook(saved, plan_preview.look(saved))
             running = form.trial(saved, seen.plan) if what == "trial" else saved
             words = [*running.command("search" if what == "search" else "run"), *["--series"] * (what == "series")]
             if what == "datagen" or seen.needs_dataset:

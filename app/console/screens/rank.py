@@ -14,10 +14,10 @@ from feedbench.app.console.widgets.graph import Graph
 from feedbench.app.console.widgets.text import Text, bar, heading, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
-from feedbench.engine import latency
 from feedbench.engine.diagnosis import deaths
-from feedbench.engine.samples import Times
-from feedbench.engine.snapshot import Detail, RankRow, culprits
+from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry.samples import Times
+from feedbench.engine.telemetry.snapshot import Detail, RankRow, culprits
 from feedbench.workloads import units
 
 _OUTPUT_LINES = 40

@@ -4,7 +4,7 @@ from textual.content import Content
 
 from feedbench.app.console.widgets.text import Text
 from feedbench.app.output import printable
-from feedbench.engine.diagnosis.finding import Finding
+from feedbench.engine.telemetry.finding import Finding
 
 _ORDER = {"critical": 0, "warning": 1, "info": 2}
 

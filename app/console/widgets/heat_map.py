@@ -10,7 +10,7 @@ from textual.geometry import Size
 
 from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.lines import Line, Lines, Tone
-from feedbench.engine.snapshot import RankRow
+from feedbench.engine.telemetry.snapshot import RankRow
 from feedbench.workloads import units
 
 _LETTERS = {"dead": "X", "stopped": "S", "unknown": "?"}

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.ranks import BAD_STATES
 from feedbench.app.console.widgets.table import Column, Table
-from feedbench.app.summary import both_ways
-from feedbench.engine.snapshot import HostRow, RankRow
+from feedbench.app.reports.summary import both_ways
+from feedbench.engine.telemetry.snapshot import HostRow, RankRow
 from feedbench.workloads import units
 
 

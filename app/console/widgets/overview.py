@@ -4,12 +4,12 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 
-from feedbench.app import summary
 from feedbench.app.console.following import Following
 from feedbench.app.console.history import Series, rate_of
 from feedbench.app.console.widgets.graph import Graph
 from feedbench.app.console.widgets.text import Text, bar, labelled
-from feedbench.engine.snapshot import Snapshot
+from feedbench.app.reports import summary
+from feedbench.engine.telemetry.snapshot import Snapshot
 from feedbench.workloads import units
 from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, WatchPlan
 

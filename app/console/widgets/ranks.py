@@ -7,7 +7,7 @@ from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.graph import sparkline
 from feedbench.app.console.widgets.lines import Tone
 from feedbench.app.console.widgets.table import Column, Table
-from feedbench.engine.snapshot import RankRow, worst_first
+from feedbench.engine.telemetry.snapshot import RankRow, worst_first
 from feedbench.workloads import units
 
 BAD_STATES = ("stopped", "dead", "unknown")

@@ -6,9 +6,9 @@ from typing import Any
 from textual.content import Content
 from textual.widgets import Static
 
-from feedbench.app import summary
 from feedbench.app.output import printable
-from feedbench.engine.result import Caveat
+from feedbench.app.reports import summary
+from feedbench.engine.records.result import Caveat
 
 
 class Text(Static):

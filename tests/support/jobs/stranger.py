@@ -8,8 +8,8 @@ import time
 
 import zmq
 
-from feedbench.engine import protocol
-from feedbench.engine.samples import Death
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.samples import Death
 
 address, port = sys.argv[1], int(sys.argv[2])
 for data in (b"GET / HTTP/1.0\r\n\r\n", os.urandom(1 << 20), b"\xff" + bytes(8) + b"\x7f\x03" + b"\xff" * 100):

@@ -1,0 +1,152 @@
+"""Applies the rules at each tick, and follows what they see: a finding is raised once, updated, and cleared."""
+
+import contextlib
+import traceback
+from collections.abc import Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+import msgspec
+
+from feedbench.engine.diagnosis import deaths, lost_hosts, pace, resources, stalls
+from feedbench.engine.diagnosis.window import Window
+from feedbench.engine.telemetry.finding import Finding, Kind, Observation
+from feedbench.engine.telemetry.samples import Death, Stack, Tick
+from feedbench.workloads.plan import Plan
+
+# Numbers alone are worth an update less and less often as a finding ages.
+_UPDATE_S, _SLOWEST_UPDATE_S = 5, 60
+# Ticks for which a cause must be gone, so that one near its limit does not flicker.
+_CRITICAL_PATIENCE, _PATIENCE = 2, 6
+# Judging the pace is the dearest rule and the least urgent, so a larger run has it done only every few ticks.
+_RANKS_PACED_A_TICK = 2048
+
+
+Arguments = ParamSpec("Arguments")
+Seen = TypeVar("Seen")
+
+
+class Guard:
+    """Calls a diagnosis rule. One with a bug must cost its own findings, and not the hours of a run."""
+
+    def __init__(self) -> None:
+        # The names of the rules that have raised an exception.
+        self.broken: list[str] = []
+
+    def __call__(
+        self, rule: Callable[Arguments, Seen], *args: Arguments.args, **named: Arguments.kwargs
+    ) -> Seen | None:
+        try:
+            return rule(*args, **named)
+        except Exception:
+            if (name := f"{rule.__module__.rpartition('.')[2]}.{rule.__name__}") not in self.broken:
+                self.broken.append(name)
+                with contextlib.suppress(OSError):
+                    traceback.print_exc()
+            return None
+
+
+def diagnose(window: Window, paced: list[Observation], guard: Guard) -> list[Observation]:
+    """In order of importance."""
+    lost, death, cache = (guard(rule, window) for rule in (lost_hosts.examine, deaths.examine, resources.cache))
+    if window.now.phase == "ending":
+        return [found for found in (lost, death, cache) if found]
+    # The others stall because of a silent host, and its own ranks' last samples would mislead.
+    blind = any(host.gone or host.silent_s > 2 for host in window.now.hosts)
+    stall = None if blind else guard(stalls.examine, window)
+    paces = [found for found in paced if not (stall or blind) or found.kind == "page-cache"]
+    others = (guard(resources.memory, window), guard(resources.disk, window), cache)
+    return [found for found in (lost, death, stall, *others, *paces) if found]
+
+
+def _with_host(found: Observation, tick: Tick) -> Observation:
+    """Where all culprits are on one host of several, that host is the thing to look at."""
+    if len(tick.hosts) > 1 and found.culprits and "host" not in found.evidence and found.kind != "host-lost":
+        blamed = set(found.culprits)
+        names = [host.host for host in tick.hosts if any(rank.rank in blamed for rank in host.ranks)]
+        found.evidence["hosts"] = names
+        found.summary += f" The host is {names[0]}." if len(names) == 1 and names[0] not in found.summary else ""
+    return found
+
+
+class Book:
+    def __init__(self, plan: Plan) -> None:
+        self.window, self.guard = Window(plan), Guard()
+        # The latest word on each, in the order in which they were raised.
+        self.findings: dict[str, Finding] = {}
+        self._open: dict[Kind, Finding] = {}
+        self._missed: dict[Kind, int] = {}
+        self._stacks_asked: set[int] = set()
+        self._paced: list[Observation] = []
+        self._unpaced = 0
+
+    def add(self, entry: Tick | Death | Stack) -> list[Finding]:
+        """Returns the findings that have changed."""
+        if isinstance(entry, Death):
+            self.window.death = entry
+            return []
+        if isinstance(entry, Stack):
+            self.window.stacks[entry.rank] = entry
+            return []
+        self.window.add(entry)
+        seen: dict[Kind, Observation] = {}
+        self._unpaced += _RANKS_PACED_A_TICK
+        if self._unpaced >= len(entry.ranks):
+            self._paced, self._unpaced = self.guard(pace.examine, self.window) or [], 0
+        for observation in diagnose(self.window, self._paced, self.guard):
+            seen.setdefault(observation.kind, observation)
+        # What is open when a run ends stays so, except for a cache, which gets a last look.
+        judged = ["cache-overflow"] if entry.phase == "ending" else list(self._open)
+        cleared = self._clear(kind for kind in self._open if kind in judged and kind not in seen)
+        return cleared + self.note(seen.values())
+
+    def note(self, observations: Iterable[Observation]) -> list[Finding]:
+        now_s, changed = self.window.now.elapsed_s, []
+        for seen in (_with_host(found, self.window.now) for found in observations):
+            self._missed.pop(seen.kind, None)
+            old = self._open.get(seen.kind)
+            if old and not self._worth_updating(old, seen):
+                continue
+            new = Finding(
+                **msgspec.structs.asdict(seen),
+                id=old.id if old else f"{seen.kind}-{len(self.findings) + 1}",
+                state="updated" if old else "raised",
+                elapsed_s=now_s,
+                raised_s=old.raised_s if old else now_s,
+            )
+            self._open[seen.kind] = self.findings[new.id] = new
+            changed.append(new)
+        return changed
+
+    def stacks_due(self) -> list[int]:
+        """Ranks whose stacks should be taken now: each once in a stall."""
+        wanted = self.guard(stalls.stacks_wanted, self.window) if self.window.now.phase != "ending" else None
+        if not wanted:
+            self.window.stacks.clear()
+            self._stacks_asked.clear()
+        due = [rank for rank in wanted or () if rank not in self._stacks_asked]
+        self._stacks_asked.update(due)
+        return due
+
+    def _worth_updating(self, old: Finding, seen: Observation) -> bool:
+        def substance(found: Observation) -> object:
+            return found.severity, found.culprits, found.evidence.get("stacks")
+
+        now = self.window.now
+        wait_s = (
+            0 if now.phase == "ending" else min(_SLOWEST_UPDATE_S, max(_UPDATE_S, (now.elapsed_s - old.raised_s) / 10))
+        )
+        return substance(old) != substance(seen) or (
+            old.summary != seen.summary and now.elapsed_s - old.elapsed_s >= wait_s - 0.5
+        )
+
+    def _clear(self, absent: Iterable[Kind]) -> list[Finding]:
+        now, cleared = self.window.now, []
+        for kind in list(absent):
+            old = self._open[kind]
+            self._missed[kind] = self._missed.get(kind, 0) + 1
+            patience = _CRITICAL_PATIENCE if old.severity == "critical" and kind != "memory-growth" else _PATIENCE
+            if self._missed[kind] >= patience or now.phase == "ending":
+                del self._open[kind], self._missed[kind]
+                self.findings[old.id] = msgspec.structs.replace(old, state="cleared", elapsed_s=now.elapsed_s)
+                cleared.append(self.findings[old.id])
+        return cleared

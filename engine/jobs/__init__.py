@@ -1,0 +1,1 @@
+"""The kinds of work that feedbench runs itself, one folder each."""

@@ -1,0 +1,205 @@
+"""Writing and reading checkpoints. Each rank streams its own files through a few fixed buffers."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from time import monotonic, sleep
+
+from feedbench.engine.jobs.checkpointing import folder_lock, own_files
+from feedbench.engine.rank.cache_dropper import CacheDropper
+from feedbench.engine.rank.link import FileProblem, Link
+from feedbench.engine.rank.reader import RangeReader, short
+from feedbench.engine.rank.world import World
+from feedbench.engine.storage import posix, store_of
+from feedbench.engine.storage.base import Store
+from feedbench.engine.telemetry import counter_page
+from feedbench.engine.telemetry.counter_page import Meter
+from feedbench.engine.telemetry.rank_messages import Checkpointed, Finished
+from feedbench.workloads.checkpoint import MARK
+from feedbench.workloads.content import BUFFER_BYTES, Content
+from feedbench.workloads.errors import Damaged
+from feedbench.workloads.keys import key
+from feedbench.workloads.plan import CheckpointPlan
+from feedbench.workloads.units import MIB
+
+# Both as in DLIO 3.0: each chunk is handed to the storage and dropped from the cache, and four readers share a file.
+_CHUNK_BYTES = 32 * MIB
+_READERS = 4
+
+
+def run(link: Link, world: World, plan: CheckpointPlan) -> Finished:
+    with contextlib.ExitStack() as hold:
+        if not world.rank and not plan.on_objects:
+            try:
+                hold.enter_context(folder_lock.held(plan))
+            except OSError as error:
+                raise FileProblem(error.filename or plan.folder, error, "written") from None
+        finished = _write_and_read(link, world, plan)
+        # The lock is for all ranks, and others may be slower.
+        link.page.enter(counter_page.SYNC_WAIT)
+        world.sync()
+    return finished
+
+
+def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
+    counts = plan.workload.checkpoint
+    store = store_of(plan)
+    _prepare(link, world, store, plan)
+    writer = _Uploader(link, store, plan) if plan.on_objects else _Writer(link, plan)
+    reader = _Reader(link, store, plan)
+    started = monotonic()
+    for number in range(1, counts.num_checkpoints_write + 1):
+        _checkpoint(link, world, plan, number, writer.write, saving=True)
+    if counts.num_checkpoints_read:
+        CacheDropper(link, world).drop()
+    before = link.fetched()
+    for number in range(1, counts.num_checkpoints_read + 1):
+        _checkpoint(link, world, plan, number, reader.read, saving=False)
+    return link.finished(monotonic() - started, fetched_bytes=link.fetched(before))
+
+
+def _prepare(link: Link, world: World, store: Store, plan: CheckpointPlan) -> None:
+    """Before any clock: nobody removes a file until every rank has found only our own."""
+    numbers = range(1, plan.workload.checkpoint.num_checkpoints_write + 1)
+    paths = [path for number in numbers for path, _ in plan.paths(world.rank, number)]
+    try:
+        earlier = [path for path in paths if own_files.replaceable_bytes(store, path) is not None]
+        world.sync()
+        # Removing terabytes can be as long and as silent as flushing them.
+        link.page.enter(counter_page.FLUSHING)
+        for path in earlier:
+            store.remove(path)
+        # The first rank makes the folders, and then one of each host, in case that has a disk of its own.
+        for turn in (not world.rank, world.leads):
+            for folder in {plan.folder, *map(os.path.dirname, paths)} if turn and paths else ():
+                store.make_folder(folder)
+            world.sync()
+    except OSError as error:
+        raise FileProblem(error.filename, error, "written") from None
+
+
+def _checkpoint(
+    link: Link, world: World, plan: CheckpointPlan, number: int, move: Callable[[int, str, int], None], saving: bool
+) -> None:
+    """DLIO's timing: sleep, sync, and then each rank stops its own clock when its own files are done."""
+    files = plan.paths(world.rank, number)
+    link.page.enter(counter_page.COMPUTING)
+    sleep(plan.step_s)
+    link.page.enter(counter_page.SYNC_WAIT)
+    world.sync()
+    counter = counter_page.WRITTEN_BYTES if saving else counter_page.READ_BYTES
+    before, started = link.page.total(counter), monotonic()
+    for file, (path, size) in enumerate(files, (number - 1) * len(files)):
+        link.page.enter(counter_page.IO_WAIT)
+        try:
+            move(file, path, size)
+        except (OSError, Damaged) as error:
+            raise FileProblem(path, error, "written" if saving else "read") from None
+    link.send(Checkpointed(saving, number, monotonic() - started, link.page.total(counter) - before))
+    link.page.words[counter_page.STEP] += 1
+
+
+def _blocks(contents: list[Content], file: int, path: str, size: int) -> Iterator[tuple[int, memoryview]]:
+    """A file's bytes and their offsets, from each of `contents` in turn."""
+    own = int.from_bytes(os.fsencode(path)[-64:]) % (2**61 - 1)
+    for nth, offset in enumerate(range(0, size, BUFFER_BYTES)):
+        block = contents[nth % len(contents)].block(key(own, file, nth), min(BUFFER_BYTES, size - offset))
+        if not offset:
+            block[: len(MARK)] = MARK[: len(block)]
+        yield offset, block
+
+
+class _Uploader:
+    def __init__(self, link: Link, store: Store, plan: CheckpointPlan) -> None:
+        self._page, self._store, self._content = link.page, store, Content(plan.random_seed)
+        self._meter = link.page.new_meter()
+        self._meter.claim()
+
+    def write(self, file: int, path: str, size: int) -> None:
+        self._meter.begin(file)
+        folder, _, name = path.rpartition("/")
+        with self._store.folder(folder).create(name.encode(), size) as write:
+            for _, block in _blocks([self._content], file, path, size):
+                write(block)
+                self._meter.uploading(len(block))
+            self._page.enter(counter_page.FLUSHING)
+        self._meter.returned(counter_page.WRITTEN_BYTES, 0)
+        self._meter.end()
+
+
+class _Writer:
+    """One thread writes in order while this one fills the other buffer."""
+
+    def __init__(self, link: Link, plan: CheckpointPlan) -> None:
+        self._page, self._plan = link.page, plan
+        self._contents = [Content(plan.random_seed) for _ in range(2)]
+        self._meter = link.page.new_meter()
+        self._thread = ThreadPoolExecutor(1, "writer", self._meter.claim)
+
+    def write(self, file: int, path: str, size: int) -> None:
+        self._meter.begin(file)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | (os.O_DIRECT if self._plan.direct else 0)
+        fd = self._thread.submit(os.open, path, flags, 0o666).result()
+        pending: Future[None] | None = None
+        for offset, block in _blocks(self._contents, file, path, size):
+            if pending:
+                pending.result()
+            pending = self._thread.submit(self._write_block, fd, offset, block)
+        if pending:
+            pending.result()
+        self._page.enter(counter_page.FLUSHING)
+        self._thread.submit(self._close, fd).result()
+        self._meter.end()
+
+    def _write_block(self, fd: int, offset: int, block: memoryview) -> None:
+        posix.write(fd, block, self._plan.direct)
+        if (end := offset + len(block)) % _CHUNK_BYTES == 0 and not self._plan.direct:
+            # This starts the last chunk on its way, and drops those before it that have arrived.
+            start = max(0, end - 8 * _CHUNK_BYTES)
+            os.posix_fadvise(fd, start, end - start, os.POSIX_FADV_DONTNEED)
+        self._meter.returned(counter_page.WRITTEN_BYTES, len(block))
+
+    def _close(self, fd: int) -> None:
+        if self._plan.workload.checkpoint.fsync:
+            os.fsync(fd)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(fd)
+
+
+class _Reader:
+    def __init__(self, link: Link, store: Store, plan: CheckpointPlan) -> None:
+        self._plan, self._source = plan, store.folder(plan.folder)
+        self._lanes = [self._lane(link.page.new_meter()) for _ in range(_READERS)]
+
+    def read(self, file: int, path: str, size: int) -> None:
+        work = [
+            thread.submit(partial(self._read_part, reader, file, path, size, nth))
+            for nth, (reader, thread) in enumerate(self._lanes)
+        ]
+        for part in work:
+            part.result()
+
+    def _lane(self, meter: Meter) -> tuple[RangeReader, ThreadPoolExecutor]:
+        reader = RangeReader(self._source, meter, posix.aligned_buffer(BUFFER_BYTES, BUFFER_BYTES), self._plan.direct)
+        return reader, ThreadPoolExecutor(1, "reader", meter.claim)
+
+    def _read_part(self, reader: RangeReader, file: int, path: str, size: int, nth: int) -> None:
+        """With a descriptor of its own, so that the kernel sees one sequential stream on each."""
+        reader.meter.begin(file)
+        with contextlib.ExitStack() as cleanup:
+            fd = self._source.open(path.removeprefix(f"{self._plan.folder}/").encode())
+            cleanup.callback(self._source.close, fd)
+            advise = (lambda *_: None) if self._plan.on_objects else os.posix_fadvise
+            # DLIO 2.0's archives are a little larger than their tensors, and are read whole.
+            if (found := self._source.size(fd)) < size:
+                raise short(found, size)
+            share = -(-found // _READERS // BUFFER_BYTES) * BUFFER_BYTES
+            advise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
+            stop = min(found, (nth + 1) * share)
+            for start in range(nth * share, stop, _CHUNK_BYTES):
+                reader.read(fd, start, min(stop, start + _CHUNK_BYTES), found)
+                # Or hundreds of GB would push all else out of the cache, and every read would wait for a page.
+                advise(fd, start, min(stop - start, _CHUNK_BYTES), os.POSIX_FADV_DONTNEED)
+        reader.meter.end()

@@ -1,0 +1,89 @@
+"""Where datagen will write: nobody else's dataset is there, and how much of ours already is."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.datagen import claim
+from feedbench.engine.storage import store_of
+from feedbench.engine.storage.base import Store
+from feedbench.engine.storage.sampling import estimate_bytes, spread
+from feedbench.workloads import catalog, layout, manifest, params
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.formats import format_of
+from feedbench.workloads.formats.parquet_writer import arrow_schema
+from feedbench.workloads.manifest import Manifest
+from feedbench.workloads.plan import DatasetPlan
+
+# Checking a file for resuming costs a request; working out a size costs only arithmetic.
+_FILES_CHECKED = 500
+
+
+def as_begun(plan: DatasetPlan, given: list[str]) -> DatasetPlan:
+    """A dataset that an earlier release began with the model's former values is resumed and repaired with those."""
+    if not (former := catalog.former_values(plan.model)):
+        return plan
+    store = store_of(plan)
+    manifests = (store.manifest(f"{plan.folder}/{name}") for name in (manifest.COMPLETE, manifest.UNFINISHED))
+    there = params.flatten(found.dataset, "dataset.") if (found := next(filter(None, manifests), None)) else {}
+    kept = {key: value for key, value in former.items() if there.get(key) == value and key not in given}
+    return replace(plan, workload=params.apply(plan.workload, kept))
+
+
+def settle(plan: DatasetPlan, notices: list[str]) -> tuple[DatasetPlan, int]:
+    """And how many files and folders it will make."""
+    root, dataset, store = plan.folder, plan.workload.dataset, store_of(plan)
+    earlier = _earlier_manifest(store, plan)
+    wanted = earlier or _new_manifest(plan)
+    total = estimate_bytes(wanted, dataset.num_files_train)
+    plan = replace(plan, manifest=wanted, dataset_bytes=total, resumes=bool(earlier))
+    bytes_share, files_share = _shares_lacking(store, plan, wanted) if earlier else (1.0, 1.0)
+    if earlier:
+        notices.append(f"{root} already holds about {100 * (1 - bytes_share):.0f}% of this dataset, which is kept.")
+    files = round(dataset.num_files_train * files_share) * (2 if dataset.format == "tfrecord" else 1)
+    return replace(plan, lacking_bytes=round(total * bytes_share)), files + (0 if earlier else plan.layout.subfolders)
+
+
+def _earlier_manifest(store: Store, plan: DatasetPlan) -> Manifest | None:
+    root = plan.folder
+    for path in (f"{root}/{manifest.COMPLETE}", f"{root}/{manifest.UNFINISHED}"):
+        if found := store.manifest(path):
+            if not plan.on_objects:
+                claim.refuse_if_held(Path(path))
+            if changed := params.differences(plan.workload.dataset, found.dataset):
+                key = next(iter(changed))
+                detail = "other columns" if key == "parquet.columns" else f"dataset.{key}={changed[key]}"
+                raise Refusal(
+                    f"{root} holds another dataset, with {detail}. Choose another --data-dir, or remove it yourself."
+                )
+            return found
+    for folder in (f"{root}/{layout.TRAIN}", f"{root}/{layout.INDEX}"):
+        if names := store.first_names(folder, 2):
+            raise Refusal(
+                f"{folder} holds files that feedbench did not write, such as {names[0]}. "
+                "Choose another --data-dir, or remove them yourself."
+            )
+    return None
+
+
+def _new_manifest(plan: DatasetPlan) -> Manifest:
+    dataset = plan.workload.dataset
+    is_parquet = dataset.format == "parquet"
+    new = Manifest(model=plan.model, dataset=dataset, arrow_schema=arrow_schema(dataset.columns) if is_parquet else "")
+    if is_parquet or not dataset.record_length_bytes_stdev:
+        return replace(new, file_bytes=format_of(dataset, new).size(0))
+    return new
+
+
+def _shares_lacking(store: Store, plan: DatasetPlan, wanted: Manifest) -> tuple[float, float]:
+    """The shares of the bytes and of the files that are not there yet."""
+    names, file_format = plan.layout, format_of(wanted.dataset, wanted)
+    indices = spread(wanted.dataset.num_files_train, _FILES_CHECKED)
+    expected = lacking = absent = 0
+    for index in indices:
+        size = wanted.file_bytes or file_format.size(index)
+        expected += size
+        if (found := store.size(names.path(index))) and found > size:
+            raise Refusal(claim.not_ours(names.path(index)))
+        lacking, absent = lacking + max(0, size - (found or 0)), absent + (found is None)
+    return lacking / expected, absent / len(indices)

@@ -1,0 +1,113 @@
+"""The training loop. A step waits for its batch, sleeps for the accelerator's time, and syncs with all ranks."""
+
+from array import array
+from time import monotonic_ns, sleep
+from typing import Protocol
+
+from feedbench.engine.rank.cache_dropper import CacheDropper
+from feedbench.engine.rank.link import Link
+from feedbench.engine.rank.world import World
+from feedbench.engine.system import linux
+from feedbench.engine.telemetry import counter_page
+from feedbench.engine.telemetry.rank_messages import Epoch, Finished, FirstStep
+from feedbench.workloads.plan import DatasetPlan
+
+# Readers that refill the moment a sync ends keep other ranks from starting their step. So they are
+# let go a little way into it. Reads start later than DLIO's, never earlier.
+_LONGEST_HOLD_NS = 3_000_000
+_SHORTEST_HOLD_NS = 200_000
+_HOLD_SHARE = 16
+
+
+class Loader(Protocol):
+    def prepare(self, rank: int, epoch: int) -> None: ...
+    def release(self, taken: int) -> None: ...
+    def wait(self, step: int) -> None: ...
+    def finish(self) -> None: ...
+
+
+def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
+    caches = CacheDropper(link, world)
+    linux.sleep_precisely()
+    wall_s, earlier_au, before = 0.0, 0.0, link.fetched()
+    for epoch in range(1, plan.workload.train.epochs + 1):
+        caches.drop()
+        feed.prepare(world.rank, epoch)
+        world.sync()
+        record = _epoch(link, world, plan, feed, epoch, earlier_au)
+        earlier_au += record.window_compute_s / record.window_s
+        feed.finish()
+        link.send(record)
+        wall_s += record.wall_s
+    return link.finished(wall_s, fetched_bytes=link.fetched(before), readers=link.page.reader_load())
+
+
+def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int, earlier_au: float) -> Epoch:
+    words, enter = link.page.words, link.page.enter
+    steps = plan.steps_per_epoch
+    step_ns = round(plan.workload.train.computation_time * 1e9)
+    hold_ns = min(_LONGEST_HOLD_NS, step_ns // _HOLD_SHARE)
+    before, read_before = words[: counter_page.SLOT_COUNT].tolist(), link.page.total(counter_page.READ_BYTES)
+    # In one store, so that the probe never sees half of a change of epoch.
+    header = array("q", before)
+    header[counter_page.EPOCH], header[counter_page.EARLIER_AU] = epoch, round(earlier_au * 1e6)
+    header[counter_page.EARLIER_COMPUTE_NS], header[counter_page.EARLIER_TOTAL_NS] = (
+        before[counter_page.AU_COMPUTE_NS],
+        before[counter_page.AU_TOTAL_NS],
+    )
+    words[: counter_page.SLOT_COUNT] = memoryview(header)
+    first_step_ns = longest_step_ns = longest_compute_ns = 0
+
+    started = counted_to = monotonic_ns()
+    feed.release(0)
+    for step in range(steps):
+        waiting = enter(counter_page.IO_WAIT)
+        feed.wait(step)
+        computing = enter(counter_page.COMPUTING)
+        words[counter_page.IO_WAIT_NS] += computing - waiting
+        if hold_ns >= _SHORTEST_HOLD_NS:
+            sleep(hold_ns / 1e9)
+        feed.release(step + 1)
+        if (left := computing + step_ns - monotonic_ns()) > 0:
+            sleep(left / 1e9)
+        syncing = enter(counter_page.SYNC_WAIT)
+        computed = syncing - computing if step_ns else 0
+        words[counter_page.COMPUTE_NS] += computed
+        if not step:
+            # The official window leaves out the first step's wait and compute, but not its sync.
+            counted_to = syncing
+            words[counter_page.IN_AU_WINDOW] = 1
+        world.sync()
+        now = enter(counter_page.RUNNING)
+        words[counter_page.SYNC_WAIT_NS] += now - syncing
+        words[counter_page.AU_COMPUTE_NS] += computed if step else 0
+        words[counter_page.AU_TOTAL_NS] += now - counted_to
+        longest_compute_ns = max(longest_compute_ns, computed)
+        if step:
+            longest_step_ns = max(longest_step_ns, now - counted_to)
+        else:
+            first_step_ns = now - started
+        counted_to = now
+        words[counter_page.STEP] += 1
+        if not step and epoch == 1 and not world.rank:
+            link.send(FirstStep())
+    words[counter_page.IN_AU_WINDOW] = 0
+
+    def seconds(word: int) -> float:
+        return (words[word] - before[word]) / 1e9
+
+    return Epoch(
+        epoch=epoch,
+        steps=steps,
+        wall_s=(counted_to - started) / 1e9,
+        compute_s=seconds(counter_page.COMPUTE_NS),
+        io_wait_s=seconds(counter_page.IO_WAIT_NS),
+        sync_wait_s=seconds(counter_page.SYNC_WAIT_NS),
+        window_s=seconds(counter_page.AU_TOTAL_NS),
+        window_compute_s=seconds(counter_page.AU_COMPUTE_NS),
+        read_bytes=link.page.total(counter_page.READ_BYTES) - read_before,
+        reading_s=(max(slot[counter_page.ENDED] for slot in link.page.slots()) - started) / 1e9,
+        first_step_s=first_step_ns / 1e9,
+        longest_step_s=longest_step_ns / 1e9,
+        longest_compute_s=longest_compute_ns / 1e9,
+    )

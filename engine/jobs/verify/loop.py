@@ -1,0 +1,93 @@
+"""Checking a dataset. Ours is generated again and compared, byte for byte; another's can only show its framing."""
+
+from time import monotonic
+
+import numpy as np
+
+from feedbench.engine.rank.files import Files
+from feedbench.engine.rank.link import FileProblem, Link
+from feedbench.engine.rank.reader import OpenFile, Reader
+from feedbench.engine.rank.world import World
+from feedbench.engine.telemetry import counter_page
+from feedbench.engine.telemetry.rank_messages import Finished
+from feedbench.workloads.content import Content
+from feedbench.workloads.errors import Damaged
+from feedbench.workloads.plan import DatasetPlan
+from feedbench.workloads.schedule import Part
+
+_PROBLEMS_NAMED = 20
+
+
+def run(link: Link, world: World, plan: DatasetPlan) -> Finished:
+    checker = _Checker(link, plan)
+    world.sync()
+    started = monotonic()
+    link.page.enter(counter_page.RUNNING)
+    indices = range(world.rank, plan.steps, world.size)
+    problems: list[str] = []
+    count = 0
+    for index in indices:
+        try:
+            checker.check(index)
+        except FileProblem as problem:
+            count += 1
+            if count <= _PROBLEMS_NAMED:
+                problems.append(str(problem))
+        link.page.words[counter_page.STEP] += 1
+    checker.reader.meter.end()
+    return link.finished(monotonic() - started, files=len(indices), problem_count=count, problems=problems)
+
+
+class _Checker:
+    def __init__(self, link: Link, plan: DatasetPlan) -> None:
+        self._dataset = plan.workload.dataset
+        self._files, self._layout = Files(plan), plan.layout
+        self._content = Content(self._dataset.seed)
+        self.reader = Reader(self._files, link.page.new_meter())
+        self.reader.meter.claim()
+
+    def check(self, index: int) -> None:
+        if not self._files.manifest:
+            self._read_through(index)
+            return
+        path = self._layout.path(index)
+        try:
+            self._compare(index)
+            if text := self._files.format.index_text(index):
+                path = self._layout.index_path(index)
+                if (found := self._files.store.load(path)) != text:
+                    raise Damaged("is missing" if found is None else "has changed")
+        except (OSError, Damaged) as error:
+            raise FileProblem(path, error) from None
+
+    def _read_through(self, index: int) -> None:
+        whole = Part(index, 0, self._dataset.num_samples_per_file)
+        file = OpenFile(whole)
+        try:
+            self.reader.read_range(file, whole)
+        finally:
+            file.close()
+
+    def _compare(self, index: int) -> None:
+        files, size, offset = self._files, self._files.format.size(index), 0
+        self.reader.meter.begin(index)
+        self.reader.forget()
+        fd = self.reader.source.open(self._layout.name(index))
+
+        def sink(expected: memoryview) -> None:
+            nonlocal offset
+            for piece in self.reader.pieces(fd, offset, offset + len(expected), size):
+                different = np.frombuffer(piece, np.uint8) != np.frombuffer(expected[: len(piece)], np.uint8)
+                if different.any():
+                    raise Damaged(f"has changed, first at byte {offset + int(different.argmax()):,}")
+                expected = expected[len(piece) :]
+                offset += len(piece)
+
+        try:
+            if (found := self.reader.source.size(fd)) > size:
+                raise Damaged(f"has changed: it has {found:,} bytes, not {size:,}")
+            self._content.begin(index, size, sink)
+            files.format.write(index, self._content)
+            self._content.end()
+        finally:
+            self.reader.source.close(fd)

@@ -1,0 +1,66 @@
+"""The child that looks at the storage. A request comes on standard input, and the answer goes to standard output."""
+
+import os
+import sys
+
+import msgspec
+from msgspec.structs import replace
+
+from feedbench.engine.planning import preflight
+from feedbench.engine.planning.inspection import Refused, Request, Survey
+from feedbench.engine.planning.settling import make_plan
+from feedbench.engine.storage import store_of
+from feedbench.engine.storage.sampling import nearest_existing, size_of, spread
+from feedbench.engine.system import linux
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import DatasetPlan
+
+_FILES_COMPARED = 16
+
+
+def answer(request: Request) -> Survey:
+    linux.set_variables(request.environment)
+    found = Survey(request.plan) if request.settled else make_plan(request)
+    if request.purpose != "preview":
+        found.plan = replace(found.plan, checks=preflight.run_checks(found.plan, found.new_files, request))
+    plan = found.plan
+    if (
+        request.host
+        and isinstance(plan, DatasetPlan)
+        and plan.job != "datagen"
+        and plan.workload.dataset.num_files_generated
+    ):
+        store, sample = store_of(plan), spread(plan.workload.dataset.num_files_train, _FILES_COMPARED)
+        found.sizes = [size_of(store, plan, index) for index in sample]
+    if plan.on_objects:
+        return found
+    nearest = nearest_existing(plan.data_folder)
+    room = os.statvfs(nearest)
+    found.free_bytes = room.f_bavail * room.f_frsize if room.f_blocks else None
+    if request.marker and request.settled:
+        found.marker = request.marker if os.path.exists(request.marker) else None
+    elif request.marker:
+        nearest = nearest_existing(plan.folder)
+        try:
+            (nearest / request.marker).touch(exist_ok=False)
+            found.marker = str(nearest / request.marker)
+        except OSError:
+            # On a read-only mount, the sample has to do.
+            pass
+    return found
+
+
+def main() -> None:
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
+    found: Survey | Refused
+    try:
+        found = answer(request)
+    except Refusal as refusal:
+        found = Refused(str(refusal))
+    except OSError as error:
+        advice = "" if request.plan.on_objects else " Check the path."
+        found = Refused(f"Cannot use {error.filename or request.plan.folder}: {error.strerror}.{advice}")
+    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(found) + b"\n")
+
+
+main()

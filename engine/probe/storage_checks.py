@@ -1,0 +1,86 @@
+"""Looking at storage on the probe's behalf. Each look is a child process that the probe never waits for."""
+
+import os
+import signal
+import subprocess
+import time
+
+import msgspec
+
+from feedbench.engine.system import linux
+from feedbench.engine.telemetry.protocol import LAST_SCAN_S
+from feedbench.engine.telemetry.samples import CacheScan, Space
+
+_DEADLINE_S = 120
+_PERIOD_S = 3
+# A look may take one part in this many of a core.
+_THRIFT = 60
+
+
+class Errand:
+    """A command run again and again, one at a time, and less often the more it costs."""
+
+    def __init__(self) -> None:
+        self._child: subprocess.Popen[bytes] | None = None
+        self._output = linux.memfd("feedbench-errand")
+        self._started = self._due = 0.0
+
+    def poll(self, command: list[str]) -> bytes | None:
+        """Start `command` if that is due, and return the output of the last one if it has just ended."""
+        now = time.monotonic()
+        if self._child is None:
+            if now >= self._due:
+                self._start(command)
+            return None
+        pid, _, usage = os.wait4(self._child.pid, os.WNOHANG)
+        if not pid:
+            if now - self._started > _DEADLINE_S:
+                os.kill(self._child.pid, signal.SIGKILL)
+            return None
+        self._child.returncode, self._child = 0, None
+        self._due = self._started + max(_PERIOD_S - 0.5, _THRIFT * (usage.ru_utime + usage.ru_stime))
+        return os.pread(self._output, 1 << 20, 0)
+
+    def _start(self, command: list[str]) -> None:
+        os.ftruncate(self._output, 0)
+        os.lseek(self._output, 0, os.SEEK_SET)
+        nowhere = subprocess.DEVNULL
+        self._child = subprocess.Popen(command, stdin=nowhere, stdout=self._output, stderr=nowhere)
+        self._started = time.monotonic()
+
+
+class Spaces:
+    def __init__(self) -> None:
+        self._errand = Errand()
+        self._latest: list[Space] = []
+
+    def sample(self, folders: list[str]) -> list[Space]:
+        command = ["stat", "--file-system", r"--printf=%i %S %b %a %c %d %n\0", "--", *folders]
+        if folders and (output := self._errand.poll(command)) is not None:
+            found: dict[tuple[bytes, bytes], Space] = {}
+            for row in output.split(b"\0")[:-1]:
+                name, block, blocks, free, inodes, free_inodes, path = row.split(b" ", 6)
+                # A file system that reports no blocks or no inodes at all has no fixed number of them.
+                if int(blocks):
+                    space = Space(path.decode(), int(block) * int(free), int(free_inodes) if int(inodes) else None)
+                    found.setdefault((name, blocks), space)
+            self._latest = list(found.values())
+        return self._latest
+
+
+class Cache:
+    def __init__(self, folder: str, ours: bool) -> None:
+        self._command = linux.python_module("probe.cache_scan", folder, "ours" if ours else "theirs")
+        self._errand = Errand()
+        self._latest: CacheScan | None = None
+
+    def sample(self, clock_s: float, last: bool) -> CacheScan | None:
+        if last:
+            self._latest, errand, deadline = None, Errand(), time.monotonic() + LAST_SCAN_S
+            while (output := errand.poll(self._command)) is None and time.monotonic() < deadline:
+                time.sleep(0.02)
+        else:
+            output = self._errand.poll(self._command)
+        if output:
+            self._latest = msgspec.structs.replace(msgspec.json.decode(output, type=CacheScan), clock_s=clock_s)
+        return self._latest

@@ -1,0 +1,227 @@
+"""A watched job on this host: which of its processes make up which rank, and which of them died."""
+
+import array
+import contextlib
+import os
+import shutil
+import signal
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Container
+from functools import partial
+from pathlib import Path
+
+import zmq
+
+from feedbench.engine.probe import stacks
+from feedbench.engine.probe.host import Host
+from feedbench.engine.system import procfs
+from feedbench.engine.system.cgroup import Cgroup
+from feedbench.engine.system.linux import FAULT_SIGNALS
+from feedbench.engine.telemetry.protocol import FromProbe, Gone, Orders, Watch
+from feedbench.engine.telemetry.samples import Death, RankSample, Stack
+from feedbench.engine.watch import storage_waits, tracking
+from feedbench.engine.watch.process_tree import Process, Strays, Tree
+from feedbench.engine.watch.watched_rank import Group, Tracked
+
+_WORKER_NAMES = ("python", "pt_data_")
+_CODE_SUFFIXES = (".py", ".pyc", ".so", ".log")
+_FILE_LOOKS_A_SAMPLE = 6
+_WAIT_LOOK_EVERY = 3
+_MAX_WRITTEN_FOLDERS = 8
+_LINGER_S = 5
+
+
+class ForeignRanks:
+    def __init__(
+        self, watch: Watch, orders: Orders, host: Host, poller: zmq.Poller, send: Callable[[FromProbe], None]
+    ) -> None:
+        self._root, self._name, self._host, self._send = watch.pid, orders.host, host, send
+        self._track_dir = Path(orders.sockets_dir, "track")
+        self._among_others, self._made = bool(watch.plan.hosts), False
+        self._tree: Tree
+        if orders.keys:
+            self._root = 0
+            self._tree = Strays(
+                self._track_dir.parent.name, since_s=0 if watch.plan.pid else procfs.started_s(os.getpid())
+            )
+            with contextlib.suppress(OSError):
+                self._track_dir.parent.mkdir(0o700)
+                self._made = True
+                self._track_dir.mkdir()
+        else:
+            self._tree = Tree(watch.pid, watch.adopter, [*watch.others, os.getpid()])
+        self._ranks: dict[int, Group] = {}
+        self._launcher: int | None = None
+        self._turns: deque[Process] = deque()
+        self._written: dict[str, None] = dict.fromkeys(filter(None, [watch.plan.cache_dir]))
+        self._root_gone = False
+        self._last_end_s = 0.0
+        poller.register(self._tree.endings.fileno(), zmq.POLLIN)
+        self.discover()
+        self._refresh()
+        # What a job did before we came is not ours to show as a rate.
+        self._regroup(known=set(self._tree.processes) if watch.plan.pid else set())
+        if self._root and self._root not in self._tree.processes:
+            self._on_root_gone(None)
+
+    def end_marked(self) -> None:
+        """On another host than the launcher's, which may have left ranks behind."""
+        if isinstance(self._tree, Strays):
+            self._tree.kill_marked()
+
+    def close(self) -> None:
+        if self._made:
+            shutil.rmtree(self._track_dir.parent, ignore_errors=True)
+
+    def discover(self) -> None:
+        if found := self._tree.discover():
+            for process in found:
+                process.cgroup = self._host.cgroup_of(process.pid)
+            self._turns.extend(found)
+            self._regroup({pid for pid, process in self._tree.processes.items() if process.io})
+
+    def serve(self, ready: Container[object]) -> None:
+        if self._tree.endings.fileno() in ready:
+            for process in list(self._tree.ended()):
+                self._on_end(process)
+
+    def sample(self) -> list[RankSample]:
+        self.serve([self._tree.endings.fileno()])
+        self.discover()
+        known = {pid for pid, process in self._tree.processes.items() if not process.young}
+        self._refresh()
+        self._regroup(known)
+        self._look_at_files()
+        tracked = self._tracked()
+        ranks = (self._ranks[number] for number in sorted(self._ranks))
+        return [rank.sample(tracked) if rank.members else rank.last_sample(tracked) for rank in ranks]
+
+    def cgroups(self) -> list[Cgroup | None]:
+        return [process.cgroup for process in self._tree.processes.values()]
+
+    def written_folders(self) -> list[str]:
+        return list(self._written)
+
+    def stack_taker(self, number: int) -> Callable[[], Stack] | None:
+        if not (rank := self._ranks.get(number)) or not rank.members:
+            return None
+        # Where a worker is stuck or does the work, its stack says more than the loop's that waits for it.
+        telling = [m for m in rank.members if m.waits or m.stat.stopped or m.spin.spinning]
+        process = rank.main if rank.main in telling or not telling else telling[0]
+        can_pause = not process.waits and process.stat.state in "RS"
+        workers = [worker.pid for worker in rank.workers if worker is not process]
+        return partial(stacks.spy_with_workers, number, process.pid, can_pause, workers)
+
+    def _refresh(self) -> None:
+        now = time.monotonic()
+        for process in list(self._tree.processes.values()):
+            if not process.refresh():
+                self._on_end(process)
+                continue
+            if process.young:
+                process.cgroup = self._host.cgroup_of(process.pid)
+            if not process.still:
+                process.waits = {}
+            elif process.waits or process.still % _WAIT_LOOK_EVERY == 1:
+                process.waits = {
+                    wait: process.waits.get(wait, now) for wait in storage_waits.storage_waits(process.pid)
+                }
+
+    def _regroup(self, known: Container[int]) -> None:
+        """A process that was `known` and now leads a rank counts from now: its children's past is in its counters."""
+        processes = list(self._tree.processes.values())
+        launcher = self._choose_launcher(processes)
+        groups: dict[int, list[Process]] = {}
+        for process in processes:
+            # A launcher alone is no rank, where those are on other hosts.
+            if (launcher is None and not self._among_others) or launcher in process.ranks:
+                groups.setdefault(0 if launcher is None else process.ranks[launcher], []).append(process)
+        if launcher != self._launcher:
+            # The ranks stay on show for a while, because their launcher is most likely about to exit too.
+            if launcher is None and self._ranks and procfs.uptime_s() - self._last_end_s < _LINGER_S:
+                return
+            self._ranks, self._launcher = {}, launcher
+        for number, members in groups.items():
+            rank = self._ranks.get(number)
+            if rank and rank.top is members[0]:
+                rank.members = members
+            # A worker that outlives its rank does not make a new one.
+            elif not (rank and rank.end and members[0].stat.started_s < self._last_end_s):
+                self._ranks[number] = Group(number, members, from_now=members[0].pid in known)
+
+    def _choose_launcher(self, processes: list[Process]) -> int | None:
+        """The one that tells most ranks apart, and of equals the outermost: a script may pass RANK on."""
+        told: dict[int, set[int]] = {}
+        for process in processes:
+            for launcher, number in process.ranks.items():
+                told.setdefault(launcher, set()).add(number)
+        # Ranks that have ended still count, or the choice would change as a job goes down.
+        if self._launcher in told:
+            told[self._launcher].update(self._ranks)
+        return max(told, key=lambda launcher: len(told[launcher]), default=None)
+
+    def _on_end(self, process: Process) -> None:
+        code = process.exit_code()
+        self._tree.remove(process)
+        rank = next((rank for rank in self._ranks.values() if process in rank.members), None)
+        if rank:
+            leads = process in (rank.top, rank.main) and (self._launcher is not None or process is rank.top)
+            # A job may well kill some other program that it started, after a timeout say.
+            loads = process.stat.name == rank.main.stat.name or process.stat.name.startswith(_WORKER_NAMES)
+            fatal = code is not None and -code in FAULT_SIGNALS | ({signal.SIGKILL} if loads else set())
+            if (code != 0 and leads) or fatal:
+                self._send(self._death(rank, process, code))
+            rank.members = [] if process is rank.top else [m for m in rank.members if m is not process]
+            if not rank.members:
+                rank.end = "dead" if code else "done"
+                self._last_end_s = procfs.uptime_s()
+        if process.pid == self._root:
+            self._on_root_gone(code)
+
+    def _on_root_gone(self, code: int | None) -> None:
+        if not self._root_gone:
+            self._root_gone = True
+            self._send(Gone(code))
+
+    def _death(self, rank: Group, process: Process, code: int | None) -> Death:
+        return Death(
+            rank=rank.number,
+            host=self._name,
+            pid=process.pid,
+            worker=process not in (rank.top, rank.main),
+            signal=-code if code and code < 0 else None,
+            exit_code=code if code and code > 0 else None,
+            oom_evidence=self._host.oom_evidence(process.cgroup) if code in (None, -signal.SIGKILL) else None,
+            last_file=process.last_file or next((m.last_file for m in rank.members if m.last_file), None),
+            rss_bytes=process.resident.total if process.resident else None,
+        )
+
+    def _look_at_files(self) -> None:
+        """A few processes at a time, in turn."""
+        self._turns = deque(process for process in self._turns if process.pid in self._tree.processes)
+        for _ in range(min(_FILE_LOOKS_A_SAMPLE, len(self._turns))):
+            process = self._turns[0]
+            self._turns.rotate(-1)
+            for fd in procfs.entries(f"/proc/{process.pid}/fd")[3:][-64:]:
+                path = procfs.open_path(process.pid, fd)
+                if not path or path.endswith((*_CODE_SUFFIXES, " (deleted)")) or path.startswith(str(self._track_dir)):
+                    continue
+                process.last_file = path
+                if _open_for_writing(process.pid, fd) and len(self._written) < _MAX_WRITTEN_FOLDERS:
+                    self._written[os.path.dirname(path)] = None
+
+    def _tracked(self) -> Tracked:
+        wanted = {*self._tree.processes, *(rank.latest.pid for rank in self._ranks.values())}
+        pids = wanted.intersection(procfs.entries(str(self._track_dir)))
+        files = ((pid, procfs.read(f"{self._track_dir}/{pid}")) for pid in pids if pid)
+        return {pid: array.array("q", data) for pid, data in files if data and len(data) == tracking.FILE_BYTES}
+
+
+def _open_for_writing(pid: int, fd: int) -> bool:
+    """The link's own mode shows how the file was opened, and asking for it touches no storage."""
+    try:
+        return bool(os.lstat(f"/proc/{pid}/fd/{fd}").st_mode & stat.S_IWUSR)
+    except OSError:
+        return False

@@ -1,0 +1,60 @@
+"""Finished runs, ours and other tools', in the one form that check, report and compare work on."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from feedbench.engine.records import ours, runs, upstream
+from feedbench.engine.records.record import Record
+from feedbench.engine.records.runs import Run
+from feedbench.workloads.errors import Refusal
+
+# Parts of mlpstorage's tree that hold no training or checkpointing run.
+_OTHER_FOLDERS = {"datagen", "datasize", "vector_database", "kv_cache"}
+# From the top of a repository of submissions, a run is 8 folders down.
+_MAX_DEPTH = 10
+
+
+class Found(NamedTuple):
+    # Oldest first.
+    records: list[Record]
+    # They were found below a folder, and not named one by one.
+    in_tree: bool = False
+    # Why each run that could not be read was left out.
+    unreadable: tuple[str, ...] = ()
+
+
+def find(name: str | None, results_dir: Path | None) -> Found:
+    """One run, or all the training and checkpointing runs at any depth below a folder."""
+    if not name or not (folder := Path(os.path.abspath(name))).is_dir() or Run(folder).plan_file.exists():
+        return Found([ours.load(runs.find(name, results_dir))])
+    if (folder / upstream.SUMMARY).exists():
+        return Found([upstream.load(folder)])
+    records, unreadable = [], []
+    for path in _run_folders(folder, _MAX_DEPTH):
+        try:
+            if not (run := Run(path)).plan_file.exists():
+                records.append(upstream.load(path))
+            elif run.plan.job in ("training", "checkpointing"):
+                records.append(ours.load(run))
+        except Refusal as refusal:
+            unreadable.append(str(refusal))
+    if not records:
+        nothing = f"{folder} holds no training or checkpointing run: no folder in it has a plan.json or a summary.json."
+        raise Refusal(unreadable[0] if unreadable else nothing)
+    return Found(sorted(records, key=lambda record: record.start_unix_s or 0), True, tuple(unreadable))
+
+
+def _run_folders(folder: Path, depth: int) -> Iterator[Path]:
+    with os.scandir(folder) as entries:
+        below = sorted(Path(entry) for entry in entries if entry.is_dir())
+    for path in below:
+        if (path / upstream.SUMMARY).exists() or Run(path).plan_file.exists():
+            yield path
+        elif depth and not path.is_symlink() and path.name not in _OTHER_FOLDERS and not _is_source_copy(path):
+            yield from _run_folders(path, depth - 1)
+
+
+def _is_source_copy(path: Path) -> bool:
+    return path.name.startswith((".", "code-")) or path.name == "code"

@@ -1,0 +1,1 @@
+"""The node-local cache, which can stand in front of any back end."""

@@ -1,0 +1,129 @@
+"""The engine as a front end sees it: start a run, and follow one. Any number may follow, and leave at will."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import zmq
+
+from feedbench.engine.records import runs
+from feedbench.engine.records.result import Result
+from feedbench.engine.records.runs import Owner, Run
+from feedbench.engine.system import limits, linux, log_reader, procfs
+from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.protocol import Launch, LauncherParams, Poll, TakeStacks, Update
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import Plan
+from feedbench.workloads.stored import TooNew
+
+# A socket's path holds 107 bytes.
+_LONGEST_TEMP_DIR = 60
+_WAIT_MS = 50
+
+
+def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch | None = None) -> Run:
+    """`asked_s` is the uptime at which the user asked, which time to the first step counts from."""
+    run = runs.create(results_dir, plan)
+    temp_dir = tempfile.gettempdir()
+    short = len(os.fsencode(temp_dir)) <= _LONGEST_TEMP_DIR
+    sockets_dir = tempfile.mkdtemp(prefix="feedbench-", dir=temp_dir if short else "/tmp")
+    # The supervisor inherits the mask, so a stop that comes while it is still loading waits for it.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        with (
+            open(run.supervisor_log, "wb", opener=runs.private) as log,
+            open(linux.memfd("feedbench-launch"), "w+b") as orders,
+        ):
+            command = linux.python_module("supervisor", str(run.path), sockets_dir, str(asked_s))
+            orders.write(protocol.encode(launch or LauncherParams(plan.launching.params)))
+            orders.seek(0)
+            supervisor = subprocess.Popen(
+                command,
+                stdin=orders,
+                pass_fds=launch.inherited_fds if launch else (),
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                start_new_session=True,
+            )
+        owner = Owner(
+            host=os.uname().nodename,
+            pid=supervisor.pid,
+            started_s=procfs.started_s(supervisor.pid),
+            sockets_dir=sockets_dir,
+            created_unix_s=time.time(),
+            protocol=protocol.VERSION,
+        )
+        runs.write_json(run.owner_file, owner)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return run
+
+
+class Connection:
+    """Belongs to the thread that made it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._socket = protocol.new_socket(zmq.DEALER)
+        self._poll = Poll()
+        self._asked = False
+        self._owner = run.local_owner() if run.is_live() else None
+        if self._owner:
+            if self._owner.protocol > protocol.VERSION:
+                raise _too_new(run)
+            sockets_dir = Path(self._owner.sockets_dir)
+            if sockets_dir.exists() and not os.access(sockets_dir, os.X_OK):
+                raise Refusal(f"Run {run.id} belongs to another user. Attach as that user.")
+            self._socket.connect(protocol.address(sockets_dir, "clients"))
+
+    def receive(self, rank: int | None = None) -> Update | Result | None:
+        """The next update, with `rank`'s detail; the result once the supervisor is gone; or None after a short wait."""
+        if self._owner is None:
+            return final_result(self._run)
+        if rank != self._poll.rank:
+            # Answered at once, and in place of the request that is out.
+            self._poll, self._asked = Poll(0, rank), False
+        if not self._asked:
+            self._socket.send(protocol.encode(self._poll))
+            self._asked = True
+        if self._socket.poll(_WAIT_MS):
+            update: Update | None = protocol.decode(self._socket.recv(), Update)
+            if not update:
+                raise _too_new(self._run)
+            self._poll, self._asked = Poll(update.tick, rank), False
+            return update
+        return None if procfs.is_alive(self._owner.pid, self._owner.started_s) else final_result(self._run)
+
+    def ask_for_stack(self, rank: int) -> None:
+        """It comes in that rank's detail, a tick or two later."""
+        if self._owner:
+            self._socket.send(protocol.encode(TakeStacks([rank])))
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def final_result(run: Run) -> Result:
+    """The result of a run whose supervisor is gone."""
+    if result := run.result():
+        return result
+    said = log_reader.last_lines(run.supervisor_log)
+    cause = (
+        f"Its last words, in {run.supervisor_log}: {said[-1]}"
+        if said
+        else "It printed nothing, so it was killed or its host went down."
+    )
+    message = (
+        f"The run was lost: its supervisor ended without writing a result. {cause}{limits.explain(' '.join(said))}"
+    )
+    return Result(status="failed", message=message, run_id=run.id, run_dir=str(run.path), job=run.plan.job)
+
+
+def _too_new(run: Run) -> TooNew:
+    return TooNew(
+        f"Run {run.id} was started by a newer feedbench. Upgrade to follow it; `feedbench stop` works as it is."
+    )

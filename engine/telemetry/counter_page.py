@@ -1,0 +1,130 @@
+"""A rank's counter page: 64-bit words in a memfd that the rank stores to and the probe reads.
+
+A store costs no system call and needs nothing else in the rank to work, so the page stays readable
+while the rank is stopped, spinning, blocked in the kernel or dead. Times are the host's monotonic clock in ns.
+"""
+
+import mmap
+import os
+import threading
+from math import log2
+from time import monotonic_ns
+
+from feedbench.engine.system import linux, procfs
+from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
+
+# The header, which only the rank's main thread writes.
+(
+    STATE,
+    STATE_SINCE,
+    EPOCH,
+    STEP,
+    COMPUTE_NS,
+    IO_WAIT_NS,
+    SYNC_WAIT_NS,
+    IN_AU_WINDOW,
+    AU_COMPUTE_NS,
+    AU_TOTAL_NS,
+    # The two AU counters as they stood when this epoch began, and the sum of the earlier epochs' AU in millionths.
+    EARLIER_COMPUTE_NS,
+    EARLIER_TOTAL_NS,
+    EARLIER_AU,
+    SKIPPED_BYTES,
+    SLOT_COUNT,
+) = range(15)
+STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE = range(7)
+
+# A slot, which only its own I/O thread writes, also from rank/c_reads.c. SINCE is 0 while no request is open.
+THREAD_ID, FILE, BEGAN, SINCE, READ_BYTES, WRITTEN_BYTES, REQUEST_NS, PID = range(8)
+# For a node-local cache.
+HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES = range(8, 12)
+# When a long request, which fetches or uploads a whole file, last came nearer to its end; and when the last one ended.
+ADVANCED, ENDED = range(12, 14)
+SLOT_WORDS = 16
+
+_HISTOGRAM = 16
+_MAX_SLOTS = 1024
+_SLOTS = _HISTOGRAM + latency.BUCKETS
+_BYTES = 8 * (_SLOTS + _MAX_SLOTS * SLOT_WORDS)
+
+
+def create() -> int:
+    fd = linux.memfd("feedbench-page")
+    os.ftruncate(fd, _BYTES)
+    return fd
+
+
+class Page:
+    def __init__(self, fd: int) -> None:
+        self.words = memoryview(mmap.mmap(fd, _BYTES)).cast("q")
+        self.histogram = self.words[_HISTOGRAM:_SLOTS]
+
+    def enter(self, state: int) -> int:
+        now = self.words[STATE_SINCE] = monotonic_ns()
+        self.words[STATE] = state
+        return now
+
+    def new_meter(self) -> "Meter":
+        start = _SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS
+        self.words[SLOT_COUNT] += 1
+        return Meter(self.words[start : start + SLOT_WORDS], self.histogram)
+
+    def slots(self) -> list[list[int]]:
+        words = self.words[_SLOTS : _SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS].tolist()
+        return [words[start : start + SLOT_WORDS] for start in range(0, len(words), SLOT_WORDS)]
+
+    def reader_load(self) -> ReaderLoad | None:
+        slots = self.slots()
+        wanted_s = procfs.wanted_cpu_s((slot[PID], slot[THREAD_ID]) for slot in slots)
+        return None if wanted_s is None else ReaderLoad(sum(slot[REQUEST_NS] for slot in slots) / 1e9, wanted_s)
+
+    def total(self, field: int) -> int:
+        return sum(slot[field] for slot in self.slots())
+
+
+def cache_use(slots: list[list[int]]) -> CacheUse:
+    return CacheUse(*(sum(slot[field] for slot in slots) for field in (HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES)))
+
+
+class Meter:
+    """Counts and times one thread's requests. A file's first request includes opening it."""
+
+    def __init__(self, slot: memoryview, histogram: memoryview) -> None:
+        self.slot, self.histogram = slot, histogram
+        slot[FILE] = -1
+
+    def claim(self) -> None:
+        self.slot[PID], self.slot[THREAD_ID] = os.getpid(), threading.get_native_id()
+
+    def counting_into(self, histogram: memoryview) -> "Meter":
+        """For another process, whose additions to the page's own histogram would race with its neighbours'."""
+        return Meter(self.slot, histogram)
+
+    def add(self, field: int, count: int) -> None:
+        self.slot[field] += count
+
+    def advancing(self) -> None:
+        self.slot[ADVANCED] = monotonic_ns()
+
+    def uploading(self, count: int) -> None:
+        """Bytes were handed to an upload. The upload is the request, and `returned` times it once it is answered."""
+        self.add(WRITTEN_BYTES, count)
+        self.advancing()
+
+    def begin(self, file: int) -> None:
+        slot = self.slot
+        slot[FILE] = file
+        slot[BEGAN] = slot[SINCE] = monotonic_ns()
+
+    def returned(self, field: int, count: int) -> None:
+        """One request is back, and the next begins."""
+        slot, now = self.slot, monotonic_ns()
+        took = now - slot[SINCE]
+        slot[SINCE] = now
+        slot[field] += count
+        slot[REQUEST_NS] += took
+        self.histogram[int(log2(took + 1) * latency.BUCKETS_PER_OCTAVE)] += 1
+
+    def end(self) -> None:
+        self.slot[SINCE], self.slot[ENDED] = 0, monotonic_ns()

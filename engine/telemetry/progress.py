@@ -1,0 +1,92 @@
+"""A run's totals and its time left, followed from tick to tick."""
+
+from collections import deque
+from collections.abc import Iterable
+from statistics import fmean
+from typing import TypeVar
+
+from feedbench.engine.telemetry import rates, snapshot
+from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.samples import Tick, total_use
+from feedbench.engine.telemetry.snapshot import RankRow, Snapshot, Totals
+from feedbench.workloads.plan import CheckpointPlan, OwnPlan, Plan, WatchPlan
+
+Number = TypeVar("Number", int, float)
+_ETA_TICKS = 30
+
+
+class Tracker:
+    """Turns a run's ticks, in order, into snapshots."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._before: Tick | None = None
+        self._progress: deque[tuple[float, float]] = deque(maxlen=_ETA_TICKS)
+        self._moved = [0, 0]
+        self._checkpoint_bytes = 0
+
+    def add(self, tick: Tick, findings: Iterable[Finding]) -> Snapshot:
+        changes = rates.changes(self._before, tick)
+        self._before = tick
+        rows, hosts = rates.rows(changes)
+        # Summed from changes, because a watched job's ranks come and go with their counters.
+        for change in changes:
+            self._moved[0] += change.moved(lambda rank: rank.read_bytes)
+            self._moved[1] += change.moved(lambda rank: rank.written_bytes)
+        totals = self._totals(tick, rows)
+        return Snapshot(tick.elapsed_s, tick.phase, totals, rows, hosts, snapshot.latest(findings), tick.checkpoints)
+
+    def _totals(self, tick: Tick, rows: list[RankRow]) -> Totals:
+        ranks = tick.ranks
+        measured = any(rank.read_bytes is not None for rank in ranks) or any(self._moved)
+        shares = [rank.times.au_percent for rank in ranks if rank.times and rank.times.au_percent is not None]
+        totals = Totals(
+            epoch=min((rank.epoch for rank in ranks if rank.epoch), default=None),
+            step=min((rank.step for rank in ranks if rank.step is not None), default=None),
+            steps=self._plan.steps,
+            au_percent=fmean(shares) if shares else None,
+            read_bytes_per_s=_total(row.read_bytes_per_s for row in rows),
+            write_bytes_per_s=_total(row.write_bytes_per_s for row in rows),
+            rss_bytes=_total(row.rss_bytes for row in rows),
+            eta_s=None,
+            done_percent=None,
+            read_bytes=self._moved[0] if measured else None,
+            written_bytes=self._moved[1] if measured else None,
+            cache=total_use(rank.cache for rank in ranks) if self._plan.cache_dir else None,
+        )
+        if logged := tick.logged:
+            totals.epoch, totals.steps, totals.au_percent = logged.epoch, logged.steps, logged.au_percent
+            totals.step = logged.step
+        if not isinstance(self._plan, WatchPlan):
+            self._add_progress(self._plan, tick, totals)
+        return totals
+
+    def _add_progress(self, plan: OwnPlan, tick: Tick, totals: Totals) -> None:
+        skipped = sum(rank.skipped_bytes for rank in tick.ranks)
+        if isinstance(plan, CheckpointPlan):
+            self._checkpoint_bytes = self._checkpoint_bytes or plan.sharding.checkpoint_bytes
+            worked = sum(self._moved)
+            left = max(0, plan.steps * self._checkpoint_bytes - worked)
+        elif plan.job == "training":
+            worked, left = totals.step or 0, plan.steps - (totals.step or 0)
+            if totals.au_percent is not None:
+                wall_s = max(rank.times.total_s for rank in tick.ranks if rank.times)
+                totals.overall_au_percent = min(100, 100 * worked * plan.step_s / wall_s)
+        else:
+            totals.step = _total(rank.step for rank in tick.ranks)
+            worked = sum(self._moved)
+            left = 0 if totals.step == plan.steps else max(0, (plan.dataset_bytes or 0) - worked - skipped)
+        totals.eta_s = self._eta(tick, worked, left)
+        totals.done_percent = 100 * (1 - left / (worked + skipped + left)) if left else 100
+
+    def _eta(self, tick: Tick, worked: float, left: float) -> float | None:
+        if tick.phase == "starting":
+            return None
+        self._progress.append((tick.elapsed_s, worked))
+        then, before = self._progress[0]
+        return left * (tick.elapsed_s - then) / (worked - before) if worked > before else None
+
+
+def _total(values: Iterable[Number | None]) -> Number | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None

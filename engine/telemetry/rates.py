@@ -1,0 +1,69 @@
+"""Rates, from the counters of two samples."""
+
+from collections.abc import Callable, Iterable
+
+from feedbench.engine.telemetry.samples import HostSample, Load, RankSample, Tick, earlier_samples
+from feedbench.engine.telemetry.snapshot import HostRow, RankRow
+
+
+class Change:
+    """One host, from one sample to the next."""
+
+    def __init__(self, before: HostSample | None, now: HostSample) -> None:
+        self._now, self._load = now, before.load if before else Load()
+        self._seconds = now.clock_s - (before.clock_s if before else 0)
+        self._earlier = earlier_samples(before.ranks if before else [], now.ranks)
+
+    def moved(self, counter: Callable[[RankSample], int | None]) -> int:
+        pairs = zip(self._earlier, self._now.ranks, strict=True)
+        return sum([change for old, new in pairs if (change := (counter(new) or 0) - (counter(old) or 0)) > 0])
+
+    def rank_rows(self) -> Iterable[RankRow]:
+        for old, new in zip(self._earlier, self._now.ranks, strict=True):
+            waited = (
+                self._rate(old.times.io_wait_s if old.times else 0, new.times.io_wait_s, 100) if new.times else None
+            )
+            yield RankRow(
+                rank=new.rank,
+                host=self._now.host,
+                pid=new.pid,
+                state=new.state,
+                step=new.step,
+                read_bytes_per_s=self._rate(old.read_bytes, new.read_bytes),
+                write_bytes_per_s=self._rate(old.written_bytes, new.written_bytes),
+                rss_bytes=new.rss_bytes,
+                cpu_percent=self._rate(old.cpu_s, new.cpu_s, 100),
+                io_wait_percent=waited and min(waited, 100),
+                workers=new.workers.count if new.workers else 0,
+            )
+
+    def host_row(self) -> HostRow:
+        old, new, memory = self._load, self._now.load, self._now.memory
+        cores = self._rate(old.cpu_total_s, new.cpu_total_s)
+        return HostRow(
+            host=self._now.host,
+            cpu_percent=self._rate(old.cpu_busy_s, new.cpu_busy_s, 100 / cores) if cores else None,
+            disk_read_bytes_per_s=self._rate(old.disk_read_bytes, new.disk_read_bytes),
+            disk_write_bytes_per_s=self._rate(old.disk_written_bytes, new.disk_written_bytes),
+            net_received_bytes_per_s=self._rate(old.net_received_bytes, new.net_received_bytes),
+            net_sent_bytes_per_s=self._rate(old.net_sent_bytes, new.net_sent_bytes),
+            io_pressure_percent=self._rate(old.io_stalled_s, new.io_stalled_s, 100),
+            memory_free_bytes=memory.free_bytes if memory else None,
+            disk_free_bytes=min((space.free_bytes for space in self._now.spaces), default=None),
+            cache=self._now.cache,
+        )
+
+    def _rate(self, old: float | None, new: float | None, scale: float = 1) -> float | None:
+        if new is None or self._seconds <= 0:
+            return None
+        change = new - (old or 0)
+        return scale * change / self._seconds if change > 0 else 0.0
+
+
+def changes(before: Tick | None, now: Tick) -> list[Change]:
+    earlier = {host.host: host for host in before.hosts} if before else {}
+    return [Change(earlier.get(host.host), host) for host in now.hosts]
+
+
+def rows(changed: list[Change]) -> tuple[list[RankRow], list[HostRow]]:
+    return [row for change in changed for row in change.rank_rows()], [change.host_row() for change in changed]

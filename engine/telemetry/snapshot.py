@@ -1,0 +1,97 @@
+"""What a run looks like at one tick."""
+
+from collections.abc import Container, Iterable
+
+from msgspec import Struct
+
+from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.samples import CacheScan, CacheUse, Death, Lap, Phase, RankSample, Stack, State
+
+_FINDINGS_SHOWN = 50
+# Worst first: a rank that holds the others up comes before those that only wait.
+_STATE_ORDER: dict[State, int] = {"dead": 0, "stopped": 1, "unknown": 2, "done": 4}
+
+
+class RankRow(Struct, gc=False):
+    rank: int
+    host: str
+    pid: int | None
+    state: State
+    step: int | None
+    read_bytes_per_s: float | None
+    write_bytes_per_s: float | None
+    rss_bytes: int | None
+    cpu_percent: float | None
+    io_wait_percent: float | None
+    workers: int
+
+
+class HostRow(Struct):
+    host: str
+    cpu_percent: float | None
+    disk_read_bytes_per_s: float | None
+    disk_write_bytes_per_s: float | None
+    net_received_bytes_per_s: float | None
+    net_sent_bytes_per_s: float | None
+    io_pressure_percent: float | None
+    memory_free_bytes: int | None
+    # Of the fullest file system that is written to.
+    disk_free_bytes: int | None
+    cache: CacheScan | None
+
+
+class Totals(Struct):
+    epoch: int | None
+    step: int | None
+    steps: int | None
+    au_percent: float | None
+    read_bytes_per_s: float | None
+    write_bytes_per_s: float | None
+    rss_bytes: int | None
+    eta_s: float | None
+    done_percent: float | None
+    read_bytes: int | None
+    written_bytes: int | None
+    cache: CacheUse | None = None
+    overall_au_percent: float | None = None
+
+
+class Snapshot(Struct):
+    elapsed_s: float
+    phase: Phase
+    totals: Totals
+    ranks: list[RankRow]
+    hosts: list[HostRow]
+    # The latest few, cleared ones too.
+    findings: list[Finding]
+    checkpoints: list[Lap]
+
+
+class Detail(Struct):
+    """What there is to know of one rank beyond its row."""
+
+    rank: int
+    sample: RankSample | None
+    latency: dict[int, int]
+    stack: Stack | None
+    stack_s: float | None
+    death: Death | None
+    # As `Latencies.width`.
+    latency_width: int = 4
+
+
+def latest(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda found: found.state != "cleared")[-_FINDINGS_SHOWN:]
+
+
+def culprits(findings: Iterable[Finding]) -> set[int]:
+    return {rank for found in findings if found.state != "cleared" for rank in found.culprits}
+
+
+def worst_first(rows: Iterable[RankRow], blamed: Container[int]) -> list[RankRow]:
+    """Waits count in steps of a tenth, or healthy ranks would change places every second."""
+
+    def badness(row: RankRow) -> tuple[bool, int, float, int]:
+        return row.rank not in blamed, _STATE_ORDER.get(row.state, 3), -((row.io_wait_percent or 0) // 10), row.rank
+
+    return sorted(rows, key=badness)

@@ -1,0 +1,1 @@
+"""Other people's jobs: their process tree, their output, and `feedbench.track`."""
