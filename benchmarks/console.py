@@ -18,7 +18,7 @@ from support.pilot import opened
 from support.recordings import plan_for, record, ticks
 
 from feedbench.engine.records.replay import Replay
-from feedbench.engine.telemetry.progress import Tracker
+from feedbench.engine.telemetry.progress import ProgressTracker
 from feedbench.engine.telemetry.protocol import Update
 
 STEADY_S = 20
@@ -99,7 +99,7 @@ def large_run(table, cli, run, size):
 async def a_day(table, run):
     """A day's updates as fast as they can be taken, of which each 30th is drawn."""
     plan, sizes = plan_for(32, 86400), []
-    tracker = Tracker(plan)
+    tracker = ProgressTracker(plan)
     async with opened(run=run, replay=Replay(run)) as ui:
         await ui.press("space")
         following = ui.app.screen.following

@@ -87,7 +87,7 @@ def open_index(path: str, root: str | None = None) -> Index:
     return Index(path, root)
 
 
-class Writer:
+class IndexWriter:
     """Streams to nameless files, so a scan that is cut off leaves nothing behind."""
 
     def __init__(self, path: Path, root: str) -> None:

@@ -20,8 +20,8 @@ _MAX_NODES = 40_000
 class _Loader(yaml.BaseLoader):
     """Every value stays text. YAML's own guesses would turn `off` into false and `1e6` into a string anyway."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(text_file.read(path))
+    def __init__(self, text: str, path: Path) -> None:
+        super().__init__(text)
         self._path, self._nodes = path, 0
         self._sizes: dict[yaml.Node, int] = {}
 
@@ -51,11 +51,13 @@ class _Loader(yaml.BaseLoader):
 
 
 def load(path: Path) -> dict[str, Any]:
+    text = text_file.read(path)
     try:
-        tree = _Loader(path).get_single_data()
+        tree = _Loader(text, path).get_single_data()
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        hint += " It holds no-break spaces, as text from a web page can. Type them again." * ("\xa0" in text)
         raise Refusal(f"{path}{line} is not valid YAML: {error.problem}.{hint}") from None
     except yaml.reader.ReaderError as error:
         raise Refusal(f"{path} holds the control character {error.character:#04x}. Remove it.") from None

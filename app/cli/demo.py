@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from feedbench.app.cli import gate, session, watch
 from feedbench.app.output import Output
 from feedbench.engine.launch import launcher
-from feedbench.engine.planning.inspection import Request, survey
+from feedbench.engine.planning.inspection import InspectionRequest, inspect_storage
 from feedbench.engine.supervisor import client
 from feedbench.engine.system import cgroup, procfs
 from feedbench.engine.telemetry.protocol import Launch
@@ -63,7 +63,7 @@ def _plan(job: Literal["training", "datagen"], scratch: Path, overrides: dict[st
         folder=str(scratch / "retinanet"),
         memory_bytes=procfs.memory_bytes(),
     )
-    plan = survey(Request(plan=draft)).plan
+    plan = inspect_storage(InspectionRequest(plan=draft)).plan
     assert isinstance(plan, DatasetPlan)
     gate.enforce_checks(plan)
     return plan

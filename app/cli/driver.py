@@ -18,7 +18,7 @@ from feedbench.engine.jobs import caveats
 from feedbench.engine.records import runs, sequence
 from feedbench.engine.records.result import EXIT_CODES, Result, Status
 from feedbench.engine.records.runs import Run
-from feedbench.engine.records.sequence import Kind, Member, Sequence
+from feedbench.engine.records.sequence import Member, Sequence, SequenceKind
 from feedbench.engine.supervisor import client
 from feedbench.engine.system import procfs
 from feedbench.workloads.errors import Refusal
@@ -28,7 +28,7 @@ from feedbench.workloads.plan import OwnPlan
 class Driver:
     """Runs plans one after another, and ends in one result that lists them all."""
 
-    def __init__(self, file: Path, kind: Kind, planned: int | None, args: Namespace, out: Output) -> None:
+    def __init__(self, file: Path, kind: SequenceKind, planned: int | None, args: Namespace, out: Output) -> None:
         self._file, self._args, self._out = file, args, out
         self._interrupts = session.Interrupts()
         pid, host = os.getpid(), os.uname().nodename
@@ -69,7 +69,7 @@ class Driver:
         sequence.save(self._file, replace(self._record, status=status, message=message, lines=lines))
 
 
-def drive(kind: Kind, planned: int | None, args: Namespace, out: Output, work: Callable[[Driver], int]) -> int:
+def drive(kind: SequenceKind, planned: int | None, args: Namespace, out: Output, work: Callable[[Driver], int]) -> int:
     folder = runs.runs_folder(args.results_dir)
     file = sequence.path(folder, os.urandom(6).hex())
     if not args.detach and not session.on_terminal(args):

@@ -10,7 +10,7 @@ from feedbench.app.cli import gate, official, placement, sequences, session, wat
 from feedbench.app.cli.drafts import Draft, draft, drops_caches
 from feedbench.app.output import Output, table
 from feedbench.app.reports import verdicts
-from feedbench.engine.planning.inspection import CHECKS, Purpose, Request, Survey, survey
+from feedbench.engine.planning.inspection import CHECKS, Inspection, InspectionRequest, Purpose, inspect_storage
 from feedbench.engine.records import runs
 from feedbench.engine.system import secrets
 from feedbench.workloads import params, units
@@ -44,7 +44,7 @@ def start(args: Namespace, out: Output) -> int:
     return sequences.run(plan, steps, args, out) if len(steps) > 1 else session.start(plan, args, out)
 
 
-def request_for(drafted: Draft, args: Namespace, purpose: Purpose) -> Request:
+def request_for(drafted: Draft, args: Namespace, purpose: Purpose) -> InspectionRequest:
     """The draft, with all else that the flags decide."""
     plan = drafted.plan
     if unknown := [name for name in plan.skipped_checks if name not in CHECKS]:
@@ -62,12 +62,12 @@ def request_for(drafted: Draft, args: Namespace, purpose: Purpose) -> Request:
             stall_timeout_s=session.stall_timeout_s(args),
         )
     # A dry run contacts no other host, and this one's storage and limits say nothing of theirs.
-    return Request(
+    return InspectionRequest(
         plan=plan, given=drafted.given, purpose="preview" if purpose == "dry-run" and plan.hosts else purpose
     )
 
 
-def settle(drafted: Draft, args: Namespace, out: Output, purpose: Purpose) -> Survey:
+def settle(drafted: Draft, args: Namespace, out: Output, purpose: Purpose) -> Inspection:
     """The one way from a draft to a plan: for a run, a dry run, `configview`, `doctor` and the console's planner."""
     request = request_for(drafted, args, purpose)
     if request.plan.hosts and request.purpose != "preview":
@@ -75,7 +75,7 @@ def settle(drafted: Draft, args: Namespace, out: Output, purpose: Purpose) -> Su
 
         found = cluster.survey_all(request, with_storage=drafted.has_folder)
     else:
-        found = survey(request)
+        found = inspect_storage(request)
     if purpose != request.purpose:
         found.notices.append("A dry run contacts no other host. `feedbench doctor` checks them and their storage.")
     for notice in found.notices:

@@ -31,7 +31,7 @@ def compare(args: Namespace, out: Output) -> int:
     return out.answer(message, lines, runs=list(map(identity, found)), plan=compared.settings, metrics=compared.figures)
 
 
-def find(name: str | None, args: Namespace, out: Output) -> lookup.Found:
+def find(name: str | None, args: Namespace, out: Output) -> lookup.FoundRuns:
     found = lookup.find(name, args.results_dir)
     for notice in (*(notice for record in found.records for notice in record.notices), *found.unreadable):
         out.notice(notice)

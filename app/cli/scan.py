@@ -23,7 +23,7 @@ def scan(args: Namespace, out: Output) -> int:
     if os.path.lexists(path) and not _is_index(path):
         raise Refusal(f"{path} exists, and is not an index of ours. Choose another --index.")
     try:
-        writer = index.Writer(path, str(root))
+        writer = index.IndexWriter(path, str(root))
     except OSError as error:
         raise Refusal(f"Cannot write in {path.parent}: {error.strerror}. Choose another --index.") from None
     walker, found, started, told = Scan(writer), writer.header, time.monotonic(), 0

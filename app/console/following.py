@@ -75,7 +75,7 @@ class Following:
     def read_past(self, cancelled: Callable[[], bool]) -> Timeline:
         past = Timeline()
         if self.run.journal_file.exists():
-            with closing(journal.Reader(self.run.journal_file)) as reader:
+            with closing(journal.JournalReader(self.run.journal_file)) as reader:
                 for elapsed_s, pulse in zip(reader.pulses.seconds, reader.pulses, strict=True):
                     if cancelled():
                         break

@@ -8,9 +8,9 @@ from typing import Literal
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.engine.telemetry.snapshot import RankRow, Totals
 
-Series = Literal["rate", "au", "rss"]
+GraphName = Literal["rate", "au", "rss"]
 # The least and the most in a stretch of time, or None where nothing is known of it.
-Column = tuple[float, float] | None
+MinMax = tuple[float, float] | None
 
 _UNKNOWN = -1.0
 _SECONDS_KEPT = 2 * 86400
@@ -22,7 +22,7 @@ class Timeline:
     def __init__(self) -> None:
         self._first = 0
         self._last_s: float | None = None
-        self._series: dict[Series, array[float]] = {"rate": array("f"), "au": array("f"), "rss": array("f")}
+        self._series: dict[GraphName, array[float]] = {"rate": array("f"), "au": array("f"), "rss": array("f")}
 
     def add(self, elapsed_s: float, phase: Phase, totals: Totals) -> None:
         # The last tick covers part of a second, some of it after the work.
@@ -51,7 +51,7 @@ class Timeline:
                     values.extend([_UNKNOWN] * (at + 1 - len(values)))
                     values[at] = value
 
-    def between(self, name: Series, start_s: float, end_s: float) -> Sequence[float]:
+    def between(self, name: GraphName, start_s: float, end_s: float) -> Sequence[float]:
         start, end = max(0, int(start_s) - self._first), max(0, int(end_s) + 1 - self._first)
         values = self._series[name][start:end]
         values.extend([_UNKNOWN] * (end - start - len(values)))
@@ -100,13 +100,13 @@ def rate_of(moving: Totals | RankRow) -> float | None:
     return None if read is None and written is None else (read or 0) + (written or 0)
 
 
-def columns(values: Sequence[float], width: int) -> list[Column]:
+def columns(values: Sequence[float], width: int) -> list[MinMax]:
     """At most `width`. Each keeps its least as well as its most, or a stall would vanish in a long run."""
     if len(values) <= width:
         # A young run gets wider bars, so that it does not huddle in a corner.
         spread = next((times for times in (4, 2) if len(values) * times <= width), 1)
         return [None if value < 0 else (value, value) for value in values for _ in range(spread)]
-    found: list[Column] = []
+    found: list[MinMax] = []
     for at in range(width):
         stretch = values[at * len(values) // width : (at + 1) * len(values) // width]
         least, most = min(stretch), max(stretch)

@@ -15,7 +15,7 @@ from feedbench.app.cli.drafts import draft
 from feedbench.app.cli.saved_plan import MEMORY, SavedPlan
 from feedbench.app.output import Output
 from feedbench.engine.planning import settling
-from feedbench.engine.planning.inspection import Survey
+from feedbench.engine.planning.inspection import Inspection
 from feedbench.engine.planning.preflight import rank_bytes
 from feedbench.engine.records.runs import Run
 from feedbench.workloads import catalog, params, units
@@ -44,8 +44,8 @@ class _Notices(Output):
         self.given.append(text)
 
 
-class Outlook:
-    def __init__(self, saved: SavedPlan, site: Survey | None) -> None:
+class PlanPreview:
+    def __init__(self, saved: SavedPlan, site: Inspection | None) -> None:
         """`site` is the answer of `look`. Until it has come, the figures are those for a dataset that is not there."""
         self._site, self.job, self.settled = site, saved.job, bool(site)
         if site:
@@ -131,7 +131,7 @@ class Outlook:
         return Figure("Space", text + ": too little" * short, short)
 
 
-def look(saved: SavedPlan) -> Survey:
+def look(saved: SavedPlan) -> Inspection:
     """It may take as long as a hung mount's deadline."""
     args, out = _parsed(saved), _Notices()
     return replace(jobs.settle(draft(args, out), args, out, "preview"), notices=out.given)

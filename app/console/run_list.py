@@ -17,7 +17,7 @@ from feedbench.workloads.stored import TooNew
 _TRIES = 10
 
 
-class Entry(NamedTuple):
+class RunEntry(NamedTuple):
     run: Run
     status: str
     title: str
@@ -40,20 +40,20 @@ class Entry(NamedTuple):
 class RunList:
     def __init__(self, results_dir: Path | None) -> None:
         self._results_dir = results_dir
-        self._ended: dict[Path, Entry] = {}
+        self._ended: dict[Path, RunEntry] = {}
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[RunEntry]:
         """Live runs first, and then the newest."""
         entries = [self._ended.get(run.path) or self._entry(run) for run in reversed(runs.listed(self._results_dir))]
         return sorted(entries, key=lambda entry: entry.status != "running")
 
-    def _entry(self, run: Run) -> Entry:
+    def _entry(self, run: Run) -> RunEntry:
         try:
             live, title = run.is_live(), run.plan.title
             if group := sequence.of(run):
                 title = f"{group.kind}: {title}"
             if result := run.result():
-                entry = Entry(
+                entry = RunEntry(
                     run,
                     result.status,
                     title,
@@ -66,12 +66,12 @@ class RunList:
                 )
                 return self._ended.setdefault(run.path, entry)
             if not live:
-                return Entry(
+                return RunEntry(
                     run, "lost", title, "", "Its supervisor ended without a result. p replays what it saw.", []
                 )
-            return Entry(run, "running", title, *_progress(run), [("Run folder", str(run.path))])
+            return RunEntry(run, "running", title, *_progress(run), [("Run folder", str(run.path))])
         except (Refusal, OSError) as problem:
-            return Entry(run, "too new" if isinstance(problem, TooNew) else "damaged", run.id, "", str(problem), [])
+            return RunEntry(run, "too new" if isinstance(problem, TooNew) else "damaged", run.id, "", str(problem), [])
 
 
 def _progress(run: Run) -> tuple[str, str]:

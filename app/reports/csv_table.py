@@ -26,7 +26,7 @@ def csv_lines(record: Record) -> Iterator[str]:
 def _rows(record: Record) -> Iterator[Iterable[object]]:
     if record.journal:
         yield ("elapsed_s", "phase", *RankRow.__struct_fields__)
-        with closing(journal.Reader(record.journal)) as reader:
+        with closing(journal.JournalReader(record.journal)) as reader:
             # A run can be killed before its first tick.
             if not reader.ticks or not reader.pulses:
                 return

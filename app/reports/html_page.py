@@ -61,7 +61,7 @@ def _plots(record: Record) -> Iterator[str]:
         name: [] for name in ("read_bytes_per_s", "write_bytes_per_s", "au_percent", "rss_bytes")
     }
     if record.journal:
-        with closing(journal.Reader(record.journal)) as reader:
+        with closing(journal.JournalReader(record.journal)) as reader:
             for elapsed_s, pulse in zip(reader.pulses.seconds, reader.pulses, strict=True):
                 for name, points in series.items() if pulse.phase != "ending" or not series["rss_bytes"] else ():
                     points.append((elapsed_s, getattr(pulse.totals, name)))

@@ -7,11 +7,11 @@ import msgspec
 
 from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.system.linux import FAULT_SIGNALS, how_it_ended, signal_name
-from feedbench.engine.telemetry.finding import Kind, Observation
+from feedbench.engine.telemetry.finding import FindingKind, Observation
 from feedbench.engine.telemetry.samples import Death
 from feedbench.workloads import units
 
-_ADVICE: dict[Kind, str] = {
+_ADVICE: dict[FindingKind, str] = {
     "oom-killed": "Run fewer ranks or loader workers on this host, or raise the limit.",
     "killed": "The kernel shows no OOM kill. Look for a person, a scheduler's limit, or a daemon such as earlyoom.",
     "crashed": "The stack shows where. The run folder's output.log holds what was printed before.",
@@ -59,7 +59,7 @@ def describe(death: Death) -> str:
     return f"{who} {how}{f', at {units.size(death.rss_bytes)} of RSS' if death.rss_bytes else ''}."
 
 
-def _kind(death: Death) -> Kind:
+def _kind(death: Death) -> FindingKind:
     if death.oom_evidence:
         return "oom-killed"
     if death.errno in (errno.ENOSPC, errno.EDQUOT):

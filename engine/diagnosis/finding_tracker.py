@@ -9,7 +9,7 @@ import msgspec
 
 from feedbench.engine.diagnosis import deaths, lost_hosts, pace, resources, stalls
 from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.telemetry.finding import Finding, Kind, Observation
+from feedbench.engine.telemetry.finding import Finding, FindingKind, Observation
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads.plan import Plan
 
@@ -25,7 +25,7 @@ Arguments = ParamSpec("Arguments")
 Seen = TypeVar("Seen")
 
 
-class Guard:
+class RuleGuard:
     """Calls a diagnosis rule. One with a bug must cost its own findings, and not the hours of a run."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Guard:
             return None
 
 
-def diagnose(window: Window, paced: list[Observation], guard: Guard) -> list[Observation]:
+def diagnose(window: Window, paced: list[Observation], guard: RuleGuard) -> list[Observation]:
     """In order of importance."""
     lost, death, cache = (guard(rule, window) for rule in (lost_hosts.examine, deaths.examine, resources.cache))
     if window.now.phase == "ending":
@@ -68,13 +68,13 @@ def _with_host(found: Observation, tick: Tick) -> Observation:
     return found
 
 
-class Book:
+class FindingTracker:
     def __init__(self, plan: Plan) -> None:
-        self.window, self.guard = Window(plan), Guard()
+        self.window, self.guard = Window(plan), RuleGuard()
         # The latest word on each, in the order in which they were raised.
         self.findings: dict[str, Finding] = {}
-        self._open: dict[Kind, Finding] = {}
-        self._missed: dict[Kind, int] = {}
+        self._open: dict[FindingKind, Finding] = {}
+        self._missed: dict[FindingKind, int] = {}
         self._stacks_asked: set[int] = set()
         self._paced: list[Observation] = []
         self._unpaced = 0
@@ -88,7 +88,7 @@ class Book:
             self.window.stacks[entry.rank] = entry
             return []
         self.window.add(entry)
-        seen: dict[Kind, Observation] = {}
+        seen: dict[FindingKind, Observation] = {}
         self._unpaced += _RANKS_PACED_A_TICK
         if self._unpaced >= len(entry.ranks):
             self._paced, self._unpaced = self.guard(pace.examine, self.window) or [], 0
@@ -139,7 +139,7 @@ class Book:
             old.summary != seen.summary and now.elapsed_s - old.elapsed_s >= wait_s - 0.5
         )
 
-    def _clear(self, absent: Iterable[Kind]) -> list[Finding]:
+    def _clear(self, absent: Iterable[FindingKind]) -> list[Finding]:
         now, cleared = self.window.now, []
         for kind in list(absent):
             old = self._open[kind]

@@ -4,7 +4,7 @@ from typing import Any
 
 from feedbench.engine.diagnosis.blame import blame
 from feedbench.engine.diagnosis.window import FLUSH_S, STALL_S, Window
-from feedbench.engine.telemetry.finding import Kind, Observation, name_ranks, subject
+from feedbench.engine.telemetry.finding import FindingKind, Observation, name_ranks, subject
 from feedbench.engine.telemetry.samples import RankSample
 from feedbench.workloads import units
 from feedbench.workloads.words import sentence
@@ -182,7 +182,7 @@ def _others_wait(live: list[RankSample], culprits: list[int]) -> str:
 
 
 def _stall(
-    kind: Kind, live: list[RankSample], culprits: list[int], summary: str, advice: str, **evidence: Any
+    kind: FindingKind, live: list[RankSample], culprits: list[int], summary: str, advice: str, **evidence: Any
 ) -> Observation:
     return Observation(
         kind=kind,

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from feedbench import __version__
 from feedbench.engine.launch import launcher
 from feedbench.engine.planning import mpi_check
-from feedbench.engine.planning.inspection import Request, Survey, run_briefly, survey
+from feedbench.engine.planning.inspection import Inspection, InspectionRequest, inspect_storage, run_briefly
 from feedbench.engine.storage import s3_settings
 from feedbench.engine.system import network
 from feedbench.workloads import hosts, units
@@ -48,13 +48,13 @@ def reached(plan: AnyPlan) -> AnyPlan:
     return plan
 
 
-def survey_all(request: Request, with_storage: bool) -> Survey:
+def survey_all(request: InspectionRequest, with_storage: bool) -> Inspection:
     plan, checks = _greet(request.plan)
     checks = [Check(c.name, "skipped", "on request") if c.name in plan.skipped_checks else c for c in checks]
     if request.purpose != "doctor":
         _refuse_failed(checks)
     if any(check.outcome == "failed" for check in checks):
-        return Survey(replace(plan, checks=tuple(checks)))
+        return Inspection(replace(plan, checks=tuple(checks)))
     sizes = [host.memory_bytes or 0 for host in plan.hosts]
     plan = replace(plan, memory_bytes=max(sum(sizes), (plan.declared_host_bytes or 0) * len(sizes)))
     measured = f"{units.size(sum(sizes))} in all, from {units.size(min(sizes))} to {units.size(max(sizes))} a host"
@@ -64,10 +64,10 @@ def survey_all(request: Request, with_storage: bool) -> Survey:
     first, *others = sorted((host.name for host in plan.hosts), key=lambda name: not hosts.is_this_one(name))
     request = replace(request, plan=plan, host=first, environment=s3_settings.to_pass_on() if plan.on_objects else {})
     marks = with_storage and others and "same-data" not in plan.skipped_checks
-    found = survey(replace(request, marker=f".feedbench-marker-{os.urandom(8).hex()}" if marks else None))
+    found = inspect_storage(replace(request, marker=f".feedbench-marker-{os.urandom(8).hex()}" if marks else None))
     try:
         again = replace(request, plan=found.plan, settled=True, marker=found.marker)
-        seen = {first: found} | _on_each(others, lambda name: survey(replace(again, host=name)))
+        seen = {first: found} | _on_each(others, lambda name: inspect_storage(replace(again, host=name)))
     finally:
         if found.marker:
             run_briefly(launcher.on_host(plan.launching, first, ["rm", "-f", "--", found.marker]), b"", _GREETING_S)
@@ -112,7 +112,7 @@ def _greet(plan: AnyPlan) -> tuple[AnyPlan, list[Check]]:
     return replace(plan, hosts=measured, launching=replace(how, address=address)), checks
 
 
-def _same_data(plan: OwnPlan, seen: dict[str, Survey], first: str) -> Check:
+def _same_data(plan: OwnPlan, seen: dict[str, Inspection], first: str) -> Check:
     marker, sizes = seen[first].marker, seen[first].sizes
     if differing := [name for name, found in seen.items() if found.sizes != sizes]:
         return Check(
@@ -129,7 +129,7 @@ def _same_data(plan: OwnPlan, seen: dict[str, Survey], first: str) -> Check:
     return Check("same-data", "ok", f"all see the same {plan.folder}, by {how}")
 
 
-def _merged(seen: dict[str, Survey]) -> list[Check]:
+def _merged(seen: dict[str, Inspection]) -> list[Check]:
     """Of each check, the worst outcome."""
     by_name: dict[str, dict[str, Check]] = {}
     for host, found in seen.items():

@@ -17,7 +17,7 @@ from feedbench.engine.system import linux
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan
 
-Found = tuple[Literal["ok", "warning", "failed"], str]
+CheckOutcome = tuple[Literal["ok", "warning", "failed"], str]
 
 # preview: only the plan is wanted, so nothing on the storage is an obstacle and no check is made.
 # dry-run: as a run, except that the dataset need not be there yet. doctor: try more, and take longer.
@@ -29,7 +29,7 @@ CHECKS = (
 )
 
 
-class Request(Struct, kw_only=True):
+class InspectionRequest(Struct, kw_only=True):
     plan: OwnPlan
     # The keys that were set outright. The others give way to what the dataset says.
     given: list[str] = []
@@ -43,7 +43,7 @@ class Request(Struct, kw_only=True):
     environment: dict[str, str] = {}
 
 
-class Survey(Struct, tag=True):
+class Inspection(Struct, tag=True):
     plan: OwnPlan
     notices: list[str] = []
     # None where the file system does not tell.
@@ -61,7 +61,7 @@ class Refused(Struct, tag=True):
     message: str
 
 
-def survey(request: Request) -> Survey:
+def inspect_storage(request: InspectionRequest) -> Inspection:
     where, command = request.plan.folder, linux.python_module("planning.inspector")
     if request.host:
         where, command = f"{where} on {request.host}", launcher.on_host(request.plan.launching, request.host, command)
@@ -74,7 +74,9 @@ def survey(request: Request) -> Survey:
     if code or not output.strip():
         raise Refusal(f"Looking at {where} failed with code {code}. {errors.strip().rpartition(chr(10))[2]}")
     # The last line, because a shell's start-up files may print before it.
-    answer: Survey | Refused = msgspec.json.decode(output.rstrip("\n").rpartition("\n")[2], type=Survey | Refused)
+    answer: Inspection | Refused = msgspec.json.decode(
+        output.rstrip("\n").rpartition("\n")[2], type=Inspection | Refused
+    )
     if isinstance(answer, Refused):
         raise Refusal(f"On {request.host}: {answer.message}" if request.host else answer.message)
     return answer

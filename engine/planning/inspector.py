@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from feedbench.engine.planning import preflight
-from feedbench.engine.planning.inspection import Refused, Request, Survey
+from feedbench.engine.planning.inspection import Inspection, InspectionRequest, Refused
 from feedbench.engine.planning.settling import make_plan
 from feedbench.engine.storage import store_of
 from feedbench.engine.storage.sampling import nearest_existing, size_of, spread
@@ -18,9 +18,9 @@ from feedbench.workloads.plan import DatasetPlan
 _FILES_COMPARED = 16
 
 
-def answer(request: Request) -> Survey:
+def answer(request: InspectionRequest) -> Inspection:
     linux.set_variables(request.environment)
-    found = Survey(request.plan) if request.settled else make_plan(request)
+    found = Inspection(request.plan) if request.settled else make_plan(request)
     if request.purpose != "preview":
         found.plan = replace(found.plan, checks=preflight.run_checks(found.plan, found.new_files, request))
     plan = found.plan
@@ -51,8 +51,8 @@ def answer(request: Request) -> Survey:
 
 
 def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=Request)
-    found: Survey | Refused
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=InspectionRequest)
+    found: Inspection | Refused
     try:
         found = answer(request)
     except Refusal as refusal:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from feedbench.engine.launch import launcher
-from feedbench.engine.planning.inspection import Found, run_briefly
+from feedbench.engine.planning.inspection import CheckOutcome, run_briefly
 from feedbench.engine.system import linux, secrets
 from feedbench.workloads import units
 from feedbench.workloads.plan import OwnPlan
@@ -19,7 +19,7 @@ from feedbench.workloads.words import some_of
 _DEADLINE_S = 30
 
 
-def meet(plan: OwnPlan) -> Found:
+def meet(plan: OwnPlan) -> CheckOutcome:
     how, hosts = plan.launching, [replace(host, ranks=1) for host in plan.hosts]
     count, started = len(hosts) or 2, time.monotonic()
     # The ranks have no use for the launcher's flags, which may hold secrets.

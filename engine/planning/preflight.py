@@ -11,7 +11,7 @@ from typing import Literal
 
 from feedbench.engine.jobs.training import checks
 from feedbench.engine.planning import mpi_check
-from feedbench.engine.planning.inspection import Found, Request
+from feedbench.engine.planning.inspection import CheckOutcome, InspectionRequest
 from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.storage import sampling, store_of
@@ -25,7 +25,7 @@ from feedbench.workloads.units import MIB
 _RANK_BYTES, _TORCH_BYTES = 40 * MIB, 250 * MIB
 
 
-def run_checks(plan: OwnPlan, new_files: int, request: Request) -> tuple[Check, ...]:
+def run_checks(plan: OwnPlan, new_files: int, request: InspectionRequest) -> tuple[Check, ...]:
     """Those that one host can make by itself."""
     thorough, mounted = request.purpose == "doctor", not plan.on_objects
     writes = mounted and plan.lacking_bytes is not None and (plan.lacking_bytes > 0 or new_files > 0)
@@ -36,7 +36,7 @@ def run_checks(plan: OwnPlan, new_files: int, request: Request) -> tuple[Check, 
         isinstance(plan, DatasetPlan) and request.purpose == "dry-run" and not plan.workload.dataset.num_files_generated
     )
     reads_plainly = trains and mounted and not plan.direct and not plan.cache_dir
-    tests: dict[str, Callable[[], Found] | None] = {
+    tests: dict[str, Callable[[], CheckOutcome] | None] = {
         "mpi": None if request.host else partial(_mpi, plan, thorough),
         "dataset": partial(_dataset, plan, thorough)
         if isinstance(plan, DatasetPlan) and trains and not absent
@@ -61,7 +61,7 @@ def run_checks(plan: OwnPlan, new_files: int, request: Request) -> tuple[Check, 
     )
 
 
-def _mpi(plan: OwnPlan, thorough: bool) -> Found:
+def _mpi(plan: OwnPlan, thorough: bool) -> CheckOutcome:
     """A run on one host starts MPI at once anyway, and checks the size of its world."""
     try:
         return (
@@ -73,7 +73,7 @@ def _mpi(plan: OwnPlan, thorough: bool) -> Found:
         return "failed", str(refusal).removesuffix(".")
 
 
-def _dataset(plan: DatasetPlan, thorough: bool) -> Found:
+def _dataset(plan: DatasetPlan, thorough: bool) -> CheckOutcome:
     dataset = plan.workload.dataset
     if not dataset.num_files_generated:
         return "failed", f"{plan.folder} has no dataset of {dataset.num_files_train:,} files"
@@ -95,13 +95,13 @@ def _dataset(plan: DatasetPlan, thorough: bool) -> Found:
     )
 
 
-def _c_reads() -> Found:
+def _c_reads() -> CheckOutcome:
     if HAS_C_READS:
         return "ok", "the compiled read loop is there"
     return "warning", "reads will take more CPU. Install a C compiler and Python's headers, and then feedbench again"
 
 
-def _space(plan: OwnPlan, files: int) -> Found:
+def _space(plan: OwnPlan, files: int) -> CheckOutcome:
     folder = nearest_existing(plan.data_folder)
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         return "failed", f"cannot write in {folder}. Choose another folder, or change its permissions"
@@ -114,7 +114,7 @@ def _space(plan: OwnPlan, files: int) -> Found:
     return ("ok", detail) if needed <= free else ("failed", f"Not enough space: {detail}. Free some, or write less")
 
 
-def _inodes(plan: OwnPlan, files: int) -> Found:
+def _inodes(plan: OwnPlan, files: int) -> CheckOutcome:
     folder = nearest_existing(plan.data_folder)
     room = os.statvfs(folder)
     if not room.f_files:
@@ -140,7 +140,7 @@ def rank_bytes(plan: OwnPlan) -> float:
     return _RANK_BYTES + _threads(plan) * request
 
 
-def _memory(plan: OwnPlan, ranks: int) -> Found:
+def _memory(plan: OwnPlan, ranks: int) -> CheckOutcome:
     each, limit = rank_bytes(plan), cgroup.own_limit()
     free = f"{units.size(limit.free_bytes)} of {units.size(limit.limit_bytes)}"
     detail = f"{ranks} x {units.size(each)} is needed, and {free} is free"
@@ -149,14 +149,14 @@ def _memory(plan: OwnPlan, ranks: int) -> Found:
     return "warning" if ranks * each > limit.free_bytes else "ok", detail
 
 
-def _descriptors(plan: OwnPlan, ranks: int) -> Found:
+def _descriptors(plan: OwnPlan, ranks: int) -> CheckOutcome:
     """The launcher and the probe each hold a few for every rank. The supervisor raises the soft limit to the hard."""
     needed, limit = max(4 * ranks, 2 * _threads(plan)) + 32, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     detail = f"{needed:,} are needed in one process, and the hard limit is {limit:,}"
     return ("ok", detail) if needed <= limit else ("failed", f"{detail}. Raise it with ulimit -Hn")
 
 
-def _processes(plan: OwnPlan, ranks: int) -> Callable[[], Found] | None:
+def _processes(plan: OwnPlan, ranks: int) -> Callable[[], CheckOutcome] | None:
     """Only where a limit on processes and threads is near enough to matter."""
     workers = plan.workload.reader.read_threads if isinstance(plan, DatasetPlan) and plan.uses_torch else 0
     # A rank's readers and main thread, and its keeper's two. The rest is the supervisor, the probe and MPI.
@@ -168,7 +168,7 @@ def _processes(plan: OwnPlan, ranks: int) -> Callable[[], Found] | None:
     return lambda: ("failed" if limit.free < least else "warning", f"{detail}. Raise it, or use fewer ranks")
 
 
-def _direct_io(plan: OwnPlan, writes: bool) -> Found:
+def _direct_io(plan: OwnPlan, writes: bool) -> CheckOutcome:
     path = plan.file_path(0, 0)
     try:
         if writes:
@@ -186,6 +186,6 @@ def _direct_io(plan: OwnPlan, writes: bool) -> Found:
     return "ok", f"the file system of {plan.folder} has it"
 
 
-def _drop_caches() -> Found:
+def _drop_caches() -> CheckOutcome:
     obstacle = page_cache.obstacle()
     return ("warning", f"not permitted: {obstacle}") if obstacle else ("ok", "permitted")

@@ -9,7 +9,7 @@ from feedbench.engine.jobs import existing_dataset
 from feedbench.engine.jobs.checkpointing import folder_lock, own_files
 from feedbench.engine.jobs.datagen import destination
 from feedbench.engine.jobs.training.checks import with_largest_file
-from feedbench.engine.planning.inspection import Request, Survey
+from feedbench.engine.planning.inspection import Inspection, InspectionRequest
 from feedbench.engine.records import runs
 from feedbench.engine.storage import store_of
 from feedbench.engine.storage.posix import ALIGNMENT
@@ -23,8 +23,8 @@ from feedbench.workloads.sizing import minimum_dataset
 _RANKS_LOOKED_AT = 16
 
 
-def make_plan(request: Request) -> Survey:
-    found = Survey(plan := request.plan)
+def make_plan(request: InspectionRequest) -> Inspection:
+    found = Inspection(plan := request.plan)
     if plan.on_objects and request.purpose != "preview":
         # The answer to a GET tells a missing bucket from a missing object. That to a HEAD does not.
         store_of(plan).load(f"{plan.folder}/{manifest.COMPLETE}", 1)
@@ -36,7 +36,7 @@ def make_plan(request: Request) -> Survey:
     return found
 
 
-def _with_file_system(plan: OwnPlan, request: Request) -> OwnPlan:
+def _with_file_system(plan: OwnPlan, request: InspectionRequest) -> OwnPlan:
     if plan.on_objects:
         return replace(plan, file_system="s3", separate_file_systems=True)
     nearest = nearest_existing(plan.data_folder)
@@ -49,7 +49,7 @@ def _with_file_system(plan: OwnPlan, request: Request) -> OwnPlan:
     return replace(plan, file_system=file_system, separate_file_systems=separate)
 
 
-def _dataset(plan: DatasetPlan, request: Request, found: Survey) -> tuple[DatasetPlan, int]:
+def _dataset(plan: DatasetPlan, request: InspectionRequest, found: Inspection) -> tuple[DatasetPlan, int]:
     """And how many files it will make."""
     dataset, reader, notices = plan.workload.dataset, plan.workload.reader, found.notices
     if assumed := catalog.assumptions(plan.model):

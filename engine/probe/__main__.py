@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 import zmq
 
-from feedbench.engine.probe.host import Host
+from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.own_ranks import OwnRanks
 from feedbench.engine.probe.stacks import StackTaker
-from feedbench.engine.probe.storage_checks import Cache, Spaces
-from feedbench.engine.probe.watched_ranks import ForeignRanks
+from feedbench.engine.probe.storage_checks import CacheWatcher, SpaceWatcher
+from feedbench.engine.probe.watched_ranks import WatchedRanks
 from feedbench.engine.system import cgroup, linux
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import (
@@ -44,9 +44,9 @@ class Probe:
     def __init__(self, orders: Orders) -> None:
         self._orders, self._sockets_dir = orders, Path(orders.sockets_dir)
         self._started = time.monotonic()
-        self._host, self._spaces, self._stacks = Host(), Spaces(), StackTaker()
-        self._ranks: OwnRanks | ForeignRanks | None = None
-        self._cache: Cache | None = None
+        self._host, self._spaces, self._stacks = HostCounters(), SpaceWatcher(), StackTaker()
+        self._ranks: OwnRanks | WatchedRanks | None = None
+        self._cache: CacheWatcher | None = None
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind(linux.ranks_address(orders.sockets_dir))
         self._listener.listen(socket.SOMAXCONN)
@@ -70,7 +70,7 @@ class Probe:
         heard_at = time.monotonic()
         while True:
             wait_s = 2 * protocol.TICK_S
-            if isinstance(self._ranks, ForeignRanks) and time.monotonic() - self._started < _EAGER_S:
+            if isinstance(self._ranks, WatchedRanks) and time.monotonic() - self._started < _EAGER_S:
                 self._ranks.discover()
                 wait_s = _EAGER_PERIOD_S
             ready = dict(self._poller.poll(int(1000 * wait_s)))
@@ -92,24 +92,24 @@ class Probe:
                 return
 
     def close(self) -> None:
-        if isinstance(self._ranks, ForeignRanks):
+        if isinstance(self._ranks, WatchedRanks):
             self._ranks.close()
 
     def _obey(self) -> bool:
         match protocol.decoder(ToProbe).decode(self._supervisor.recv()):
             case Assignment() as assignment:
                 self._ranks = OwnRanks(assignment, self._orders, self._listener, self._host, self._poller, self._send)
-                self._cache = Cache(folder, ours=True) if (folder := assignment.plan.cache_dir) else None
+                self._cache = CacheWatcher(folder, ours=True) if (folder := assignment.plan.cache_dir) else None
             case Watch(plan) as watch:
-                self._ranks = ForeignRanks(watch, self._orders, self._host, self._poller, self._send)
-                self._cache = Cache(plan.cache_dir, ours=False) if plan.cache_dir else None
+                self._ranks = WatchedRanks(watch, self._orders, self._host, self._poller, self._send)
+                self._cache = CacheWatcher(plan.cache_dir, ours=False) if plan.cache_dir else None
             case TakeStacks(numbers) if self._ranks:
                 for take in filter(None, map(self._ranks.stack_taker, numbers)):
                     self._stacks.ask(take)
             case Sample():
                 self._sample(last=False)
             case End(stopped):
-                if stopped and isinstance(self._ranks, ForeignRanks):
+                if stopped and isinstance(self._ranks, WatchedRanks):
                     self._ranks.end_marked()
                 self._sample(last=True)
                 self._supervisor.close(linger=1000)
@@ -142,6 +142,6 @@ if __name__ == "__main__":
         os.setpgid(0, 0)
     with contextlib.closing(Probe(msgspec.json.decode(sys.stdin.buffer.readline(), type=Orders))) as probe:
         probe.run()
-    # Errands and py-spy may still be out, and share only this process group with us.
+    # Storage checks and py-spy may still be out, and share only this process group with us.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.killpg(os.getpid(), signal.SIGTERM)

@@ -16,7 +16,7 @@ _SAMPLES_TO_DIE = 30
 _HOST_OOM_KILLS = "/proc/vmstat"
 
 
-class Host:
+class HostCounters:
     def __init__(self) -> None:
         # Real devices only. Partitions, loops and RAID or LVM volumes would count the same bytes again.
         self._disks = {name.encode() for name in _names("/sys/block") if os.path.exists(f"/sys/block/{name}/device")}

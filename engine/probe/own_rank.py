@@ -11,7 +11,7 @@ from feedbench.engine.system import linux, procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.threads import Sleeps, Spin
 from feedbench.engine.telemetry import counter_page, latency
-from feedbench.engine.telemetry.counter_page import Page
+from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Hello
 from feedbench.engine.telemetry.samples import RankSample, ReaderLoad, Request, Stack, State, Times, Workers
 from feedbench.workloads.plan import OwnPlan
@@ -31,7 +31,7 @@ _SUSPECT_S = 1
 _READERS_EVERY = 4
 
 
-class Rank:
+class OwnRank:
     def __init__(self, hello: Hello, plan: OwnPlan, page_fd: int) -> None:
         self.number, self.pid = hello.rank, hello.pid
         self.stacks_fd = linux.memfd("feedbench-stacks")
@@ -46,7 +46,7 @@ class Rank:
         self._readers: ReaderLoad | None = None
         self._looks = hello.rank
         self._spin, self._sleeps = Spin(hello.pid), Sleeps()
-        self._page = Page(page_fd)
+        self._page = CounterPage(page_fd)
         self._path = partial(plan.file_path, hello.rank)
         self._has_workers, self._cached = plan.uses_torch, bool(plan.cache_dir)
         self._training = plan.job == "training"

@@ -10,8 +10,8 @@ import msgspec
 import zmq
 
 from feedbench.engine.launch import launcher
-from feedbench.engine.probe.host import Host
-from feedbench.engine.probe.own_rank import Rank
+from feedbench.engine.probe.host import HostCounters
+from feedbench.engine.probe.own_rank import OwnRank
 from feedbench.engine.system import linux
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.telemetry import counter_page, rank_messages
@@ -28,7 +28,7 @@ class OwnRanks:
         assignment: Assignment,
         orders: Orders,
         listener: socket.socket,
-        host: Host,
+        host: HostCounters,
         poller: zmq.Poller,
         send: Callable[[FromProbe], None],
     ) -> None:
@@ -38,8 +38,8 @@ class OwnRanks:
         self._welcoming = msgspec.msgpack.encode(assignment)
         self._expected = self._plan.ranks_of(orders.host)
         self._links: dict[int, socket.socket] = {}
-        self._by_link: dict[int, Rank] = {}
-        self._ranks: dict[int, Rank] = {}
+        self._by_link: dict[int, OwnRank] = {}
+        self._ranks: dict[int, OwnRank] = {}
         self._turn = 0
         self._held: list[Reported] = []
         poller.register(listener.fileno(), zmq.POLLIN)
@@ -127,7 +127,7 @@ class OwnRanks:
 
     def _welcome(self, link: socket.socket, hello: Hello) -> None:
         page_fd = counter_page.create()
-        rank = self._by_link[link.fileno()] = self._ranks[hello.rank] = Rank(hello, self._plan, page_fd)
+        rank = self._by_link[link.fileno()] = self._ranks[hello.rank] = OwnRank(hello, self._plan, page_fd)
         rank.cgroup = self._host.cgroup_of(rank.pid)
         # If the rank is gone already, its socket says so next.
         with contextlib.suppress(OSError):
@@ -135,7 +135,7 @@ class OwnRanks:
         os.close(page_fd)
 
     def _died(
-        self, rank: Rank, code: int | None = None, failed: Failed | None = None, worker: int | None = None
+        self, rank: OwnRank, code: int | None = None, failed: Failed | None = None, worker: int | None = None
     ) -> None:
         if rank.end:
             return

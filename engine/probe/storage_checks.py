@@ -17,12 +17,12 @@ _PERIOD_S = 3
 _THRIFT = 60
 
 
-class Errand:
+class RepeatedCommand:
     """A command run again and again, one at a time, and less often the more it costs."""
 
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
-        self._output = linux.memfd("feedbench-errand")
+        self._output = linux.memfd("feedbench-check")
         self._started = self._due = 0.0
 
     def poll(self, command: list[str]) -> bytes | None:
@@ -49,14 +49,14 @@ class Errand:
         self._started = time.monotonic()
 
 
-class Spaces:
+class SpaceWatcher:
     def __init__(self) -> None:
-        self._errand = Errand()
+        self._repeated = RepeatedCommand()
         self._latest: list[Space] = []
 
     def sample(self, folders: list[str]) -> list[Space]:
         command = ["stat", "--file-system", r"--printf=%i %S %b %a %c %d %n\0", "--", *folders]
-        if folders and (output := self._errand.poll(command)) is not None:
+        if folders and (output := self._repeated.poll(command)) is not None:
             found: dict[tuple[bytes, bytes], Space] = {}
             for row in output.split(b"\0")[:-1]:
                 name, block, blocks, free, inodes, free_inodes, path = row.split(b" ", 6)
@@ -68,19 +68,19 @@ class Spaces:
         return self._latest
 
 
-class Cache:
+class CacheWatcher:
     def __init__(self, folder: str, ours: bool) -> None:
         self._command = linux.python_module("probe.cache_scan", folder, "ours" if ours else "theirs")
-        self._errand = Errand()
+        self._repeated = RepeatedCommand()
         self._latest: CacheScan | None = None
 
     def sample(self, clock_s: float, last: bool) -> CacheScan | None:
         if last:
-            self._latest, errand, deadline = None, Errand(), time.monotonic() + LAST_SCAN_S
-            while (output := errand.poll(self._command)) is None and time.monotonic() < deadline:
+            self._latest, repeated, deadline = None, RepeatedCommand(), time.monotonic() + LAST_SCAN_S
+            while (output := repeated.poll(self._command)) is None and time.monotonic() < deadline:
                 time.sleep(0.02)
         else:
-            output = self._errand.poll(self._command)
+            output = self._repeated.poll(self._command)
         if output:
             self._latest = msgspec.structs.replace(msgspec.json.decode(output, type=CacheScan), clock_s=clock_s)
         return self._latest

@@ -15,15 +15,15 @@ from pathlib import Path
 import zmq
 
 from feedbench.engine.probe import stacks
-from feedbench.engine.probe.host import Host
+from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.system import procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.linux import FAULT_SIGNALS
 from feedbench.engine.telemetry.protocol import FromProbe, Gone, Orders, Watch
 from feedbench.engine.telemetry.samples import Death, RankSample, Stack
 from feedbench.engine.watch import storage_waits, tracking
-from feedbench.engine.watch.process_tree import Process, Strays, Tree
-from feedbench.engine.watch.watched_rank import Group, Tracked
+from feedbench.engine.watch.process_tree import Process, RemoteRanks, Tree
+from feedbench.engine.watch.watched_rank import Tracked, WatchedRank
 
 _WORKER_NAMES = ("python", "pt_data_")
 _CODE_SUFFIXES = (".py", ".pyc", ".so", ".log")
@@ -33,9 +33,9 @@ _MAX_WRITTEN_FOLDERS = 8
 _LINGER_S = 5
 
 
-class ForeignRanks:
+class WatchedRanks:
     def __init__(
-        self, watch: Watch, orders: Orders, host: Host, poller: zmq.Poller, send: Callable[[FromProbe], None]
+        self, watch: Watch, orders: Orders, host: HostCounters, poller: zmq.Poller, send: Callable[[FromProbe], None]
     ) -> None:
         self._root, self._name, self._host, self._send = watch.pid, orders.host, host, send
         self._track_dir = Path(orders.sockets_dir, "track")
@@ -43,7 +43,7 @@ class ForeignRanks:
         self._tree: Tree
         if orders.keys:
             self._root = 0
-            self._tree = Strays(
+            self._tree = RemoteRanks(
                 self._track_dir.parent.name, since_s=0 if watch.plan.pid else procfs.started_s(os.getpid())
             )
             with contextlib.suppress(OSError):
@@ -52,7 +52,7 @@ class ForeignRanks:
                 self._track_dir.mkdir()
         else:
             self._tree = Tree(watch.pid, watch.adopter, [*watch.others, os.getpid()])
-        self._ranks: dict[int, Group] = {}
+        self._ranks: dict[int, WatchedRank] = {}
         self._launcher: int | None = None
         self._turns: deque[Process] = deque()
         self._written: dict[str, None] = dict.fromkeys(filter(None, [watch.plan.cache_dir]))
@@ -68,7 +68,7 @@ class ForeignRanks:
 
     def end_marked(self) -> None:
         """On another host than the launcher's, which may have left ranks behind."""
-        if isinstance(self._tree, Strays):
+        if isinstance(self._tree, RemoteRanks):
             self._tree.kill_marked()
 
     def close(self) -> None:
@@ -149,7 +149,7 @@ class ForeignRanks:
                 rank.members = members
             # A worker that outlives its rank does not make a new one.
             elif not (rank and rank.end and members[0].stat.started_s < self._last_end_s):
-                self._ranks[number] = Group(number, members, from_now=members[0].pid in known)
+                self._ranks[number] = WatchedRank(number, members, from_now=members[0].pid in known)
 
     def _choose_launcher(self, processes: list[Process]) -> int | None:
         """The one that tells most ranks apart, and of equals the outermost: a script may pass RANK on."""
@@ -185,7 +185,7 @@ class ForeignRanks:
             self._root_gone = True
             self._send(Gone(code))
 
-    def _death(self, rank: Group, process: Process, code: int | None) -> Death:
+    def _death(self, rank: WatchedRank, process: Process, code: int | None) -> Death:
         return Death(
             rank=rank.number,
             host=self._name,

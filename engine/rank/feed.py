@@ -9,13 +9,13 @@ from queue import SimpleQueue
 
 from feedbench.engine.rank.files import files_of
 from feedbench.engine.rank.link import Link
-from feedbench.engine.rank.reader import OpenFile, Reader
+from feedbench.engine.rank.reader import FileReader, OpenFile
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.system.linux import libc
 from feedbench.workloads import schedule
 from feedbench.workloads.plan import DatasetPlan
 
-Work = Callable[[Reader], None]
+Work = Callable[[FileReader], None]
 
 # Each read empties the CPU's caches, so names and sizes cost far less when several are worked out together.
 _ENTRIES_AT_ONCE = 32
@@ -35,7 +35,7 @@ class Feed:
         # Last in, first out: the few that are needed stay in the CPU's cache, and the rest are never touched.
         self._buffers: list[memoryview] = []
         for _ in range(reading.threads):
-            worker = Reader(files, link.page.new_meter())
+            worker = FileReader(files, link.page.new_meter())
             self._buffers.append(worker.buffer)
             threading.Thread(target=self._serve, args=(worker,), name="reader", daemon=True).start()
 
@@ -86,7 +86,7 @@ class Feed:
         while entries := list(map(self._files.entry, islice(indices, max(1, _ENTRIES_AT_ONCE // each) * each))):
             for start in range(0, len(entries), each):
                 task = entries[start : start + each]
-                yield len(task), partial(Reader.read_files, entries=task)
+                yield len(task), partial(FileReader.read_files, entries=task)
 
     def _range_tasks(self, epoch: int) -> Iterator[tuple[int, Work]]:
         parts = schedule.parts(self._plan, self._rank, epoch)
@@ -94,9 +94,9 @@ class Feed:
             if samples.start == part.start:
                 self._open[part.file] = OpenFile(part)
             file = self._open.pop(part.file) if samples.stop == part.stop else self._open[part.file]
-            yield samples.stop - samples.start, partial(Reader.read_range, file=file, samples=samples)
+            yield samples.stop - samples.start, partial(FileReader.read_range, file=file, samples=samples)
 
-    def _serve(self, reader: Reader) -> None:
+    def _serve(self, reader: FileReader) -> None:
         reader.meter.claim()
         with self._link.failures_reported():
             while True:

@@ -13,7 +13,7 @@ from feedbench.workloads.index import Index
 from feedbench.workloads.plan import DatasetPlan
 
 # A file's index, its name, and where its data begins and ends. An end of 0 is the file's own.
-Entry = tuple[int, bytes, int, int]
+FileEntry = tuple[int, bytes, int, int]
 
 
 class Files:
@@ -49,7 +49,7 @@ class Files:
         usual_bytes = touched or dataset.record_bytes * dataset.num_samples_per_file
         return aligned_buffer(self.plan.workload.reader.transfer_size, usual_bytes)
 
-    def entry(self, index: int) -> Entry:
+    def entry(self, index: int) -> FileEntry:
         size = self.manifest.file_bytes or self.format.size(index) if self.manifest else 0
         return index, self.names.name(index), 0, size
 
@@ -69,7 +69,7 @@ class Files:
 class _IndexedFiles(Files):
     names: Index
 
-    def entry(self, index: int) -> Entry:
+    def entry(self, index: int) -> FileEntry:
         return index, *self.names.entry(index)
 
     def extents(self, index: int, size: int, read: Read) -> Extents:

@@ -11,7 +11,7 @@ import msgspec
 
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.telemetry import counter_page, latency, rank_messages
-from feedbench.engine.telemetry.counter_page import Page
+from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Report
 from feedbench.workloads.errors import Damaged, Refusal
 from feedbench.workloads.plan import OwnPlan
@@ -47,7 +47,7 @@ class Link:
         assignment = msgspec.msgpack.decode(message, type=Assignment)
         linux.set_variables(assignment.environment)
         self.plan: OwnPlan = assignment.plan
-        self.page = Page(fds[0])
+        self.page = CounterPage(fds[0])
         self.stacks_fd = fds[1]
 
     def send(self, report: Report) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from feedbench.engine.rank import HAS_C_READS
-from feedbench.engine.rank.files import Entry, Files
+from feedbench.engine.rank.files import FileEntry, Files
 from feedbench.engine.rank.link import FileProblem
 from feedbench.engine.storage.base import Source
 from feedbench.engine.storage.posix import ALIGNMENT, PosixFolder, round_up
@@ -97,27 +97,27 @@ class RangeReader:
         return data
 
 
-class Reader(RangeReader):
+class FileReader(RangeReader):
     """Reads a dataset's files."""
 
     def __init__(self, files: Files, meter: Meter) -> None:
         super().__init__(files.source(meter), meter, files.new_buffer(), files.plan.direct)
         self._files = files
 
-    def read_files(self, entries: list[Entry]) -> None:
+    def read_files(self, entries: list[FileEntry]) -> None:
         if self._c_folder and not self._files.checks_framing:
             self._read_in_c(self._c_folder, entries)
         else:
             self._read_in_python(entries)
         self.meter.end()
 
-    def _read_in_c(self, folder: PosixFolder, entries: list[Entry]) -> None:
+    def _read_in_c(self, folder: PosixFolder, entries: list[FileEntry]) -> None:
         if bad := c_reads.read_files(self._c_target(folder), folder.fd, entries):
             index, code, reached, end = bad
             cause = OSError(code, os.strerror(code)) if code else short(reached, end)
             raise FileProblem(self._files.names.path(index), cause)
 
-    def _read_in_python(self, entries: list[Entry]) -> None:
+    def _read_in_python(self, entries: list[FileEntry]) -> None:
         files, meter, source, checks = self._files, self.meter, self.source, self._files.checks_framing
         for index, name, start, end in entries:
             meter.begin(index)

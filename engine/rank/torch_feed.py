@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from feedbench.engine.rank.files import files_of
 from feedbench.engine.rank.link import Failure, Link
-from feedbench.engine.rank.reader import OpenFile, Reader
+from feedbench.engine.rank.reader import FileReader, OpenFile
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry import latency
@@ -60,7 +60,7 @@ class _Reads(Dataset[torch.Tensor]):
         with self._link.failures_reported():
             self._files, self._latencies = files_of(self._plan), array("q", bytes(8 * latency.BUCKETS))
             meters = [meter.counting_into(memoryview(self._latencies)) for meter in self._meters[worker]]
-            self._readers = [Reader(self._files, meter) for meter in meters]
+            self._readers = [FileReader(self._files, meter) for meter in meters]
             self._threads = ThreadPoolExecutor(len(meters), "reader")
             for meter in meters:
                 meter.claim()

@@ -35,7 +35,7 @@ class Pulse(Struct):
 
 
 Entry = Tick | Pulse | Death | Stack | Finding | Latencies
-Kind = TypeVar("Kind", bound=Entry)
+EntryType = TypeVar("EntryType", bound=Entry)
 # An entry's kind is its place here. Only add.
 _KINDS: tuple[type[Entry], ...] = (Tick, Pulse, Death, Stack, Finding, Latencies)
 _MAGIC = b"feedbench journal 1\n"
@@ -43,7 +43,7 @@ _HEADER = struct.Struct("<IIdB")
 _MAX_ENTRY_BYTES = 1 << 27
 
 
-class Writer:
+class JournalWriter:
     def __init__(self, path: Path) -> None:
         self._file = open(path, "xb", buffering=0, opener=runs.private)  # noqa: SIM115
         self._write(_MAGIC)
@@ -64,17 +64,17 @@ class Writer:
                 self._file.truncate(self._file.seek(start))
 
 
-class Entries(Generic[Kind]):
+class Entries(Generic[EntryType]):
     """Those of one kind, in order. Each is decoded when it is asked for."""
 
-    def __init__(self, file: BinaryIO, kind: type[Kind]) -> None:
+    def __init__(self, file: BinaryIO, kind: type[EntryType]) -> None:
         self._file, self._decoder = file, msgspec.msgpack.Decoder(kind)
         self.seconds, self.offsets = array("d"), array("q")
 
     def __len__(self) -> int:
         return len(self.offsets)
 
-    def __getitem__(self, nth: int) -> Kind:
+    def __getitem__(self, nth: int) -> EntryType:
         offset = self.offsets[nth]
         try:
             if (body := _body(self._file, offset)) is not None:
@@ -83,14 +83,14 @@ class Entries(Generic[Kind]):
             pass
         raise Refusal(f"{self._file.name} is damaged at byte {offset:,}. Restore it from a copy.")
 
-    def __iter__(self) -> Iterator[Kind]:
+    def __iter__(self) -> Iterator[EntryType]:
         return map(self.__getitem__, range(len(self)))
 
     def count_until(self, elapsed_s: float) -> int:
         return bisect_right(self.seconds, elapsed_s)
 
 
-class Reader:
+class JournalReader:
     """The entries that were whole when it was opened."""
 
     def __init__(self, path: Path) -> None:

@@ -16,7 +16,7 @@ _OTHER_FOLDERS = {"datagen", "datasize", "vector_database", "kv_cache"}
 _MAX_DEPTH = 10
 
 
-class Found(NamedTuple):
+class FoundRuns(NamedTuple):
     # Oldest first.
     records: list[Record]
     # They were found below a folder, and not named one by one.
@@ -25,12 +25,12 @@ class Found(NamedTuple):
     unreadable: tuple[str, ...] = ()
 
 
-def find(name: str | None, results_dir: Path | None) -> Found:
+def find(name: str | None, results_dir: Path | None) -> FoundRuns:
     """One run, or all the training and checkpointing runs at any depth below a folder."""
     if not name or not (folder := Path(os.path.abspath(name))).is_dir() or Run(folder).plan_file.exists():
-        return Found([ours.load(runs.find(name, results_dir))])
+        return FoundRuns([ours.load(runs.find(name, results_dir))])
     if (folder / upstream.SUMMARY).exists():
-        return Found([upstream.load(folder)])
+        return FoundRuns([upstream.load(folder)])
     records, unreadable = [], []
     for path in _run_folders(folder, _MAX_DEPTH):
         try:
@@ -43,7 +43,7 @@ def find(name: str | None, results_dir: Path | None) -> Found:
     if not records:
         nothing = f"{folder} holds no training or checkpointing run: no folder in it has a plan.json or a summary.json."
         raise Refusal(unreadable[0] if unreadable else nothing)
-    return Found(sorted(records, key=lambda record: record.start_unix_s or 0), True, tuple(unreadable))
+    return FoundRuns(sorted(records, key=lambda record: record.start_unix_s or 0), True, tuple(unreadable))
 
 
 def _run_folders(folder: Path, depth: int) -> Iterator[Path]:

@@ -17,7 +17,7 @@ class Replay:
     def __init__(self, run: Run) -> None:
         if not run.journal_file.exists():
             raise Refusal(f"Run {run.id} has no journal, so there is nothing to replay.")
-        self.journal = journal.Reader(run.journal_file)
+        self.journal = journal.JournalReader(run.journal_file)
         # A position is a place in this list.
         self.seconds = self.journal.pulses.seconds
         if not self.seconds or not self.journal.ticks:

@@ -15,7 +15,7 @@ from feedbench.engine.system import procfs
 from feedbench.workloads import stored
 from feedbench.workloads.plan import WatchPlan
 
-Kind = Literal["series", "loops", "search"]
+SequenceKind = Literal["series", "loops", "search"]
 
 
 class Member(Struct):
@@ -25,7 +25,7 @@ class Member(Struct):
 
 class Sequence(Struct, kw_only=True):
     version: int = 1
-    kind: Kind
+    kind: SequenceKind
     # None where it depends on the results.
     planned: int | None
     # The process that starts the runs.

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from feedbench.engine.records.record import Record
 from feedbench.workloads import catalog
 from feedbench.workloads.checkpoint import Checkpointing
-from feedbench.workloads.rules.facts import Member
+from feedbench.workloads.rules.facts import SeriesRun
 from feedbench.workloads.rules.training import SERIES_RUNS
-from feedbench.workloads.rules.verdict import Line, Verdict, judge, worst
+from feedbench.workloads.rules.verdict import RuleLine, Verdict, judge, worst
 
 
 class Series(NamedTuple):
@@ -47,7 +47,7 @@ def group(records: list[Record]) -> list[Series]:
     return [series for same in alike.values() for series in _split(same)]
 
 
-def crowded_folders(found: list[Series]) -> list[Line]:
+def crowded_folders(found: list[Series]) -> list[RuleLine]:
     """mlpstorage's validator takes all the runs in a folder for one result, so a folder may hold only one series."""
     theirs = [series for series in found if series.records[0].producer == "mlpstorage"]
     counts, lines = Counter(series.folder for series in theirs), []
@@ -56,7 +56,7 @@ def crowded_folders(found: list[Series]) -> list[Line]:
         rule, _ = catalog.edition(series.verdict.edition).rules[job]["run_count" if job == "training" else "counts"]
         detail = f"{folder} holds {counts[folder]} series"
         fix = "Keep one there, and give each of the others a system name of its own."
-        lines.append(Line("one_series", rule, "one series in a folder", "invalid", detail, fix))
+        lines.append(RuleLine("one_series", rule, "one series in a folder", "invalid", detail, fix))
     return lines
 
 
@@ -119,8 +119,8 @@ def _sixes(same: list[Record]) -> list[Series]:
     return [*found[:-1], found[-1]._replace(spare=tuple(spare))]
 
 
-def _member(record: Record) -> Member:
-    member = Member(record.start_unix_s or 0, record.end_unix_s or 0, record.result.metrics.get("samples_per_s"))
+def _member(record: Record) -> SeriesRun:
+    member = SeriesRun(record.start_unix_s or 0, record.end_unix_s or 0, record.result.metrics.get("samples_per_s"))
     if record.facts and isinstance(workload := record.facts.workload, Checkpointing):
         member.writes, member.reads = (
             workload.checkpoint.num_checkpoints_write,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from feedbench.engine.storage import shards
 from feedbench.workloads.errors import Damaged, Refusal
-from feedbench.workloads.index import Writer
+from feedbench.workloads.index import IndexWriter
 
 _MAX_DEPTH = 200
 # These hold one sample, and are not opened: a tree can have millions.
@@ -23,7 +23,7 @@ _SIDE_FILES = re.compile(
 
 
 class Scan:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: IndexWriter) -> None:
         self._writer = writer
         # By reason, and the first of each.
         self.left_out: Counter[str] = Counter()

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.formats import tfrecord
-from feedbench.workloads.formats.parquet_footer import Group, read_groups
+from feedbench.workloads.formats.parquet_footer import RowGroup, read_groups
 from feedbench.workloads.formats.parquet_writer import MAGIC
 
 # Where litdata and MosaicML's streaming list the shards of a folder.
@@ -29,14 +29,14 @@ class _MdsShard(Struct):
     zip_data: _Named | None = None
 
 
-class _Chunk(Struct):
+class _LitdataChunk(Struct):
     filename: str
     chunk_size: int
 
 
 class _Listing(Struct):
     shards: list[_MdsShard] = []
-    chunks: list[_Chunk] = []
+    chunks: list[_LitdataChunk] = []
 
 
 def listed(folder: bytes) -> dict[bytes, int]:
@@ -57,7 +57,7 @@ def listed(folder: bytes) -> dict[bytes, int]:
     return found
 
 
-def parts(path: bytes, size: int) -> list[Group] | None:
+def parts(path: bytes, size: int) -> list[RowGroup] | None:
     """By the file's content, whatever its name. None if it is of no kind that we can count."""
     with open(path, "rb", buffering=0) as file:
 

@@ -22,7 +22,7 @@ class Ending(NamedTuple):
     job_exit_code: int | None = None
 
 
-class Job(ABC):
+class SupervisedJob(ABC):
     # How long the probe may take over its last sample.
     last_sample_s: float = 5
 

@@ -14,21 +14,21 @@ import zmq
 from msgspec.structs import replace
 
 from feedbench.engine.diagnosis import lost_hosts
-from feedbench.engine.diagnosis.finding_tracker import Book
+from feedbench.engine.diagnosis.finding_tracker import FindingTracker
 from feedbench.engine.jobs.metrics import facts_after
 from feedbench.engine.records import runs
 from feedbench.engine.records.result import FINISHED, Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.clients import Clients
-from feedbench.engine.supervisor.job import Ending, Job
+from feedbench.engine.supervisor.job import Ending, SupervisedJob
 from feedbench.engine.supervisor.own_job import OwnJob
 from feedbench.engine.supervisor.probes import Probes
 from feedbench.engine.supervisor.recorder import Recorder
 from feedbench.engine.supervisor.watched_job import WatchedJob
 from feedbench.engine.system import limits, log_reader, procfs
 from feedbench.engine.telemetry import protocol
-from feedbench.engine.telemetry.progress import Tracker
+from feedbench.engine.telemetry.progress import ProgressTracker
 from feedbench.engine.telemetry.protocol import End, Gone, Reported, Sample, Sampled, TakeStacks, Unable
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads import units
@@ -45,14 +45,14 @@ class Supervisor:
     def __init__(self, run: Run, sockets_dir: Path, asked_s: float) -> None:
         self._run, self._sockets_dir, self._asked_s = run, sockets_dir, asked_s
         self._children = Children()
-        self._book = Book(run.plan)
-        self._job: Job
+        self._findings = FindingTracker(run.plan)
+        self._job: SupervisedJob
         if isinstance(run.plan, WatchPlan):
             self._job = WatchedJob(run, run.plan, sockets_dir, self._children)
         else:
-            self._job = OwnJob(run, run.plan, sockets_dir, self._children, self._book.guard)
-        self._output = log_reader.Log(run.output_log)
-        self._tracker = Tracker(run.plan)
+            self._job = OwnJob(run, run.plan, sockets_dir, self._children, self._findings.guard)
+        self._output = log_reader.LogFile(run.output_log)
+        self._tracker = ProgressTracker(run.plan)
         self._recorder = Recorder(run.journal_file)
         self._clients = Clients(sockets_dir, self._recorder.detail)
         self._probes = Probes(run, sockets_dir, self._children)
@@ -82,7 +82,7 @@ class Supervisor:
         self._probes.dismiss()
         survivors = self._job.wind_down()
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
-        plan, findings = self._run.plan, list(self._book.findings.values())
+        plan, findings = self._run.plan, list(self._findings.findings.values())
         figures = self._job.figures(ending, self._clients.snapshot, self._recorder.latencies.values())
         caveats = self._job.caveats(ending, figures, findings)
         if caveats and figures.get("limited_by") == "compute":
@@ -118,7 +118,7 @@ class Supervisor:
                 for line in log_reader.last_lines(log)[-20:]
             ]
             said += limits.explain(" ".join([ending.message, *printed]))
-        if broken := self._book.guard.broken:
+        if broken := self._findings.guard.broken:
             said += f" The diagnosis rule {broken[0]} failed, so findings may be missing."
             said += f" Please report the traceback in {self._run.supervisor_log}."
         return said
@@ -145,9 +145,9 @@ class Supervisor:
                 self._tick(Sample(), _ANSWER_S)
                 due = max(due + protocol.TICK_S, time.monotonic() + protocol.TICK_S / 5)
         self._tick(End(stopped=ending.status in ("stopped", "stalled")), self._job.last_sample_s)
-        self._recorder.findings(self._book.note(ending.observations))
+        self._recorder.findings(self._findings.note(ending.observations))
         # The launcher, or a rank that it then killed, is often the first to notice a host's loss.
-        lost = lost_hosts.examine(self._book.window) if ending.status == "failed" else None
+        lost = lost_hosts.examine(self._findings.window) if ending.status == "failed" else None
         return Ending("failed", lost.summary) if lost and self._run.plan.job != "watch" else ending
 
     def _start_probes(self) -> Ending | None:
@@ -179,9 +179,11 @@ class Supervisor:
         for name, probe in needed:
             if probe.gone or probe.silent_s > protocol.GIVE_UP_S:
                 return Ending("failed", f"{name} is lost: {probe.gone or 'its probe has gone silent'}.")
-        window = self._book.window
+        window = self._findings.window
         if window.ticks and 0 < window.timeout_s <= window.idle_s:
-            causes = (found for found in self._book.findings.values() if found.state != "cleared" and found.is_stall)
+            causes = (
+                found for found in self._findings.findings.values() if found.state != "cleared" and found.is_stall
+            )
             cause = "".join(f" {found.summary}" for found in causes)
             return self._job.interrupt(
                 Ending("stalled", f"Stopped after {window.idle_s:.0f} s with no progress.{cause}")
@@ -229,18 +231,18 @@ class Supervisor:
         # Where a host is lost or has given up, deaths on the others are its consequences.
         lost = any(host.gone or (host.silent_s and tick.phase == "ending") for host in tick.hosts)
         lost = lost or bool(self._paused and self._run.plan.job != "watch")
-        if not lost and (death := self._job.first_death()) and death is not self._book.window.death:
+        if not lost and (death := self._job.first_death()) and death is not self._findings.window.death:
             self._record(death)
-        self._recorder.findings(self._book.add(tick))
-        if due := self._book.stacks_due():
+        self._recorder.findings(self._findings.add(tick))
+        if due := self._findings.stacks_due():
             self._probes.tell(TakeStacks(due))
-        seen, output_bytes = self._tracker.add(tick, self._book.findings.values()), self._output.size()
-        self._recorder.tick(tick, seen, output_bytes, self._book.window.just_halted)
+        seen, output_bytes = self._tracker.add(tick, self._findings.findings.values()), self._output.size()
+        self._recorder.tick(tick, seen, output_bytes, self._findings.window.just_halted)
         self._clients.publish(seen, output_bytes)
 
     def _record(self, entry: Death | Stack) -> None:
         self._recorder.note(self._elapsed_s(), entry)
-        self._book.add(entry)
+        self._findings.add(entry)
 
     def _elapsed_s(self) -> float:
         return procfs.uptime_s() - self._asked_s

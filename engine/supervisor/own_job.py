@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from feedbench.engine.diagnosis import deaths, pace
-from feedbench.engine.diagnosis.finding_tracker import Guard
+from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.jobs import caveats, dlio_summary, metrics, partial_metrics
 from feedbench.engine.jobs.metrics import Metrics
 from feedbench.engine.jobs.partial_metrics import Histograms
@@ -19,7 +19,7 @@ from feedbench.engine.records.result import Caveat
 from feedbench.engine.records.runs import Run
 from feedbench.engine.storage import s3_settings
 from feedbench.engine.supervisor.children import Children
-from feedbench.engine.supervisor.job import Ending, Job
+from feedbench.engine.supervisor.job import Ending, SupervisedJob
 from feedbench.engine.system import log_reader, secrets
 from feedbench.engine.system.linux import how_it_ended, python_module, raise_descriptor_limit
 from feedbench.engine.telemetry import protocol
@@ -38,8 +38,8 @@ _ABORT_UPLOADS_S = 12
 _LAPS = 10
 
 
-class OwnJob(Job):
-    def __init__(self, run: Run, plan: OwnPlan, sockets_dir: Path, children: Children, guard: Guard) -> None:
+class OwnJob(SupervisedJob):
+    def __init__(self, run: Run, plan: OwnPlan, sockets_dir: Path, children: Children, guard: RuleGuard) -> None:
         self._run, self._plan, self._children, self._guard = run, plan, children, guard
         self._params = protocol.decode(sys.stdin.buffer.read(), LauncherParams).words
         self._epochs: list[list[Epoch]] = [[] for _ in range(plan.ranks)]

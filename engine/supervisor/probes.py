@@ -27,7 +27,7 @@ _UNKNOWN_S = 2.5
 _MAX_PROBE_BYTES = 8 << 20
 
 
-class Probe:
+class ProbeLink:
     def __init__(self, name: str) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self.sample = HostSample(name, 0, [])
@@ -45,7 +45,7 @@ class Probes:
         # A watched job's launcher is always here.
         if not names or run.plan.job == "watch":
             names.insert(0, os.uname().nodename)
-        self.by_host = {name: Probe(name) for name in names}
+        self.by_host = {name: ProbeLink(name) for name in names}
         self._local = protocol.new_socket(zmq.ROUTER)
         self._local.bind(protocol.address(sockets_dir, "probes"))
         self._remote: zmq.Socket[bytes] | None = None

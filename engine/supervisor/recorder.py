@@ -18,7 +18,7 @@ class Recorder:
     """It also keeps the latest of each kind, for a console that looks at one rank."""
 
     def __init__(self, path: Path) -> None:
-        self._journal = journal.Writer(path)
+        self._journal = journal.JournalWriter(path)
         self.latencies: dict[int, dict[int, int]] = {}
         self._stacks: dict[int, tuple[Stack, float]] = {}
         self._death: Death | None = None

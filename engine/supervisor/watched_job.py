@@ -20,7 +20,7 @@ from feedbench.engine.jobs.partial_metrics import Histograms
 from feedbench.engine.records.result import Caveat
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
-from feedbench.engine.supervisor.job import Ending, Job
+from feedbench.engine.supervisor.job import Ending, SupervisedJob
 from feedbench.engine.system import linux, log_reader, secrets
 from feedbench.engine.system.log_reader import Tail
 from feedbench.engine.telemetry import protocol
@@ -40,7 +40,7 @@ _GRACE_S = 5
 _CONSEQUENCE_S = 30
 
 
-class WatchedJob(Job):
+class WatchedJob(SupervisedJob):
     def __init__(self, run: Run, plan: WatchPlan, sockets_dir: Path, children: Children) -> None:
         self._run, self._plan, self._children = run, plan, children
         self._track_dir = sockets_dir / "track"
@@ -76,7 +76,7 @@ class WatchedJob(Job):
         copier = self._children.start(
             linux.python_module("watch.output_copier", str(self._run.output_log), str(self._overflow)),
             stdin=subprocess.PIPE,
-            env=os.environ | {secrets.SCRIBE_VARIABLE: hidden.decode()},
+            env=os.environ | {secrets.HIDDEN_VARIABLE: hidden.decode()},
         )
         self._ours.append(copier)
         assert copier.stdin
@@ -168,7 +168,7 @@ class WatchedJob(Job):
 
     def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
         found = [] if ending.status == "completed" else [caveats.partial(ending.status, self._plan.job)]
-        if size := log_reader.Log(self._overflow).size() if self._overflow else 0:
+        if size := log_reader.LogFile(self._overflow).size() if self._overflow else 0:
             text = f"The results disk would not take all of the job's output. The next {units.size(size)} of it"
             beyond = ", and anything after that is lost" * (size >= output_copier.MOST_OVERFLOW_BYTES)
             found.append(Caveat("output-lost", f"{text} is in {self._overflow}{beyond}. Copy that file to keep it."))
@@ -206,7 +206,7 @@ class WatchedJob(Job):
             death = next((other for _, other in known if other.rank == aborted), death)
             death = replace(death, rank=aborted, signal=None, exit_code=1)
         alone = self._job is not None and death.pid == self._job.pid
-        # Nothing that a lone script printed is a consequence, however late the scribe has written it.
+        # Nothing that a lone script printed is a consequence, however late the output copier has written it.
         death = self._log.explain(death, time.monotonic() if alone else at)
         # One that exits with a code of its own, and no exception, has not crashed.
         return None if alone and not death.signal and not death.stack else death

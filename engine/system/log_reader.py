@@ -15,7 +15,7 @@ def overflow_link(log: Path) -> Path:
     return log.with_name(f"{log.name}.overflow")
 
 
-class Log:
+class LogFile:
     """Its files stay open, so that a log whose folder is removed can still be followed."""
 
     def __init__(self, path: Path) -> None:
@@ -53,7 +53,7 @@ class Log:
 
 class Tail:
     def __init__(self, path: Path, from_end: bool = False) -> None:
-        self._log = Log(path)
+        self._log = LogFile(path)
         self._offset = self._log.size() if from_end else 0
         self._pending = b""
 
@@ -81,7 +81,7 @@ class Tail:
 
 def last_lines(path: Path, until: int | None = None) -> list[str]:
     """The end of the log, or what its end was when it had `until` bytes."""
-    log = Log(path)
+    log = LogFile(path)
     until = log.size() if until is None else until
     start = max(0, until - _CHUNK_BYTES // 2)
     data = log.read(start, until - start)

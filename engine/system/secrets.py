@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from feedbench.workloads.plan import Plan, WatchPlan
 
 BLANK = "[redacted]"
-# Takes the known values to the scribe, which must not get them on its command line.
-SCRIBE_VARIABLE = "FEEDBENCH_HIDDEN"
+# Takes the known values to the output copier, which must not get them on its command line.
+HIDDEN_VARIABLE = "FEEDBENCH_HIDDEN"
 
 # Whatever has one of these names is a secret.
 _SURE = r"secret|password|passwd|passphrase|[_-]pwd|(?:access|api|account|private)[_-]?key"

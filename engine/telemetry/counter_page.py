@@ -55,7 +55,7 @@ def create() -> int:
     return fd
 
 
-class Page:
+class CounterPage:
     def __init__(self, fd: int) -> None:
         self.words = memoryview(mmap.mmap(fd, _BYTES)).cast("q")
         self.histogram = self.words[_HISTOGRAM:_SLOTS]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Kind = Literal[
+FindingKind = Literal[
     "flat-reads",
     "busy-poll",
     "straggler",
@@ -32,7 +32,7 @@ _SPANS_NAMED = 4
 class Observation(Struct, kw_only=True):
     """What a rule sees at one tick."""
 
-    kind: Kind
+    kind: FindingKind
     severity: Severity
     summary: str
     advice: str

@@ -15,7 +15,7 @@ Number = TypeVar("Number", int, float)
 _ETA_TICKS = 30
 
 
-class Tracker:
+class ProgressTracker:
     """Turns a run's ticks, in order, into snapshots."""
 
     def __init__(self, plan: Plan) -> None:

@@ -23,7 +23,7 @@ _LINE_WAIT_S = 1
 MOST_OVERFLOW_BYTES = 256 << 20
 
 
-class Sink:
+class LogSink:
     """The log for as long as its disk takes it, and from then on the overflow file."""
 
     def __init__(self, log: Path, overflow: Path) -> None:
@@ -41,7 +41,7 @@ class Sink:
                 self._overflowed += count * (len(self._fds) == 1)
 
 
-def copy(sink: Sink, hidden: list[str]) -> None:
+def copy(sink: LogSink, hidden: list[str]) -> None:
     pending, ended = b"", False
     while not ended:
         quiet = bool(pending) and not select.select([0], [], [], _LINE_WAIT_S)[0]
@@ -58,7 +58,7 @@ if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     log, overflow = map(Path, sys.argv[1:])
-    copy(Sink(log, overflow), json.loads(os.environ[secrets.SCRIBE_VARIABLE]))
+    copy(LogSink(log, overflow), json.loads(os.environ[secrets.HIDDEN_VARIABLE]))
     for unused in () if overflow.stat().st_size else (log_reader.overflow_link(log), overflow):
         with contextlib.suppress(OSError):
             unused.unlink()

@@ -139,7 +139,7 @@ class Tree:
             self.endings.register(process.pidfd, select.EPOLLIN)
 
 
-class Strays(Tree):
+class RemoteRanks(Tree):
     """A job's ranks on a host that its launcher is not on: this user's processes that have a rank's variables."""
 
     def __init__(self, mark: str, since_s: float) -> None:

@@ -14,7 +14,7 @@ Tracked = Mapping[int, Sequence[int]]
 _WRAPPERS = {"sh", "bash", "dash", "zsh", "time", "timeout", "sudo", "uv", "make", "strace", "perf", "nsys"}
 
 
-class Group:
+class WatchedRank:
     def __init__(self, number: int, members: list[Process], from_now: bool) -> None:
         self.number, self.members = number, members
         self.top = members[0]

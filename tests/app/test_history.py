@@ -4,7 +4,7 @@ from support.recordings import plan_for, record, ticks
 
 from feedbench.app.console.history import Timeline, columns
 from feedbench.engine.records.replay import Replay
-from feedbench.engine.telemetry.progress import Tracker
+from feedbench.engine.telemetry.progress import ProgressTracker
 
 
 @given(st.integers(100, 5000), st.integers(10, 200), st.floats(0, 1, exclude_max=True))
@@ -18,7 +18,7 @@ def test_one_second_of_nothing_shows_at_any_width(seconds, width, where):
 
 def test_drift_leaves_no_gap_and_silence_does():
     plan, timeline = plan_for(1, 1), Timeline()
-    totals = Tracker(plan).add(next(ticks(plan, 1)), []).totals
+    totals = ProgressTracker(plan).add(next(ticks(plan, 1)), []).totals
     for elapsed_s in (0.98, 1.99, 3.01, 7.0):
         timeline.add(elapsed_s, "training", totals)
     assert [column is None for column in columns(timeline.between("rate", 0, 7), 8)] == [0, 0, 0, 0, 1, 1, 1, 0]

@@ -22,7 +22,7 @@ def test_stored_runs_open_whole(cli, tmp_path, run):
     assert cli.run("attach", run).result["run_id"] == run.name
     assert cli.run("report", run, "--csv", tmp_path / "r.csv", "--html", tmp_path / "r.html").code == 0
     assert cli.run("replay", run).all("progress")[-1]["phase"] == "ending"
-    ticks = journal.Reader(run / "journal").ticks
+    ticks = journal.JournalReader(run / "journal").ticks
     assert ticks[-1].phase == "ending"
     assert len((tmp_path / "r.csv").read_text().splitlines()) == 1 + len(ticks)
 

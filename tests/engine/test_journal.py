@@ -7,7 +7,7 @@ from feedbench.workloads.errors import Refusal
 
 def test_a_journal_cut_at_any_byte_gives_its_whole_entries(tmp_path):
     path = tmp_path / "journal"
-    writer, ticks, ends = journal.Writer(path), [], []
+    writer, ticks, ends = journal.JournalWriter(path), [], []
     for second in range(3):
         ticks.append(Tick(second, "training", [HostSample("a", second, [RankSample(0, step=second)])]))
         writer.append(second, ticks[-1])
@@ -15,12 +15,12 @@ def test_a_journal_cut_at_any_byte_gives_its_whole_entries(tmp_path):
     whole = path.read_bytes()
     for cut in range(len(whole) + 1):
         path.write_bytes(whole[:cut])
-        assert list(journal.Reader(path).ticks) == ticks[: sum(end <= cut for end in ends)]
+        assert list(journal.JournalReader(path).ticks) == ticks[: sum(end <= cut for end in ends)]
     path.write_bytes(whole + bytes(100))
-    assert len(journal.Reader(path).ticks) == 3
+    assert len(journal.JournalReader(path).ticks) == 3
 
 
 def test_another_file_is_refused(tmp_path):
     (tmp_path / "journal").write_text("feedbench journal 99\n")
     with pytest.raises(Refusal, match="Upgrade"):
-        journal.Reader(tmp_path / "journal")
+        journal.JournalReader(tmp_path / "journal")

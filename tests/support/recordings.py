@@ -4,12 +4,12 @@ import random
 
 from support.datasets import workload
 
-from feedbench.engine.diagnosis.finding_tracker import Book
+from feedbench.engine.diagnosis.finding_tracker import FindingTracker
 from feedbench.engine.records import runs
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.recorder import Recorder
-from feedbench.engine.telemetry.progress import Tracker
+from feedbench.engine.telemetry.progress import ProgressTracker
 from feedbench.engine.telemetry.samples import HostSample, Load, Memory, RankSample, Stack, Tick, Times
 from feedbench.workloads.plan import DatasetPlan, Host
 from feedbench.workloads.rules import facts
@@ -68,7 +68,7 @@ def record(results_dir, ranks, seconds, hosts=1, stall=(), name=NAME, diagnosed=
     run.path.mkdir(parents=True)
     runs.write_json(run.plan_file, plan)
     run.output_log.write_text("[3] a line of rank 3's, with [red]\n[0] one of rank 0's\n")
-    book, tracker, recorder = Book(plan), Tracker(plan), Recorder(run.journal_file)
+    book, tracker, recorder = FindingTracker(plan), ProgressTracker(plan), Recorder(run.journal_file)
     recorder.latencies = {
         rank: {140 + n: 100 * min(n + 1, 12 - n) for n in range(12)} | {169: 90} for rank in range(ranks)
     }

@@ -195,14 +195,15 @@ def test_after_a_cut_link_and_a_killed_supervisor_no_launcher_stays(cli, cluster
     job = cli.start(LONG, data)
     job.stepping()
     cluster.cut("n2")
-    cluster.processes("head", "engine.supervisor")[0].kill()
-    wait_for(lambda: not cluster.processes("head", "mpiexec", "bin/ssh "), "the launcher and ssh to end", 20)
+    assert cli.processes("bin/ssh ")
+    cli.processes("engine.supervisor")[0].kill()
+    wait_for(lambda: not cli.processes("bin/mpiexec") + cli.processes("bin/ssh "), "the launcher and ssh to end", 20)
 
 
 def test_a_supervisor_that_was_paused_blames_no_host(cli, cluster, data):
     job = cli.start(LONG, data)
     job.stepping()
-    (supervisor,) = cluster.processes("head", "engine.supervisor")
+    (supervisor,) = cli.processes("engine.supervisor")
     supervisor.suspend()
     wait_for(lambda: not cluster.leftovers(), "the hosts to give up")
     supervisor.resume()

@@ -6,7 +6,7 @@ import pytest
 from support.faults import FAULTS, RUN, Stage
 from support.storage import fuse_available
 
-from feedbench.engine.diagnosis.finding_tracker import Book
+from feedbench.engine.diagnosis.finding_tracker import FindingTracker
 from feedbench.engine.records import journal
 from feedbench.engine.records.runs import Run
 
@@ -48,7 +48,7 @@ def test_a_finding_is_raised_once_updated_cleared_and_replays(stage):
     assert [found["state"] for found in job.result["findings"] if found["kind"] == "straggler"] == ["cleared"]
 
     run = Run(job.run_dir)
-    book, reader = Book(run.plan), journal.Reader(run.journal_file)
+    book, reader = FindingTracker(run.plan), journal.JournalReader(run.journal_file)
     inputs = [pair for kind in (reader.ticks, reader.stacks) for pair in zip(kind.offsets, kind, strict=True)]
     replayed, recorded = [found for _, entry in sorted(inputs) for found in book.add(entry)], list(reader.findings)
     assert msgspec.to_builtins(replayed) == msgspec.to_builtins(recorded)

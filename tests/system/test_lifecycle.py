@@ -20,7 +20,7 @@ LONG = "training run -m retinanet -na 3 -p train.epochs=1000 -dd"
 def assert_ended(cli, job, code, status):
     assert (job.finish().code, job.result["status"]) == (code, status)
     assert json.loads((job.run_dir / "result.json").read_text())["status"] == status
-    assert list(journal.Reader(job.run_dir / "journal").ticks)
+    assert list(journal.JournalReader(job.run_dir / "journal").ticks)
     assert not cli.processes()
     assert not Path(json.loads((job.run_dir / "supervisor.json").read_text())["sockets_dir"]).exists()
 

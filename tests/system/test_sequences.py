@@ -1,7 +1,7 @@
 import os
-import shutil
 import signal
 import statistics
+import tempfile
 
 import pytest
 from support.waiting import wait_for
@@ -69,10 +69,13 @@ def test_a_detached_sequence_goes_on_until_one_of_its_runs_is_stopped(cli, data)
     wait_for(lambda: not cli.processes(), "the sequence to end")
 
 
-def test_a_detached_sequence_that_cannot_go_on_says_why(cli, data, small_disk):
-    disk = small_disk("size=8m")
-    first = cli.run(f"{SHORT} train.epochs=20 --loops 500 --detach -dd", data, "-rd", disk).run_dir
-    # Small files still fit, but not the room that the next run sets aside for its result.
-    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - (96 << 10)))
-    wait_for(lambda: not cli.processes(), "the sequence to end")
-    assert "No space left on device" in cli.run("attach", first).stderr
+def test_a_detached_sequence_that_cannot_go_on_says_why(cli, data):
+    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+        cli.env["TMPDIR"] = f"{scratch}/tmp"
+        os.mkdir(cli.env["TMPDIR"])
+        first = cli.run(f"{SHORT} train.epochs=20 --loops 500 --detach -dd", data).run_dir
+        cli.start("attach", first).stepping()
+        # The next run will have nowhere to put its sockets.
+        os.rename(cli.env["TMPDIR"], f"{scratch}/moved")
+        wait_for(lambda: not cli.processes(), "the sequence to end")
+    assert "No such file or directory" in cli.run("attach", first).stderr

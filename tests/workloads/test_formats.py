@@ -1,6 +1,5 @@
 import io
 import lzma
-import re
 import statistics
 import struct
 import zipfile
@@ -174,6 +173,7 @@ def test_a_row_groups_own_offset_is_not_trusted():
     sink = io.BytesIO()
     pq.write_table(pa.table({"a": range(20), "b": range(20)}), sink, row_group_size=10)
     footer = footer_of(sink.getvalue())
-    wrong, count = re.subn(rb"(\x16\x14\x26)\x08(\x16)", rb"\1\x7e\2", footer)
-    data = sink.getvalue().replace(footer, wrong)
-    assert (count > 0, parquet_footer.read_groups(len(data), reader(data))) == (True, parquet_footer.parse(footer))
+    # In Thrift: 10 rows, and a file_offset of 4, which becomes 63.
+    data = sink.getvalue().replace(b"\x16\x14\x26\x08\x16", b"\x16\x14\x26\x7e\x16")
+    assert footer_of(data) != footer
+    assert parquet_footer.read_groups(len(data), reader(data)) == parquet_footer.parse(footer)

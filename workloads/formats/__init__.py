@@ -4,7 +4,7 @@ from feedbench.workloads.formats.base import Format
 from feedbench.workloads.formats.jpeg import Jpeg
 from feedbench.workloads.formats.npz import Npz
 from feedbench.workloads.formats.ofrecord import OfRecord
-from feedbench.workloads.formats.parquet import Parquet
+from feedbench.workloads.formats.parquet import ParquetFormat
 from feedbench.workloads.formats.tfrecord import TfRecord
 from feedbench.workloads.manifest import Manifest
 from feedbench.workloads.workload import Dataset
@@ -13,7 +13,7 @@ _FORMATS: dict[str, type[Format]] = {
     "jpeg": Jpeg,
     "npz": Npz,
     "ofrecord": OfRecord,
-    "parquet": Parquet,
+    "parquet": ParquetFormat,
     "tfrecord": TfRecord,
 }
 

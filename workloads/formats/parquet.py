@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from feedbench.workloads.content import Content
 
 
-class Parquet(Format):
+class ParquetFormat(Format):
     counts_samples = True
 
     def size(self, index: int) -> int:

@@ -20,7 +20,7 @@ _GROUP_TAIL = re.compile(rb"\x00\x16%b\x16%b\x26%b\x16%b[\x00\x14]" % ((_VARINT,
 _one_parse_at_a_time = threading.Lock()
 
 # Rows, first byte and length.
-Group = tuple[int, int, int]
+RowGroup = tuple[int, int, int]
 
 
 def read_extents(size: int, read: Read) -> Extents:
@@ -31,7 +31,7 @@ def read_extents(size: int, read: Read) -> Extents:
     return extents
 
 
-def read_groups(size: int, read: Read) -> list[Group]:
+def read_groups(size: int, read: Read) -> list[RowGroup]:
     tail = read(size - 8, 8) if size >= 12 else b""
     length = int.from_bytes(tail[:4], "little")
     if tail[4:] != MAGIC or length + 12 > size:
@@ -44,8 +44,8 @@ def read_groups(size: int, read: Read) -> list[Group]:
     return groups
 
 
-def scan(footer: bytes | bytearray) -> list[Group] | None:
-    groups: list[Group] = []
+def scan(footer: bytes | bytearray) -> list[RowGroup] | None:
+    groups: list[RowGroup] = []
     position = first_end = previous_end = 0
     while match := _GROUP_TAIL.search(footer, position):
         _, rows, start, span = (read_varint(number) >> 1 for number in match.groups())
@@ -56,12 +56,12 @@ def scan(footer: bytes | bytearray) -> list[Group] | None:
         position = match.end() + ((match.end() - previous_end) * 9 // 10 if groups else 0)
         first_end, previous_end = first_end or match.end(), match.end()
         groups.append((rows, start, span))
-    totals = thrift.fields({3: thrift.i64(sum(group[0] for group in groups)), 4: thrift.Value(9, b"")}, after=2)
+    totals = thrift.fields({3: thrift.i64(sum(group[0] for group in groups)), 4: thrift.FieldValue(9, b"")}, after=2)
     declared = thrift.STOP + totals + thrift.list_header(len(groups), thrift.STRUCT)
     return groups if footer.find(declared, 0, first_end) >= 0 else None
 
 
-def parse(footer: bytes | bytearray) -> list[Group]:
+def parse(footer: bytes | bytearray) -> list[RowGroup]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 

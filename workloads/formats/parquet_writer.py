@@ -11,7 +11,7 @@ import struct
 from typing import TYPE_CHECKING
 
 from feedbench.workloads.formats import thrift
-from feedbench.workloads.formats.thrift import Value, i32, i64, items, text
+from feedbench.workloads.formats.thrift import FieldValue, i32, i64, items, text
 from feedbench.workloads.keys import key
 from feedbench.workloads.units import MIB
 from feedbench.workloads.varint import varint
@@ -59,12 +59,12 @@ class _Chunk:
         if salted:
             metadata[8] = items([_entry("file", _SALT)])
         # A footer can hold 150,000 chunks, so all but their two offsets is encoded once.
-        unfinished = thrift.fields(metadata) + thrift.fields({9: Value(6, b"")}, after=max(metadata))
-        self._head = thrift.fields({2: i64(0), 3: Value(thrift.STRUCT, unfinished)})
+        unfinished = thrift.fields(metadata) + thrift.fields({9: FieldValue(6, b"")}, after=max(metadata))
+        self._head = thrift.fields({2: i64(0), 3: FieldValue(thrift.STRUCT, unfinished)})
 
-    def describe(self, offset: int) -> Value:
+    def describe(self, offset: int) -> FieldValue:
         data, dictionary = varint((offset + self._dictionary_size) << 1), varint(offset << 1)
-        return Value(thrift.STRUCT, b"%b%b\x26%b\0\0" % (self._head, data, dictionary))
+        return FieldValue(thrift.STRUCT, b"%b%b\x26%b\0\0" % (self._head, data, dictionary))
 
 
 class ParquetWriter:
@@ -119,11 +119,11 @@ def arrow_schema(columns: tuple[Column, ...]) -> str:
     return base64.b64encode(pa.schema(fields).serialize()).decode()
 
 
-def _entry(name: str, value: str) -> Value:
+def _entry(name: str, value: str) -> FieldValue:
     return thrift.struct({1: text(name), 2: text(value)})
 
 
-def _page_header(kind: int, length: int, details: dict[int, Value]) -> bytes:
+def _page_header(kind: int, length: int, details: dict[int, FieldValue]) -> bytes:
     return thrift.struct({1: i32(kind), 2: i32(length), 3: i32(length), **details}).encoded
 
 
@@ -158,7 +158,7 @@ def _run(count: int, level: int) -> bytes:
     return varint(count << 1) + bytes([level])
 
 
-def _schema(columns: tuple[Column, ...]) -> Value:
+def _schema(columns: tuple[Column, ...]) -> FieldValue:
     elements = [{4: text("schema"), 5: i32(len(columns))}]
     for column in columns:
         leaf = {1: i32(_PHYSICAL[column.dtype]), 3: i32(_REQUIRED), 4: text(column.name)}

@@ -10,7 +10,7 @@ from feedbench.workloads.plan import DatasetPlan, OwnPlan
 from feedbench.workloads.workload import Workload
 
 
-class Member(Struct):
+class SeriesRun(Struct):
     """One run of a series."""
 
     start_s: float
@@ -46,7 +46,7 @@ class Facts(Struct, kw_only=True):
     separate_file_systems: bool | None = None
     caches_cleared: bool | None = None
     au_percent: float | None = None
-    series: list[Member] | None = None
+    series: list[SeriesRun] | None = None
     # Direct I/O was asked for with reader.odirect in mlpstorage's --params, and not with its flag.
     odirect_parameter: bool = False
     unofficial: Unofficial | None = None

@@ -16,7 +16,7 @@ Division = Literal["closed", "open", "whatif", "invalid"]
 BEST_FIRST: tuple[Division, ...] = ("closed", "open", "whatif", "invalid")
 
 
-class Line(Struct):
+class RuleLine(Struct):
     check: str
     rule: str
     title: str
@@ -31,7 +31,7 @@ class Line(Struct):
 class Verdict(Struct):
     division: Division
     edition: str
-    lines: list[Line]
+    lines: list[RuleLine]
     # Each rule's number and title.
     not_checked: list[str]
 
@@ -46,7 +46,7 @@ def judge(facts: Facts) -> Verdict:
     lines, not_checked = [], []
     for name, (rule, title) in edition.rules[facts.job].items():
         if name in checks and (found := checks[name](facts, edition)):
-            lines.append(Line(name, rule, title, *found))
+            lines.append(RuleLine(name, rule, title, *found))
         else:
             not_checked.append(f"{rule} {title}")
     division = next(best for best in BEST_FIRST if all(line.allows(best) for line in lines))

@@ -7,11 +7,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from feedbench.app.console.screens.base import Page, footer
-from feedbench.app.console.widgets.table import Column, Table
+from feedbench.app.console.widgets.table import Table, TableColumn
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.reports.comparison import Comparison
 
-Row = tuple[str, ...]
+ComparedRow = tuple[str, ...]
 
 
 class Compare(Page):
@@ -21,8 +21,8 @@ class Compare(Page):
         super().__init__()
         self._rows = list(comparison.rows())
         widest = max(len(row[0]) for row in self._rows)
-        columns: list[Column[Row]] = [
-            Column(
+        columns: list[TableColumn[ComparedRow]] = [
+            TableColumn(
                 "",
                 min(30, widest),
                 itemgetter(0),
@@ -31,7 +31,7 @@ class Compare(Page):
             )
         ]
         columns += [
-            Column(name, 22, itemgetter(nth), nth, left=True, widest=len(name), keeps_end=True)
+            TableColumn(name, 22, itemgetter(nth), nth, left=True, widest=len(name), keeps_end=True)
             for nth, name in enumerate(names, 1)
         ]
         self._table = Table(columns, itemgetter(0))

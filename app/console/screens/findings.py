@@ -11,7 +11,7 @@ from feedbench.app.console.screens.base import RunPage, footer
 from feedbench.app.console.screens.rank import RankDetail
 from feedbench.app.console.widgets.banner import most_important_first
 from feedbench.app.console.widgets.lines import Tone
-from feedbench.app.console.widgets.table import Column, Table
+from feedbench.app.console.widgets.table import Table, TableColumn
 from feedbench.app.console.widgets.text import Text, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
@@ -26,11 +26,13 @@ def _level(finding: Finding) -> str:
     return "cleared" if finding.state == "cleared" else finding.severity
 
 
-_COLUMNS: list[Column[Finding]] = [
-    Column("Raised", 7, lambda found: units.clock(found.raised_s), 1),
-    Column("Level", 8, _level, left=True, tone=lambda found: _TONES[_level(found)]),
-    Column("Kind", 14, lambda found: found.kind, left=True),
-    Column("Culprits", 20, lambda found: name_ranks(found.culprits) if found.culprits else "-", 2, True, widest=60),
+_COLUMNS: list[TableColumn[Finding]] = [
+    TableColumn("Raised", 7, lambda found: units.clock(found.raised_s), 1),
+    TableColumn("Level", 8, _level, left=True, tone=lambda found: _TONES[_level(found)]),
+    TableColumn("Kind", 14, lambda found: found.kind, left=True),
+    TableColumn(
+        "Culprits", 20, lambda found: name_ranks(found.culprits) if found.culprits else "-", 2, True, widest=60
+    ),
 ]
 
 

@@ -8,12 +8,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from feedbench.app.console.run_list import Entry, RunList
+from feedbench.app.console.run_list import RunEntry, RunList
 from feedbench.app.console.screens.base import Page, footer
 from feedbench.app.console.screens.compare import Compare
 from feedbench.app.console.widgets.edit_line import EditLine
 from feedbench.app.console.widgets.lines import Tone
-from feedbench.app.console.widgets.table import Column, Table
+from feedbench.app.console.widgets.table import Table, TableColumn
 from feedbench.app.console.widgets.text import Text, labelled, with_caveats
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
@@ -46,16 +46,16 @@ class Home(Page):
     def __init__(self, results_dir: Path | None) -> None:
         super().__init__()
         self._list = RunList(results_dir)
-        self._entries: list[Entry] | None = None
+        self._entries: list[RunEntry] | None = None
         self._marked: list[Path] = []
         self._reading = False
         self._filter = EditLine(self._show, "Words of a status, a workload or an id")
-        columns: list[Column[Entry]] = [
-            Column(" Status", 16, self._status, left=True, tone=lambda entry: _TONES.get(entry.status, "bad")),
-            Column("Started", 11, lambda entry: entry.started, 2, left=True),
-            Column("Workload", 24, lambda entry: entry.title, left=True, widest=44),
-            Column("Headline", 22, lambda entry: entry.headline, 1, left=True, widest=48),
-            Column("Id", 44, lambda entry: entry.run.id, 3, left=True, widest=60),
+        columns: list[TableColumn[RunEntry]] = [
+            TableColumn(" Status", 16, self._status, left=True, tone=lambda entry: _TONES.get(entry.status, "bad")),
+            TableColumn("Started", 11, lambda entry: entry.started, 2, left=True),
+            TableColumn("Workload", 24, lambda entry: entry.title, left=True, widest=44),
+            TableColumn("Headline", 22, lambda entry: entry.headline, 1, left=True, widest=48),
+            TableColumn("Id", 44, lambda entry: entry.run.id, 3, left=True, widest=60),
         ]
         self._table = Table(columns, lambda entry: entry.run.path)
 
@@ -81,8 +81,8 @@ class Home(Page):
             console.from_thread(self._take, self._list.read())
         self._reading = False
 
-    def _take(self, entries: list[Entry]) -> None:
-        def drawn(listed: list[Entry]) -> list[object]:
+    def _take(self, entries: list[RunEntry]) -> None:
+        def drawn(listed: list[RunEntry]) -> list[object]:
             return [(entry.run.path, *entry[1:]) for entry in listed]
 
         if self._entries is None or drawn(entries) != drawn(self._entries):
@@ -112,7 +112,7 @@ class Home(Page):
     def on_resize(self) -> None:
         self.on_table_moved()
 
-    def _status(self, entry: Entry) -> str:
+    def _status(self, entry: RunEntry) -> str:
         return f"{'*' if entry.run.path in self._marked else ' '}{entry.status}"
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:

@@ -19,7 +19,7 @@ from feedbench.app.console.widgets.edit_line import EditLine
 from feedbench.app.console.widgets.heat_map import HeatMap
 from feedbench.app.console.widgets.hosts import HostTable
 from feedbench.app.console.widgets.lines import Lines
-from feedbench.app.console.widgets.log import Log
+from feedbench.app.console.widgets.log import LogView
 from feedbench.app.console.widgets.overview import Overview
 from feedbench.app.console.widgets.ranks import ORDERS, RankTable, matching
 from feedbench.app.console.widgets.text import Text
@@ -64,7 +64,7 @@ class Live(RunPage):
         super().__init__(following)
         self._onward = onward
         self._ranks, self._map, self._hosts = RankTable(following, "ranks"), HeatMap("map"), HostTable("hosts")
-        self._output = Log(id="log")
+        self._output = LogView(id="log")
         self._views: list[Lines] = [self._ranks, self._map, self._hosts, self._output]
         self._view: Lines = self._ranks
         self._filter = EditLine(

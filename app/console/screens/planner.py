@@ -14,17 +14,17 @@ from feedbench.app.cli import saved_plan, values
 from feedbench.app.cli.saved_plan import SavedPlan
 from feedbench.app.console import form, plan_preview
 from feedbench.app.console.form import Field
-from feedbench.app.console.plan_preview import Outlook
+from feedbench.app.console.plan_preview import PlanPreview
 from feedbench.app.console.screens.base import Page, footer
 from feedbench.app.console.screens.dialogs import Commands, Confirm, Prompt
 from feedbench.app.console.widgets.edit_line import EditLine
 from feedbench.app.console.widgets.rules import COLOURS, rule_lines
-from feedbench.app.console.widgets.table import Column, Table
+from feedbench.app.console.widgets.table import Table, TableColumn
 from feedbench.app.console.widgets.text import Text, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
 from feedbench.app.reports import verdicts
-from feedbench.engine.planning.inspection import Survey
+from feedbench.engine.planning.inspection import Inspection
 from feedbench.workloads import official, units
 from feedbench.workloads.errors import Refusal
 
@@ -66,18 +66,18 @@ class Planner(Page):
     def __init__(self, plan: SavedPlan) -> None:
         super().__init__()
         self.saved = plan
-        self._outlook: Outlook | None = None
+        self._preview: PlanPreview | None = None
         self._problem = ""
         # The plan that the storage was last looked at for, and what was found.
-        self._site: tuple[SavedPlan, Survey | Refusal] | None = None
+        self._site: tuple[SavedPlan, Inspection | Refusal] | None = None
         self._starting = False
         # The last that could be worked out, for the defaults, and the field whose change has spoilt it.
-        self._last: Outlook | None = None
+        self._last: PlanPreview | None = None
         self._spoilt_by = ""
         self._editor = EditLine(self._typed)
-        columns: list[Column[Field]] = [
-            Column("", 13, lambda field: field.label + "*" * field.fixed, left=True),
-            Column(
+        columns: list[TableColumn[Field]] = [
+            TableColumn("", 13, lambda field: field.label + "*" * field.fixed, left=True),
+            TableColumn(
                 "",
                 10,
                 self._shown,
@@ -92,7 +92,7 @@ class Planner(Page):
 
     def compose(self) -> ComposeResult:
         yield TitleBar("plan a run")
-        yield Horizontal(self._form, VerticalScroll(Text(id="outlook"), classes="panel padded"), id="planner")
+        yield Horizontal(self._form, VerticalScroll(Text(id="plan-preview"), classes="panel padded"), id="planner")
         yield self._editor
         yield Text(id="field-hint")
         yield Text(id="more-keys")
@@ -101,7 +101,7 @@ class Planner(Page):
     def on_screen_resume(self) -> None:
         """A dataset may have been generated meanwhile."""
         self._assess(self.saved)
-        if self._outlook and self._outlook.settled:
+        if self._preview and self._preview.settled:
             self._look(self.saved)
 
     def on_resize(self) -> None:
@@ -120,12 +120,12 @@ class Planner(Page):
         self.saved, site = plan, self._site[1] if self._site and self._site[0] == plan else None
         self._problem = str(site) if isinstance(site, Refusal) else ""
         try:
-            self._outlook = self._last = Outlook(plan, site if isinstance(site, Survey) else None)
+            self._preview = self._last = PlanPreview(plan, site if isinstance(site, Inspection) else None)
         except Refusal as refusal:
-            if self._outlook:
+            if self._preview:
                 self._spoilt_by = f"{self._form.current.label}: " if self._form.current else ""
-            self._outlook, self._problem = None, f"{self._spoilt_by}{refusal}"
-        if self._outlook and not site:
+            self._preview, self._problem = None, f"{self._spoilt_by}{refusal}"
+        if self._preview and not site:
             self.set_timer(_TYPING_PAUSE_S, partial(self._look_if_still, plan))
         self._draw()
 
@@ -136,14 +136,14 @@ class Planner(Page):
     @work(thread=True)
     def _look(self, plan: SavedPlan) -> None:
         console = self.console
-        found: Survey | Refusal
+        found: Inspection | Refusal
         try:
             found = plan_preview.look(plan)
         except Refusal as refusal:
             found = refusal
         console.from_thread(self._take, plan, found)
 
-    def _take(self, plan: SavedPlan, found: Survey | Refusal) -> None:
+    def _take(self, plan: SavedPlan, found: Inspection | Refusal) -> None:
         if plan == self.saved:
             self._site = plan, found
             self._assess(plan)
@@ -153,7 +153,7 @@ class Planner(Page):
             return
         self._form.show(form.fields(self.saved))
         self.on_table_moved()
-        panel, seen = self.query_one("#outlook", Text), self._outlook
+        panel, seen = self.query_one("#plan-preview", Text), self._preview
         width = self.size.width - self._form.outer_size.width - _PANEL_EDGES
         parts = [Content.styled(printable(self._problem), "bold $error")] if self._problem else []
         if seen:
@@ -205,10 +205,10 @@ class Planner(Page):
                 self._problem = str(refusal)
                 self._draw()
 
-    def _valid(self) -> Outlook:
-        if not self._outlook:
+    def _valid(self) -> PlanPreview:
+        if not self._preview:
             raise Refusal(self._problem)
-        return self._outlook
+        return self._preview
 
     def action_close(self) -> None:
         with self.console.complaining():
@@ -258,7 +258,7 @@ class Planner(Page):
         """What is on the storage decides whether to generate first, so it is looked at afresh."""
         console = self.console
         with console.complaining():
-            seen = Outlook(saved, plan_preview.look(saved))
+            seen = PlanPreview(saved, plan_preview.look(saved))
             running = form.trial(saved, seen.plan) if what == "trial" else saved
             words = [*running.command("search" if what == "search" else "run"), *["--series"] * (what == "series")]
             if what == "datagen" or seen.needs_dataset:
@@ -271,7 +271,7 @@ class Planner(Page):
         self._starting = False
         console.from_thread(self._draw)
 
-    def _offer_generation(self, seen: Outlook, saved: SavedPlan, then: list[str] | None) -> None:
+    def _offer_generation(self, seen: PlanPreview, saved: SavedPlan, then: list[str] | None) -> None:
         files = seen.default(form.FILES)
         words = form.changed(saved, form.FILES, files).command("datagen")
         target = f"{units.counted(int(files), 'file')}, {units.size(seen.bytes_to_write)}, in {seen.plan.folder}."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from textual.content import Content
 from textual.widget import Widget
 
-from feedbench.app.console.history import Column, columns
+from feedbench.app.console.history import MinMax, columns
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -56,7 +56,7 @@ class Graph(Widget):
         return Content("\n").join(lines)
 
 
-def _cell(column: Column, row: int, eighths_a_unit: float) -> str:
+def _cell(column: MinMax, row: int, eighths_a_unit: float) -> str:
     """Solid up to the least of the column's seconds, and shaded from there to the most."""
     if column is None:
         return " "

@@ -9,7 +9,7 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
 from feedbench.app.console.history import rate_of
-from feedbench.app.console.widgets.lines import Line, Lines, Tone
+from feedbench.app.console.widgets.lines import Lines, StyledLine, Tone
 from feedbench.engine.telemetry.snapshot import RankRow
 from feedbench.workloads import units
 
@@ -69,7 +69,7 @@ class HeatMap(Lines):
         self.bring_into_sight(self._cursor // self._across, self.size.height - _HEAD)
         self.redraw()
 
-    def line(self, y: int) -> Line:
+    def line(self, y: int) -> StyledLine:
         if not y:
             return [(_LEGEND if len(_LEGEND) < self.size.width else _SHORT_LEGEND, "muted")]
         if y == 1:
@@ -81,7 +81,9 @@ class HeatMap(Lines):
         if not (rows := self._rows[first : first + self._across]):
             return []
         cells = (self._marked(row, at == self._cursor) for at, row in enumerate(rows, first))
-        runs: Line = [("".join(text for text, _ in run), tone) for tone, run in groupby(cells, lambda cell: cell[1])]
+        runs: StyledLine = [
+            ("".join(text for text, _ in run), tone) for tone, run in groupby(cells, lambda cell: cell[1])
+        ]
         return [(f"{rows[0].rank:>{_GUTTER - 1}} ", "lit"), *runs]
 
     def _marked(self, row: RankRow, chosen: bool) -> tuple[str, Tone]:

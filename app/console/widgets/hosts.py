@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.ranks import BAD_STATES
-from feedbench.app.console.widgets.table import Column, Table
+from feedbench.app.console.widgets.table import Table, TableColumn
 from feedbench.app.reports.summary import both_ways
 from feedbench.engine.telemetry.snapshot import HostRow, RankRow
 from feedbench.workloads import units
@@ -19,25 +19,27 @@ class HostLine(NamedTuple):
     rss_bytes: int | None
 
 
-_COLUMNS: list[Column[HostLine]] = [
-    Column("Host", 11, lambda line: line.host.host, left=True, widest=32),
-    Column(
+_COLUMNS: list[TableColumn[HostLine]] = [
+    TableColumn("Host", 11, lambda line: line.host.host, left=True, widest=32),
+    TableColumn(
         "Ranks",
         8,
         lambda line: f"{f'{line.troubled}! of ' * bool(line.troubled)}{line.ranks}",
         tone=lambda line: "bad" if line.troubled else "plain",
         widest=11,
     ),
-    Column("Throughput", 10, lambda line: units.rate(line.rate), 1),
-    Column("RSS", 8, lambda line: units.size(line.rss_bytes), 6),
-    Column("Free RAM", 8, lambda line: units.size(line.host.memory_free_bytes), 5),
-    Column("CPU", 4, lambda line: units.percent(line.host.cpu_percent, 0), 2),
-    Column("Disk", 10, lambda line: both_ways(line.host.disk_read_bytes_per_s, line.host.disk_write_bytes_per_s), 3),
-    Column(
+    TableColumn("Throughput", 10, lambda line: units.rate(line.rate), 1),
+    TableColumn("RSS", 8, lambda line: units.size(line.rss_bytes), 6),
+    TableColumn("Free RAM", 8, lambda line: units.size(line.host.memory_free_bytes), 5),
+    TableColumn("CPU", 4, lambda line: units.percent(line.host.cpu_percent, 0), 2),
+    TableColumn(
+        "Disk", 10, lambda line: both_ways(line.host.disk_read_bytes_per_s, line.host.disk_write_bytes_per_s), 3
+    ),
+    TableColumn(
         "Network", 10, lambda line: both_ways(line.host.net_received_bytes_per_s, line.host.net_sent_bytes_per_s), 4
     ),
-    Column("I/O pressure", 12, lambda line: units.percent(line.host.io_pressure_percent, 0), 7),
-    Column("Free disk", 9, lambda line: units.size(line.host.disk_free_bytes), 8),
+    TableColumn("I/O pressure", 12, lambda line: units.percent(line.host.io_pressure_percent, 0), 7),
+    TableColumn("Free disk", 9, lambda line: units.size(line.host.disk_free_bytes), 8),
 ]
 
 

@@ -8,7 +8,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 Tone = Literal["plain", "header", "muted", "good", "waiting", "bad", "lit"]
-Line = list[tuple[str, Tone]]
+StyledLine = list[tuple[str, Tone]]
 
 
 class Lines(ScrollView, can_focus=True):
@@ -16,7 +16,7 @@ class Lines(ScrollView, can_focus=True):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._drawn: dict[int, tuple[bool, Line]] = {}
+        self._drawn: dict[int, tuple[bool, StyledLine]] = {}
 
     def redraw(self) -> None:
         """Only the lines that have changed go to the terminal."""
@@ -24,7 +24,7 @@ class Lines(ScrollView, can_focus=True):
             if self._drawn.get(y) != (self.is_cursor(y), self.line(y)):
                 self.refresh(Region(0, y, self.size.width, 1))
 
-    def line(self, y: int) -> Line:
+    def line(self, y: int) -> StyledLine:
         """`y` counts from the top of what is in sight."""
         raise NotImplementedError
 

@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
-from feedbench.app.console.widgets.lines import Line, Lines
+from feedbench.app.console.widgets.lines import Lines, StyledLine
 from feedbench.app.output import printable
 
 _LONGEST_LINE = 1000
 
 
-class Log(Lines):
+class LogView(Lines):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("j", "scroll_down", show=False),
         Binding("k", "scroll_up", show=False),
@@ -31,7 +31,7 @@ class Log(Lines):
     def on_resize(self) -> None:
         self.scroll_to(y=self.max_scroll_y, animate=False, immediate=True, force=True)
 
-    def line(self, y: int) -> Line:
+    def line(self, y: int) -> StyledLine:
         if (index := self.scroll_offset.y + y) < len(self._lines):
             return [(f" {printable(self._lines[index][:_LONGEST_LINE])}", "plain")]
         return [] if index else [(" No output.", "muted")]

@@ -5,7 +5,7 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 
 from feedbench.app.console.following import Following
-from feedbench.app.console.history import Series, rate_of
+from feedbench.app.console.history import GraphName, rate_of
 from feedbench.app.console.widgets.graph import Graph
 from feedbench.app.console.widgets.text import Text, bar, labelled
 from feedbench.app.reports import summary
@@ -58,7 +58,7 @@ class Overview(Vertical):
             self._facts.show(labelled(rows, 200))
 
     def _draw(
-        self, graph: Graph, name: Series, title: str, mark: tuple[str, float] | None = None, colour: str = "$primary"
+        self, graph: Graph, name: GraphName, title: str, mark: tuple[str, float] | None = None, colour: str = "$primary"
     ) -> None:
         assert self._following.snapshot
         now = self._following.snapshot.elapsed_s

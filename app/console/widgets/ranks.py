@@ -6,7 +6,7 @@ from feedbench.app.console.following import Following
 from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.graph import sparkline
 from feedbench.app.console.widgets.lines import Tone
-from feedbench.app.console.widgets.table import Column, Table
+from feedbench.app.console.widgets.table import Table, TableColumn
 from feedbench.engine.telemetry.snapshot import RankRow, worst_first
 from feedbench.workloads import units
 
@@ -48,19 +48,19 @@ class RankTable(Table[RankRow]):
         self.order, self.reverse = next(iter(ORDERS)), False
         job = following.plan.job
         step = {"datagen": "Files", "verify": "Files", "checkpointing": "Done"}.get(job, "Step")
-        self._trend_column = Column("Trend", 14, self._trend, 5, left=True)
-        columns: list[Column[RankRow]] = [
-            Column("Rank", 6, lambda row: f"{'! ' * (row.rank in self._blamed)}{row.rank}", tone=self._rank_tone),
-            Column("State", 9, lambda row: row.state, left=True, tone=state_tone),
-            Column(step, 7, lambda row: "-" if row.step is None else f"{row.step:,}", 1, widest=9),
-            Column("Throughput", 10, lambda row: units.rate(rate_of(row)), 2),
+        self._trend_column = TableColumn("Trend", 14, self._trend, 5, left=True)
+        columns: list[TableColumn[RankRow]] = [
+            TableColumn("Rank", 6, lambda row: f"{'! ' * (row.rank in self._blamed)}{row.rank}", tone=self._rank_tone),
+            TableColumn("State", 9, lambda row: row.state, left=True, tone=state_tone),
+            TableColumn(step, 7, lambda row: "-" if row.step is None else f"{row.step:,}", 1, widest=9),
+            TableColumn("Throughput", 10, lambda row: units.rate(rate_of(row)), 2),
             self._trend_column,
-            Column("RSS", 8, lambda row: units.size(row.rss_bytes), 3),
-            Column("CPU", 5, lambda row: units.percent(row.cpu_percent, 0), 4),
-            Column("Wait", 4, lambda row: units.percent(row.io_wait_percent, 0), 6),
-            Column("PID", 7, lambda row: str(row.pid or "-"), 8),
-            *[Column[RankRow]("Workers", 7, lambda row: str(row.workers or "-"), 9)] * (job == "watch"),
-            Column("Host", 10, lambda row: row.host, 7, left=True, widest=40),
+            TableColumn("RSS", 8, lambda row: units.size(row.rss_bytes), 3),
+            TableColumn("CPU", 5, lambda row: units.percent(row.cpu_percent, 0), 4),
+            TableColumn("Wait", 4, lambda row: units.percent(row.io_wait_percent, 0), 6),
+            TableColumn("PID", 7, lambda row: str(row.pid or "-"), 8),
+            *[TableColumn[RankRow]("Workers", 7, lambda row: str(row.workers or "-"), 9)] * (job == "watch"),
+            TableColumn("Host", 10, lambda row: row.host, 7, left=True, widest=40),
         ]
         super().__init__(columns, lambda row: row.rank, id=id)
 

@@ -10,23 +10,23 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 from textual.message import Message
 
-from feedbench.app.console.widgets.lines import Line, Lines, Tone
+from feedbench.app.console.widgets.lines import Lines, StyledLine, Tone
 from feedbench.app.output import printable
 
-Row = TypeVar("Row")
+RowType = TypeVar("RowType")
 
 
 @dataclass
-class Column(Generic[Row]):
+class TableColumn(Generic[RowType]):
     title: str
     width: int
-    text: Callable[[Row], str]
+    text: Callable[[RowType], str]
     # The highest number goes first.
     priority: int = 0
     left: bool = False
     # It takes what room is left, up to this width.
     widest: int = 0
-    tone: Callable[[Row], Tone] | None = None
+    tone: Callable[[RowType], Tone] | None = None
     # Where both ends do not fit, the end is what tells.
     keeps_end: bool = False
 
@@ -36,7 +36,7 @@ class Column(Generic[Row]):
         return set_cell_size(text if self.left else text.rjust(width), width)
 
 
-class Table(Lines, Generic[Row]):
+class Table(Lines, Generic[RowType]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", show=False, tooltip="Next row"),
         Binding("up,k", "move(-1)", show=False, tooltip="Previous row"),
@@ -49,10 +49,10 @@ class Table(Lines, Generic[Row]):
     class Moved(Message):
         pass
 
-    def __init__(self, columns: list[Column[Row]], key: Callable[[Row], Hashable], **options: Any) -> None:
+    def __init__(self, columns: list[TableColumn[RowType]], key: Callable[[RowType], Hashable], **options: Any) -> None:
         super().__init__(**options)
         self.columns, self._key = columns, key
-        self.rows: list[Row] = []
+        self.rows: list[RowType] = []
         self.empty = ""
         self._header = int(any(column.title for column in columns))
         self._cursor = 0
@@ -60,10 +60,10 @@ class Table(Lines, Generic[Row]):
         self._held: Hashable = None
 
     @property
-    def current(self) -> Row | None:
+    def current(self) -> RowType | None:
         return self.rows[self._cursor] if self.rows else None
 
-    def show(self, rows: list[Row]) -> None:
+    def show(self, rows: list[RowType]) -> None:
         self.rows, before = rows, self._cursor
         if self._held is not None:
             self._cursor = next((at for at, row in enumerate(rows) if self._key(row) == self._held), before)
@@ -96,13 +96,13 @@ class Table(Lines, Generic[Row]):
     def is_cursor(self, y: int) -> bool:
         return bool(self.rows) and y >= self._header and self._index(y) == self._cursor
 
-    def line(self, y: int) -> Line:
+    def line(self, y: int) -> StyledLine:
         if y < self._header:
             return [(" " + "".join(f"{c.fitted(c.title, width)}  " for c, width in self._layout()), "header")]
         if (index := self._index(y)) >= len(self.rows):
             return [(f" {self.empty}", "muted")] if not index else []
         row = self.rows[index]
-        cells: Line = [(">" if index == self._cursor else " ", "plain")]
+        cells: StyledLine = [(">" if index == self._cursor else " ", "plain")]
         for column, width in self._layout():
             text = column.fitted(printable(column.text(row)).replace("\n", " "), width)
             cells.append((f"{text}  ", column.tone(row) if column.tone else "plain"))
@@ -111,7 +111,7 @@ class Table(Lines, Generic[Row]):
     def _index(self, y: int) -> int:
         return self.scroll_offset.y + y - self._header
 
-    def _layout(self) -> list[tuple[Column[Row], int]]:
+    def _layout(self) -> list[tuple[TableColumn[RowType], int]]:
         shown, room = list(self.columns), self.scrollable_content_region.width + 1
         while (spare := room - sum(column.width + 2 for column in shown)) < 0 and len(shown) > 2:
             shown.remove(max(shown, key=lambda column: column.priority))

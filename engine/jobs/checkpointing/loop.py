@@ -47,8 +47,8 @@ def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     counts = plan.workload.checkpoint
     store = store_of(plan)
     _prepare(link, world, store, plan)
-    writer = _Uploader(link, store, plan) if plan.on_objects else _Writer(link, plan)
-    reader = _Reader(link, store, plan)
+    writer = _Uploader(link, store, plan) if plan.on_objects else _CheckpointWriter(link, plan)
+    reader = _CheckpointReader(link, store, plan)
     started = monotonic()
     for number in range(1, counts.num_checkpoints_write + 1):
         _checkpoint(link, world, plan, number, writer.write, saving=True)
@@ -129,7 +129,7 @@ class _Uploader:
         self._meter.end()
 
 
-class _Writer:
+class _CheckpointWriter:
     """One thread writes in order while this one fills the other buffer."""
 
     def __init__(self, link: Link, plan: CheckpointPlan) -> None:
@@ -168,7 +168,7 @@ class _Writer:
         os.close(fd)
 
 
-class _Reader:
+class _CheckpointReader:
     def __init__(self, link: Link, store: Store, plan: CheckpointPlan) -> None:
         self._plan, self._source = plan, store.folder(plan.folder)
         self._lanes = [self._lane(link.page.new_meter()) for _ in range(_READERS)]

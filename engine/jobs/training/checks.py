@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from feedbench.engine.planning.inspection import Found
+from feedbench.engine.planning.inspection import CheckOutcome
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.storage import store_of
 from feedbench.engine.storage.cache import cache_folder
@@ -20,7 +20,7 @@ _LEAST_SHARED_BYTES = 8 * units.MIB
 _FILES_MEASURED = 32
 
 
-def torch_loader() -> Found:
+def torch_loader() -> CheckOutcome:
     if not find_spec("torch"):
         raise Refusal("--loader torch needs PyTorch. Add the extra, from feedbench's folder: pip install '.[torch]'")
     room = os.statvfs("/dev/shm")
@@ -52,7 +52,7 @@ def ranks_that_fit(plan: DatasetPlan) -> int | None:
     return None if files >= plan.workload.dataset.num_files_train else max(1, files // Reading(plan).open_files)
 
 
-def cache(plan: DatasetPlan, ranks: int) -> Found:
+def cache(plan: DatasetPlan, ranks: int) -> CheckOutcome:
     assert plan.cache_dir
     assert plan.cache_bytes
     dataset, largest = plan.workload.dataset, plan.largest_file_bytes

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedbench.engine.rank.files import Files
 from feedbench.engine.rank.link import FileProblem, Link
-from feedbench.engine.rank.reader import OpenFile, Reader
+from feedbench.engine.rank.reader import FileReader, OpenFile
 from feedbench.engine.rank.world import World
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -43,7 +43,7 @@ class _Checker:
         self._dataset = plan.workload.dataset
         self._files, self._layout = Files(plan), plan.layout
         self._content = Content(self._dataset.seed)
-        self.reader = Reader(self._files, link.page.new_meter())
+        self.reader = FileReader(self._files, link.page.new_meter())
         self.reader.meter.claim()
 
     def check(self, index: int) -> None:
