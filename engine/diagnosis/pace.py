@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.window import Window
+from feedbench.engine.storage import backend_of
 from feedbench.engine.telemetry.finding import Observation, name_ranks, subject
 from feedbench.engine.telemetry.samples import RankSample, ReaderLoad
 from feedbench.workloads import units
@@ -58,7 +59,7 @@ def cached_percent(plan: OwnPlan, read: float, fetched: float | None) -> float |
         return None
     if plan.file_system in _IN_MEMORY:
         return 100
-    if plan.direct or plan.on_objects:
+    if plan.direct or not backend_of(plan.folder).has_page_cache:
         return 0
     if plan.file_system not in _COUNTS_FETCHES or fetched is None or not read:
         return None

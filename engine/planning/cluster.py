@@ -15,7 +15,7 @@ from feedbench import __version__
 from feedbench.engine.launch import launcher
 from feedbench.engine.planning import mpi_check
 from feedbench.engine.planning.inspection import Inspection, InspectionRequest, inspect_storage, run_briefly
-from feedbench.engine.storage import s3_settings
+from feedbench.engine.storage import backend_of
 from feedbench.engine.system import network
 from feedbench.workloads import hosts, units
 from feedbench.workloads.errors import Refusal
@@ -62,7 +62,7 @@ def survey_all(request: InspectionRequest, with_storage: bool) -> Inspection:
 
     # This host goes first if it is among them, because only it can also see the results folder.
     first, *others = sorted((host.name for host in plan.hosts), key=lambda name: not hosts.is_this_one(name))
-    request = replace(request, plan=plan, host=first, environment=s3_settings.to_pass_on() if plan.on_objects else {})
+    request = replace(request, plan=plan, host=first, environment=backend_of(plan.folder).variables())
     marks = with_storage and others and "same-data" not in plan.skipped_checks
     found = inspect_storage(replace(request, marker=f".feedbench-marker-{os.urandom(8).hex()}" if marks else None))
     try:

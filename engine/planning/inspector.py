@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from feedbench.engine.planning import preflight
 from feedbench.engine.planning.inspection import Inspection, InspectionRequest, Refused
 from feedbench.engine.planning.settling import make_plan
-from feedbench.engine.storage import store_of
+from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.sampling import nearest_existing, size_of, spread
 from feedbench.engine.system import linux
 from feedbench.workloads.errors import Refusal
@@ -32,7 +32,7 @@ def answer(request: InspectionRequest) -> Inspection:
     ):
         store, sample = store_of(plan), spread(plan.workload.dataset.num_files_train, _FILES_COMPARED)
         found.sizes = [size_of(store, plan, index) for index in sample]
-    if plan.on_objects:
+    if not backend_of(plan.folder).is_mounted:
         return found
     nearest = nearest_existing(plan.data_folder)
     room = os.statvfs(nearest)
@@ -58,7 +58,7 @@ def main() -> None:
     except Refusal as refusal:
         found = Refused(str(refusal))
     except OSError as error:
-        advice = "" if request.plan.on_objects else " Check the path."
+        advice = " Check the path." * backend_of(request.plan.folder).is_mounted
         found = Refused(f"Cannot use {error.filename or request.plan.folder}: {error.strerror}.{advice}")
     sys.stdout.buffer.write(b"\n" + msgspec.json.encode(found) + b"\n")
 

@@ -14,7 +14,7 @@ from feedbench.engine.planning import mpi_check
 from feedbench.engine.planning.inspection import CheckOutcome, InspectionRequest
 from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.reading import Reading
-from feedbench.engine.storage import sampling, store_of
+from feedbench.engine.storage import backend_of, sampling, store_of
 from feedbench.engine.storage.sampling import nearest_existing, spread
 from feedbench.engine.system import cgroup, limits, page_cache
 from feedbench.workloads import units
@@ -27,7 +27,7 @@ _RANK_BYTES, _TORCH_BYTES = 40 * MIB, 250 * MIB
 
 def run_checks(plan: OwnPlan, new_files: int, request: InspectionRequest) -> tuple[Check, ...]:
     """Those that one host can make by itself."""
-    thorough, mounted = request.purpose == "doctor", not plan.on_objects
+    thorough, mounted = request.purpose == "doctor", backend_of(plan.folder).is_mounted
     writes = mounted and plan.lacking_bytes is not None and (plan.lacking_bytes > 0 or new_files > 0)
     ranks = len(plan.ranks_of(request.host or ""))
     trains = isinstance(plan, DatasetPlan) and plan.job == "training"

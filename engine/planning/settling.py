@@ -11,7 +11,7 @@ from feedbench.engine.jobs.datagen import destination
 from feedbench.engine.jobs.training.checks import with_largest_file
 from feedbench.engine.planning.inspection import Inspection, InspectionRequest
 from feedbench.engine.records import runs
-from feedbench.engine.storage import store_of
+from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.posix import ALIGNMENT
 from feedbench.engine.storage.sampling import nearest_existing, spread
 from feedbench.engine.system import mounts
@@ -25,7 +25,7 @@ _RANKS_LOOKED_AT = 16
 
 def make_plan(request: InspectionRequest) -> Inspection:
     found = Inspection(plan := request.plan)
-    if plan.on_objects and request.purpose != "preview":
+    if not backend_of(plan.folder).is_mounted and request.purpose != "preview":
         # The answer to a GET tells a missing bucket from a missing object. That to a HEAD does not.
         store_of(plan).load(f"{plan.folder}/{manifest.COMPLETE}", 1)
     if isinstance(plan, CheckpointPlan):
@@ -37,8 +37,8 @@ def make_plan(request: InspectionRequest) -> Inspection:
 
 
 def _with_file_system(plan: OwnPlan, request: InspectionRequest) -> OwnPlan:
-    if plan.on_objects:
-        return replace(plan, file_system="s3", separate_file_systems=True)
+    if not backend_of(plan.folder).is_mounted:
+        return replace(plan, file_system=backend_of(plan.folder).name, separate_file_systems=True)
     nearest = nearest_existing(plan.data_folder)
     # Of other hosts, this one's mounts say nothing.
     seen = not plan.hosts or bool(request.host) or os.path.exists(plan.folder)
@@ -142,7 +142,7 @@ def _checkpoints(plan: CheckpointPlan, only_asking: bool) -> tuple[CheckpointPla
 
 
 def _refuse_if_in_use(plan: CheckpointPlan) -> None:
-    if not plan.on_objects:
+    if backend_of(plan.folder).has_locks:
         folder_lock.refuse_if_held(plan)
         return
     # S3 has no locks, so only this user's own runs can be known of.

@@ -7,6 +7,7 @@ import time
 from functools import partial
 
 from feedbench.engine.probe import stacks
+from feedbench.engine.storage import backend_of
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.threads import Sleeps, Spin
@@ -51,7 +52,7 @@ class OwnRank:
         self._has_workers, self._cached = plan.uses_torch, bool(plan.cache_dir)
         self._training = plan.job == "training"
         # A request to S3 waits on a lock, as one that only wants the GIL does.
-        self._waits_on_locks = plan.on_objects
+        self._waits_on_locks = not backend_of(plan.folder).is_mounted
 
     def look(self) -> procfs.Stat | None:
         stat = None if self.end else procfs.stat(self.pid)

@@ -12,6 +12,7 @@ import zmq
 from feedbench.engine.launch import launcher
 from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.own_rank import OwnRank
+from feedbench.engine.storage import backend_of
 from feedbench.engine.system import linux
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.telemetry import counter_page, rank_messages
@@ -48,7 +49,11 @@ class OwnRanks:
         return [rank.cgroup for rank in self._ranks.values()]
 
     def written_folders(self) -> list[str]:
-        return [self._plan.data_folder] if self._plan.lacking_bytes is not None and not self._plan.on_objects else []
+        return (
+            [self._plan.data_folder]
+            if self._plan.lacking_bytes is not None and backend_of(self._plan.folder).is_mounted
+            else []
+        )
 
     def stack_taker(self, number: int) -> Callable[[], Stack] | None:
         rank = self._ranks.get(number)

@@ -1,10 +1,11 @@
 """How a rank's reads are cut into tasks, and how many are in flight. Both loaders and preflight go by this."""
 
+from feedbench.engine.storage import backend_of
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.plan import DatasetPlan
 
-# What DLIO keeps in flight for each reader, at most, on direct I/O and object storage.
-_MAX_DEPTH = 64
+# How many requests DLIO keeps in flight for each reader with direct I/O.
+_DIRECT_DEPTH = 64
 MAX_THREADS = 1024
 
 
@@ -14,8 +15,8 @@ class Reading:
     def __init__(self, plan: DatasetPlan) -> None:
         workload = plan.workload
         reader, per_file = workload.reader, workload.dataset.num_samples_per_file
-        deep = reader.odirect or plan.on_objects
-        self.depth = min(_MAX_DEPTH, workload.storage.storage_options.prefetch_window) if deep else 1
+        most = _DIRECT_DEPTH if reader.odirect else backend_of(plan.folder).usual_depth
+        deep, self.depth = most > 1, min(most, workload.storage.storage_options.prefetch_window)
         self.lanes = max(1, reader.read_threads)
         per_range = format_of(workload.dataset).samples_per_range(reader.transfer_size)
         self.in_ranges = per_range is not None or per_file > 1

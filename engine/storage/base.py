@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from feedbench.workloads import manifest
 from feedbench.workloads.manifest import Manifest
+from feedbench.workloads.plan import OwnPlan
 
 Handle = TypeVar("Handle")
 Sink = Callable[[memoryview], None]
@@ -79,3 +80,28 @@ class Store(ABC):
 
     def manifest(self, path: str) -> Manifest | None:
         return manifest.decode(self.load(path, 1 << 24), path)
+
+    def is_special(self, path: str) -> bool:
+        """Whether something other than a regular file is there, such as a link or a pipe."""
+        return False
+
+
+class Backend(NamedTuple):
+    """One kind of storage, and what it can do."""
+
+    name: str
+    # The word for it on mlpstorage's command line.
+    official_name: str
+    # Takes the plan, and whether to use direct I/O.
+    open_store: Callable[[OwnPlan, bool], Store]
+    # The environment variables that ranks on other hosts need. They may hold secrets.
+    variables: Callable[[], dict[str, str]]
+    # It is in the mount table, tells its free space and inodes, and a request waits for it in the kernel.
+    is_mounted: bool
+    has_page_cache: bool
+    has_direct_io: bool
+    has_locks: bool
+    # A file is written by one request, which is answered at its end and must be aborted if the run stops.
+    uploads: bool
+    # How many requests DLIO keeps in flight for each reader.
+    usual_depth: int

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import mmap
 import os
+import stat
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -130,6 +131,9 @@ class FileSystem(Store):
 
     def is_folder(self, path: str) -> bool:
         return Path(path).is_dir()
+
+    def is_special(self, path: str) -> bool:
+        return os.path.lexists(path) and not stat.S_ISREG(os.lstat(path).st_mode)
 
     def make_folder(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)

@@ -17,7 +17,7 @@ from feedbench.engine.launch import launcher
 from feedbench.engine.records import runs
 from feedbench.engine.records.result import Caveat
 from feedbench.engine.records.runs import Run
-from feedbench.engine.storage import s3_settings
+from feedbench.engine.storage import backend_of
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, SupervisedJob
 from feedbench.engine.system import log_reader, secrets
@@ -54,7 +54,7 @@ class OwnJob(SupervisedJob):
         self._launcher_gone_at: float | None = None
         self._sockets_dir = sockets_dir
         self.last_sample_s += protocol.LAST_SCAN_S if plan.cache_dir else 0
-        self._grace_s = _ABORT_UPLOADS_S if plan.on_objects and plan.lacking_bytes is not None else 0
+        self._grace_s = _ABORT_UPLOADS_S if backend_of(plan.folder).uploads and plan.lacking_bytes is not None else 0
         self._launcher: subprocess.Popen[bytes] | None = None
 
     def launch(self, probe_pids: list[int]) -> Assignment:
@@ -67,7 +67,7 @@ class OwnJob(SupervisedJob):
         if plan.hosts:
             pids = map(str, (self._launcher.pid, *probe_pids))
             self._children.start(python_module("launch.reaper", str(self._grace_s + 3), *pids), stdin=subprocess.PIPE)
-        return Assignment(plan, s3_settings.to_pass_on() if plan.on_objects else {})
+        return Assignment(plan, backend_of(plan.folder).variables())
 
     def hear(self, host: str, message: Reported | Death | Gone, elapsed_s: float) -> None:
         match message:

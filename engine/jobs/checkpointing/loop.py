@@ -12,7 +12,7 @@ from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import RangeReader, short
 from feedbench.engine.rank.world import World
-from feedbench.engine.storage import posix, store_of
+from feedbench.engine.storage import backend_of, posix, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import Meter
@@ -31,7 +31,7 @@ _READERS = 4
 
 def run(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     with contextlib.ExitStack() as hold:
-        if not world.rank and not plan.on_objects:
+        if not world.rank and backend_of(plan.folder).has_locks:
             try:
                 hold.enter_context(folder_lock.held(plan))
             except OSError as error:
@@ -47,7 +47,7 @@ def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     counts = plan.workload.checkpoint
     store = store_of(plan)
     _prepare(link, world, store, plan)
-    writer = _Uploader(link, store, plan) if plan.on_objects else _CheckpointWriter(link, plan)
+    writer = _Uploader(link, store, plan) if backend_of(plan.folder).uploads else _CheckpointWriter(link, plan)
     reader = _CheckpointReader(link, store, plan)
     started = monotonic()
     for number in range(1, counts.num_checkpoints_write + 1):
@@ -191,7 +191,7 @@ class _CheckpointReader:
         with contextlib.ExitStack() as cleanup:
             fd = self._source.open(path.removeprefix(f"{self._plan.folder}/").encode())
             cleanup.callback(self._source.close, fd)
-            advise = (lambda *_: None) if self._plan.on_objects else os.posix_fadvise
+            advise = os.posix_fadvise if backend_of(self._plan.folder).has_page_cache else lambda *_: None
             # DLIO 2.0's archives are a little larger than their tensors, and are read whole.
             if (found := self._source.size(fd)) < size:
                 raise short(found, size)

@@ -1,17 +1,13 @@
 """Telling our own checkpoint files from anybody else's."""
 
-import os
-import stat
-
 from feedbench.engine.storage.base import Store
 from feedbench.workloads.checkpoint import MARK
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.layout import is_url
 
 
 def replaceable_bytes(store: Store, path: str) -> int | None:
     """The size of a file that we wrote earlier, or None if there is no file. Any other file is refused."""
-    if not is_url(path) and os.path.lexists(path) and not stat.S_ISREG(os.lstat(path).st_mode):
+    if store.is_special(path):
         start: bytes | None = b"no file"
     elif (start := store.load(path, len(MARK))) is None:
         return None

@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.datagen import claim
-from feedbench.engine.storage import store_of
+from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.storage.sampling import estimate_bytes, spread
 from feedbench.workloads import catalog, layout, manifest, params
@@ -48,7 +48,7 @@ def _earlier_manifest(store: Store, plan: DatasetPlan) -> Manifest | None:
     root = plan.folder
     for path in (f"{root}/{manifest.COMPLETE}", f"{root}/{manifest.UNFINISHED}"):
         if found := store.manifest(path):
-            if not plan.on_objects:
+            if backend_of(plan.folder).has_locks:
                 claim.refuse_if_held(Path(path))
             if changed := params.differences(plan.workload.dataset, found.dataset):
                 key = next(iter(changed))

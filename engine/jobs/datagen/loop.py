@@ -9,7 +9,7 @@ from time import monotonic
 from feedbench.engine.jobs.datagen.claim import Claim, ObjectClaim, not_ours
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.world import World
-from feedbench.engine.storage import store_of
+from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -50,7 +50,7 @@ def run(link: Link, world: World, plan: DatasetPlan) -> Finished:
 
 def _claim(store: Store, plan: DatasetPlan) -> Claim | ObjectClaim:
     assert plan.manifest
-    if plan.on_objects:
+    if not backend_of(plan.folder).has_locks:
         return ObjectClaim(store, plan.folder, plan.manifest)
     claim, subfolders = Claim(Path(plan.folder), plan.manifest), plan.layout.subfolders
     nested = (f"{layout.TRAIN}/{layout.subfolder(number, subfolders)}" for number in range(subfolders))
@@ -62,7 +62,7 @@ def _claim(store: Store, plan: DatasetPlan) -> Claim | ObjectClaim:
 
 def _make_afresh(plan: DatasetPlan) -> None:
     train = PurePath(plan.layout.train)
-    for folder in () if plan.on_objects else (*reversed(train.parents), train):
+    for folder in (*reversed(train.parents), train) if backend_of(plan.folder).is_mounted else ():
         with contextlib.suppress(OSError):
             os.mkdir(folder)
 
@@ -74,7 +74,7 @@ class _Enough(Exception):
 class _Writer:
     def __init__(self, link: Link, store: Store, plan: DatasetPlan) -> None:
         workload = plan.workload
-        self._store, self._layout, self._uploads = store, plan.layout, plan.on_objects
+        self._store, self._layout, self._uploads = store, plan.layout, backend_of(plan.folder).uploads
         self.folder = store.folder(self._layout.train)
         # Otherwise no file is there, and asking would double the requests.
         self._resumes = plan.resumes
@@ -82,7 +82,7 @@ class _Writer:
         self._zeros_are_ours = plan.resumes and store.size(f"{plan.folder}/{manifest.COMPLETE}") is None
         self._format = format_of(workload.dataset, plan.manifest)
         # The page cache gathers small writes. Where there is none, storage gets large ones.
-        gathered = not (plan.direct or plan.on_objects)
+        gathered = backend_of(plan.folder).has_page_cache and not plan.direct
         self._content = Content(workload.dataset.seed, SMALL_BUFFER_BYTES if gathered else BUFFER_BYTES)
         self._words = link.page.words
         self._meter = link.page.new_meter()

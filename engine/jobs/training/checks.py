@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from feedbench.engine.planning.inspection import CheckOutcome
 from feedbench.engine.rank.reading import Reading
-from feedbench.engine.storage import store_of
+from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.cache import cache_folder
 from feedbench.engine.storage.sampling import nearest_existing, size_of, spread
 from feedbench.workloads import units
@@ -29,7 +29,7 @@ def torch_loader() -> CheckOutcome:
 
 
 def refuse_overlap(plan: OwnPlan) -> None:
-    if plan.cache_dir and not plan.on_objects:
+    if plan.cache_dir and backend_of(plan.folder).is_mounted:
         cache_dir, data = Path(plan.cache_dir).resolve(), Path(plan.folder).resolve()
         if cache_dir.is_relative_to(data) or data.is_relative_to(cache_dir):
             raise Refusal(f"The cache, {cache_dir}, and the dataset, {data}, overlap. Choose another --cache-dir.")
