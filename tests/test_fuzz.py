@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from support.datasets import SMALL, generated, reader, workload
 from support.recordings import record
 
-from feedbench.app.cli import parser, saved_plan
-from feedbench.app.cli.drafts import draft
+from feedbench.app.cli import parser
 from feedbench.app.output import Output, printable
+from feedbench.engine.planning.draft_plan import draft
+from feedbench.engine.records import plan_files as saved_plan
 from feedbench.engine.records.replay import Replay
 from feedbench.engine.system import secrets
 from feedbench.engine.telemetry import protocol

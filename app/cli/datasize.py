@@ -5,9 +5,9 @@ from argparse import Namespace
 
 from msgspec.structs import replace
 
-from feedbench.app.cli import gate
-from feedbench.app.cli.drafts import draft
 from feedbench.app.output import Output, table
+from feedbench.engine.planning import refusals as gate
+from feedbench.engine.planning.draft_plan import draft
 from feedbench.workloads import catalog, params, units
 from feedbench.workloads.plan import CheckpointPlan, DatasetPlan
 from feedbench.workloads.rules import facts

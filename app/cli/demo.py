@@ -10,9 +10,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from feedbench.app.cli import gate, session, watch
+from feedbench.app.cli import session, watch
 from feedbench.app.output import Output
 from feedbench.engine.launch import launcher
+from feedbench.engine.planning import refusals as gate
 from feedbench.engine.planning.inspection import InspectionRequest, inspect_storage
 from feedbench.engine.supervisor import client
 from feedbench.engine.system import cgroup, procfs

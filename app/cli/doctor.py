@@ -4,9 +4,11 @@ from argparse import Namespace
 
 from msgspec.structs import replace
 
-from feedbench.app.cli import gate, jobs, placement
-from feedbench.app.cli.drafts import draft
+from feedbench.app.cli import jobs
 from feedbench.app.output import Output, table
+from feedbench.engine.planning import placement
+from feedbench.engine.planning import refusals as gate
+from feedbench.engine.planning.draft_plan import draft
 from feedbench.engine.records.result import EXIT_CODES
 from feedbench.workloads import catalog
 from feedbench.workloads.plan import Check

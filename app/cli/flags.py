@@ -3,7 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from feedbench.app.cli import mlpstorage, values
+from feedbench.app.cli import mlpstorage
+from feedbench.engine.options import values
 from feedbench.workloads import catalog
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.words import sentence

@@ -6,16 +6,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.app.cli import gate, official, placement, sequences, session, watch
-from feedbench.app.cli.drafts import Draft, draft, drops_caches
+from feedbench.app.cli import official, session, watch
 from feedbench.app.output import Output, table
 from feedbench.app.reports import verdicts
+from feedbench.engine.planning import placement
+from feedbench.engine.planning import refusals as gate
+from feedbench.engine.planning.draft_plan import Draft, draft, drops_caches
 from feedbench.engine.planning.inspection import CHECKS, Inspection, InspectionRequest, Purpose, inspect_storage
+from feedbench.engine.planning.official import command as official_command
 from feedbench.engine.records import runs
+from feedbench.engine.sequences import repeats as sequences
 from feedbench.engine.system import secrets
 from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.official import command as official_command
 from feedbench.workloads.plan import CheckpointPlan, OwnPlan
 from feedbench.workloads.rules import facts
 from feedbench.workloads.rules.verdict import Verdict, judge

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from feedbench.app.cli import values
+from feedbench.engine.options import values
 from feedbench.workloads import params
 from feedbench.workloads.errors import Refusal
 

@@ -8,8 +8,8 @@ from argparse import Namespace
 from feedbench.app.cli import mlpstorage, session, watch
 from feedbench.app.output import Output
 from feedbench.engine.launch import launcher
+from feedbench.engine.planning import official
 from feedbench.engine.planning.inspection import run_briefly
-from feedbench.workloads import official
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import CheckpointPlan, OwnPlan, WatchPlan
 

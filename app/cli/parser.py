@@ -4,8 +4,9 @@ import argparse
 from functools import cache
 
 from feedbench import __version__
-from feedbench.app.cli import flags, mlpstorage, values
+from feedbench.app.cli import flags, mlpstorage
 from feedbench.app.cli.flags import Parser
+from feedbench.engine.options import values
 from feedbench.workloads import catalog, params
 from feedbench.workloads.errors import Refusal
 
@@ -55,7 +56,7 @@ def _overridden(typed: argparse.Namespace, final: argparse.Namespace) -> list[st
 
 def _with_saved_plan(words: list[str], args: argparse.Namespace) -> list[str]:
     """The plan's flags go first, so that the command line's override them."""
-    from feedbench.app.cli import saved_plan
+    from feedbench.engine.records import plan_files as saved_plan
 
     plan, command = saved_plan.load(args.plan), args.parser.prog.split()[1:]
     if command[0] not in (plan.job, "doctor"):

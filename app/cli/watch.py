@@ -4,9 +4,10 @@ import os
 import shutil
 from argparse import Namespace
 
-from feedbench.app.cli import placement, session
+from feedbench.app.cli import session
 from feedbench.app.output import Output
 from feedbench.engine.launch import launcher
+from feedbench.engine.planning import placement
 from feedbench.engine.system import procfs, secrets
 from feedbench.engine.telemetry.protocol import Launch
 from feedbench.workloads.errors import Refusal

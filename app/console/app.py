@@ -5,8 +5,6 @@ import signal
 from functools import partial
 from pathlib import Path
 
-from feedbench.app.cli import saved_plan
-from feedbench.app.cli.saved_plan import SavedPlan
 from feedbench.app.console import form, plan_preview
 from feedbench.app.console.following import Following
 from feedbench.app.console.playback import Playback
@@ -19,7 +17,9 @@ from feedbench.app.console.screens.rank import RankDetail
 from feedbench.app.console.screens.result import ResultPage
 from feedbench.app.console.shell import Shell
 from feedbench.app.output import let_go_of_the_terminal
+from feedbench.engine.records import plan_files as saved_plan
 from feedbench.engine.records import sequence
+from feedbench.engine.records.plan_files import SavedPlan
 from feedbench.engine.records.replay import Replay
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from feedbench.app.cli.saved_plan import MEMORY, Job, SavedPlan
+from feedbench.engine.records.plan_files import MEMORY, Job, SavedPlan
 from feedbench.workloads import catalog, params
 from feedbench.workloads.checkpoint import Checkpointing, Sharding
 from feedbench.workloads.errors import Refusal

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from feedbench.app.cli import jobs, parser
-from feedbench.app.cli.drafts import draft
-from feedbench.app.cli.saved_plan import MEMORY, SavedPlan
 from feedbench.app.output import Output
 from feedbench.engine.planning import settling
+from feedbench.engine.planning.draft_plan import draft
 from feedbench.engine.planning.inspection import Inspection
 from feedbench.engine.planning.preflight import rank_bytes
+from feedbench.engine.records.plan_files import MEMORY, SavedPlan
 from feedbench.engine.records.runs import Run
 from feedbench.workloads import catalog, params, units
 from feedbench.workloads.errors import Refusal

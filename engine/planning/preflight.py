@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from feedbench.engine.jobs.training import checks
+from feedbench.engine.jobs.training import preflight as checks
 from feedbench.engine.planning import mpi_check
 from feedbench.engine.planning.inspection import CheckOutcome, InspectionRequest
 from feedbench.engine.rank import HAS_C_READS

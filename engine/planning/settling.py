@@ -5,10 +5,10 @@ import os
 
 from msgspec.structs import replace
 
-from feedbench.engine.jobs import existing_dataset
 from feedbench.engine.jobs.checkpointing import folder_lock, own_files
-from feedbench.engine.jobs.datagen import destination
-from feedbench.engine.jobs.training.checks import with_largest_file
+from feedbench.engine.jobs.datagen import preflight as destination
+from feedbench.engine.jobs.dataset import existing as existing_dataset
+from feedbench.engine.jobs.training.preflight import with_largest_file
 from feedbench.engine.planning.inspection import Inspection, InspectionRequest
 from feedbench.engine.records import runs
 from feedbench.engine.storage import backend_of, store_of

@@ -32,7 +32,7 @@ def main() -> None:
 
             link.send(checkpointing.run(link, world, plan))
         elif plan.job == "training":
-            from feedbench.engine.jobs.training import loop as training
+            from feedbench.engine.jobs.training import steps as training
             from feedbench.engine.rank import feed
 
             link.send(training.run(link, world, plan, loader or feed.Feed(link, plan)))

@@ -7,9 +7,20 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from feedbench.engine.system import mounts, procfs
 from feedbench.engine.system.mounts import Mount
-from feedbench.engine.telemetry.samples import Memory
+
+
+class Memory(Struct, array_like=True):
+    """The nearer of the host's limit and the job's cgroup's."""
+
+    limit_bytes: int
+    # Cache that the kernel can take back counts as free.
+    free_bytes: int
+    # None for the host's limit.
+    cgroup: str | None = None
 
 
 class _Names(NamedTuple):

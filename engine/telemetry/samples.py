@@ -11,6 +11,8 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
+from feedbench.engine.system.cgroup import Memory
+
 State = Literal["starting", "computing", "io-wait", "sync-wait", "running", "stopped", "done", "dead", "unknown"]
 Phase = Literal["starting", "generating", "verifying", "training", "saving", "loading", "running", "ending"]
 
@@ -120,16 +122,6 @@ class Load(Struct, array_like=True):
     net_sent_bytes: int | None = None
     # Time in which some task was held up by I/O.
     io_stalled_s: float | None = None
-
-
-class Memory(Struct, array_like=True):
-    """The nearer of the host's limit and the job's cgroup's."""
-
-    limit_bytes: int
-    # Cache that the kernel can take back counts as free.
-    free_bytes: int
-    # None for the host's limit.
-    cgroup: str | None = None
 
 
 class Space(Struct, array_like=True):

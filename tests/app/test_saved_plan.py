@@ -1,7 +1,7 @@
 import pytest
 
-from feedbench.app.cli import saved_plan
-from feedbench.app.cli.saved_plan import SavedPlan
+from feedbench.engine.records import plan_files as saved_plan
+from feedbench.engine.records.plan_files import SavedPlan
 from feedbench.workloads.errors import Refusal
 
 PLAN = SavedPlan("training", {"model": "unet3d", "ranks": "8", "data-dir": "/mnt/a b: #[é]"}, {"train.epochs": "1"})

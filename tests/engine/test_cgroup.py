@@ -1,6 +1,6 @@
 from feedbench.engine.system import cgroup
+from feedbench.engine.system.cgroup import Memory
 from feedbench.engine.system.mounts import Mount
-from feedbench.engine.telemetry.samples import Memory
 
 
 def test_version_2_limits_come_from_any_ancestor_and_count_cache_as_free(tmp_path):

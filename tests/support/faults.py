@@ -177,9 +177,9 @@ def leaking_cache(stage):
 
 RANK_1_FILES = [f"img_{index:04}_of_1200.jpeg" for index in range(1, 1200, 3)]
 FAULTS = {
-    "SIGSTOP": Fault(signalled(signal.SIGSTOP), "straggler", [1], ("kill -CONT", "loop.py")),
+    "SIGSTOP": Fault(signalled(signal.SIGSTOP), "straggler", [1], ("kill -CONT", "steps.py")),
     "SIGKILL": Fault(signalled(signal.SIGKILL), "killed", [1], ("SIGKILL", "last_file", "rss_bytes", "'training'")),
-    "segfault": Fault(signalled(signal.SIGSEGV), "crashed", [1], ("SIGSEGV", "loop.py")),
+    "segfault": Fault(signalled(signal.SIGSEGV), "crashed", [1], ("SIGSEGV", "steps.py")),
     "exception": Fault(signalled(signal.SIGUSR2, "exception"), "crashed", [1], ("RuntimeError: injected", "Traceback")),
     "held GIL, asleep": Fault(signalled(signal.SIGUSR2, "hold_the_gil"), "straggler", [1], ("hold_the_gil",)),
     "held GIL, busy": Fault(signalled(signal.SIGUSR2, "spin_with_the_gil"), "busy-poll", [1], ("spin_with_the_gil",)),

@@ -9,8 +9,9 @@ from feedbench.engine.records import runs
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.recorder import Recorder
+from feedbench.engine.system.cgroup import Memory
 from feedbench.engine.telemetry.progress import ProgressTracker
-from feedbench.engine.telemetry.samples import HostSample, Load, Memory, RankSample, Stack, Tick, Times
+from feedbench.engine.telemetry.samples import HostSample, Load, RankSample, Stack, Tick, Times
 from feedbench.workloads.plan import DatasetPlan, Host
 from feedbench.workloads.rules import facts
 from feedbench.workloads.rules.verdict import judge

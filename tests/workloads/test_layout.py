@@ -1,7 +1,7 @@
 import pytest
 from support.datasets import workload
 
-from feedbench.app.cli import values
+from feedbench.engine.options import values
 from feedbench.workloads.layout import Layout, dataset_root
 
 

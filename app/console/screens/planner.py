@@ -10,8 +10,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 
-from feedbench.app.cli import saved_plan, values
-from feedbench.app.cli.saved_plan import SavedPlan
 from feedbench.app.console import form, plan_preview
 from feedbench.app.console.form import Field
 from feedbench.app.console.plan_preview import PlanPreview
@@ -24,8 +22,12 @@ from feedbench.app.console.widgets.text import Text, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
 from feedbench.app.reports import verdicts
+from feedbench.engine.options import values
+from feedbench.engine.planning import official
 from feedbench.engine.planning.inspection import Inspection
-from feedbench.workloads import official, units
+from feedbench.engine.records import plan_files as saved_plan
+from feedbench.engine.records.plan_files import SavedPlan
+from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 
 _TYPING_PAUSE_S = 0.3

@@ -7,7 +7,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
 
-from feedbench.app.cli import values
 from feedbench.app.console.following import Following
 from feedbench.app.console.screens.base import Page, footer
 from feedbench.app.console.screens.dialogs import Prompt
@@ -18,6 +17,7 @@ from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable, table
 from feedbench.app.reports import summary
 from feedbench.app.reports.export import export
+from feedbench.engine.options import values
 from feedbench.engine.records import ours
 from feedbench.engine.records.result import EXIT_CODES
 from feedbench.workloads.errors import Refusal

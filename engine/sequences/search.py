@@ -7,15 +7,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.app.cli import gate, jobs, placement
-from feedbench.app.cli.drafts import draft
-from feedbench.app.cli.driver import Driver, drive
+from feedbench.app.cli import jobs
 from feedbench.app.output import Output, table
 from feedbench.app.reports import summary
-from feedbench.engine.jobs.training import checks
+from feedbench.engine.jobs.training import preflight as checks
+from feedbench.engine.planning import placement
+from feedbench.engine.planning import refusals as gate
+from feedbench.engine.planning.draft_plan import draft
 from feedbench.engine.planning.preflight import rank_bytes
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.records.result import Result
+from feedbench.engine.sequences.driver import Driver, drive
 from feedbench.engine.system import cgroup
 from feedbench.workloads import catalog, params, units
 from feedbench.workloads.errors import Refusal

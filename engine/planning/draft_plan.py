@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from feedbench.app.cli import placement, values
 from feedbench.app.output import Output
+from feedbench.engine.options import values
+from feedbench.engine.planning import placement
 from feedbench.engine.storage import s3_settings
 from feedbench.engine.system import procfs, secrets
 from feedbench.workloads import catalog, dlio, hosts, params

@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.app.cli.driver import Driver, drive
 from feedbench.app.output import Output
 from feedbench.app.reports import verdicts
 from feedbench.engine.records import ours
 from feedbench.engine.records.result import Result, Status
 from feedbench.engine.records.runs import Run
 from feedbench.engine.records.series import group
+from feedbench.engine.sequences.driver import Driver, drive
 from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import CheckpointPlan, OwnPlan
