@@ -9,7 +9,7 @@ from pathlib import Path
 
 from feedbench.app.console.app import Console
 
-_SNAPSHOTS = Path(__file__).parents[1] / "app/snapshots"
+_SNAPSHOTS = Path(__file__).parents[1] / "app/console/snapshots"
 
 
 class Driver:

@@ -6,7 +6,7 @@ import pytest
 
 from feedbench.engine.records import journal, sequence
 
-SAMPLES = Path(__file__).parents[1] / "samples"
+SAMPLES = Path(__file__).parents[2] / "samples"
 
 
 @pytest.mark.parametrize("dataset", sorted(SAMPLES.glob("*/datasets/*")), ids=lambda path: path.name)
