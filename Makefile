@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml engine/rank/c_reads.c
 
-.PHONY: demo test check bench bench-diagnosis bench-console bench-cluster bench-inputs stress
+.PHONY: demo test test-quick check bench bench-diagnosis bench-console bench-cluster bench-inputs stress
 
 demo: .venv/installed
 	$(BIN)/feedbench demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest
+
+test-quick: .venv/installed-dev
+	$(BIN)/pytest --ignore tests/system -m 'not slow'
 
 check: .venv/installed-dev
 	$(BIN)/ruff check .

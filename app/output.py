@@ -10,7 +10,8 @@ from typing import Any, TextIO
 
 import msgspec
 
-from feedbench.engine.records.result import EXIT_CODES, SCHEMA, Status
+from feedbench.engine.jobs.metrics import Status
+from feedbench.engine.records.result import EXIT_CODES, SCHEMA
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -33,18 +34,21 @@ class Output:
     def notice(self, text: str) -> None:
         self._write(sys.stderr, f"feedbench: {printable(text)}\n")
 
+    def log(self, lines: Iterable[str]) -> None:
+        self._write(sys.stderr, "".join(f"{printable(line)}\n" for line in lines))
+
     def event(self, name: str, **fields: Any) -> None:
         if self.json:
-            self._write(sys.stdout, msgspec.json.encode({"event": name, "schema": SCHEMA} | fields).decode() + "\n")
+            self._write(sys.stdout, encoded(name, fields).decode() + "\n")
 
     def answer(self, message: str, lines: Iterable[str], **fields: Any) -> int:
-        """The end of a plain query."""
+        """End a command that only answers a question."""
         self.lines(lines)
         self.event("result", status="completed", message=message, **fields)
         return 0
 
     def not_run(self, status: Status, message: str, **fields: Any) -> int:
-        """The end of a command that started nothing."""
+        """End a command that started nothing."""
         self.notice(message)
         self.event("result", status=status, message=printable(message), **fields)
         return EXIT_CODES[status]
@@ -73,6 +77,10 @@ class Output:
                 self._failure = "it is closed" if error.errno == errno.EBADF else error.strerror
             # Or the interpreter tries the same write again as it exits, and complains.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def encoded(event: str, fields: dict[str, Any]) -> bytes:
+    return msgspec.json.encode({"event": event, "schema": SCHEMA} | fields)
 
 
 def _is_device(stream: TextIO) -> bool:

@@ -10,9 +10,11 @@ from support.datasets import SMALL, generated, reader, workload
 from support.recordings import record
 
 from feedbench.app.cli import parser
-from feedbench.app.output import Output, printable
+from feedbench.app.cli.flags import options_from
+from feedbench.app.output import printable
+from feedbench.engine.jobs import decode_plan
 from feedbench.engine.planning.draft_plan import draft
-from feedbench.engine.records import plan_files as saved_plan
+from feedbench.engine.records import plan_files
 from feedbench.engine.records.replay import Replay
 from feedbench.engine.system import secrets
 from feedbench.engine.telemetry import protocol
@@ -21,7 +23,6 @@ from feedbench.engine.watch.job_log import JobLog
 from feedbench.workloads import dlio, hosts, params
 from feedbench.workloads.checkpoint import Checkpointing
 from feedbench.workloads.errors import Damaged, Refusal
-from feedbench.workloads.plan import Plan
 from feedbench.workloads.workload import Workload
 
 many = settings(max_examples=300)
@@ -65,8 +66,8 @@ def test_overrides_give_a_plan_that_can_be_stored(kind, data):
     command = "training run -m dlrm" if kind is Workload else "checkpointing run -m llama3-8b -np 8"
     with contextlib.suppress(Refusal):
         args, _ = parser.parse([*shlex.split(command), "-p", f"{key}={data.draw(st.sampled_from(NUMBERS) | pieces())}"])
-        plan = draft(args, Output(json=True)).plan
-        assert msgspec.json.decode(msgspec.json.encode(plan), type=Plan) == plan
+        plan = draft(options_from(args), print).plan
+        assert decode_plan(msgspec.json.encode(plan)) == plan
 
 
 @many
@@ -101,7 +102,7 @@ def test_host_lists(text, ranks):
 )
 def test_settings_files(tmp_path_factory, text):
     (path := tmp_path_factory.getbasetemp() / "fuzzed.yaml").write_text(text, errors="ignore")
-    for load in (saved_plan.load, dlio.load, hosts.load):
+    for load in (plan_files.load, dlio.load, hosts.load):
         with contextlib.suppress(Refusal):
             assert load(path)
 

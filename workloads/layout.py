@@ -31,10 +31,6 @@ def parse_name(name: str) -> Naming | None:
     return Naming(match[1], len(match[2]), int(match[3]), match[4]) if match else None
 
 
-def is_url(folder: str) -> bool:
-    return folder.startswith("s3://")
-
-
 def dataset_root(data_dir: str, model: str) -> str:
     """mlpstorage adds the model's name unless the path already ends in the name of any model."""
     return data_dir if data_dir.endswith(tuple(catalog.models())) else os.path.join(data_dir, model)

@@ -1,16 +1,20 @@
-"""The plan: all that a run will do, frozen before it starts. Ranks get this and read no other settings."""
+"""A plan holds all that a run will do, and is frozen before it starts. Ranks read no other settings.
+
+Each kind of job has a plan type of its own, in its folder under `engine/jobs`. Other code asks a plan the
+questions that are defined here, and never which kind it is.
+"""
 
 import re
 import shlex
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from feedbench.workloads.checkpoint import Checkpointing, Sharding
 from feedbench.workloads.index import Index, open_index
-from feedbench.workloads.layout import Layout, is_url
+from feedbench.workloads.layout import Layout
 from feedbench.workloads.manifest import Manifest
-from feedbench.workloads.units import counted
+from feedbench.workloads.rules.facts import Facts, Unofficial
 from feedbench.workloads.workload import Workload
 
 
@@ -33,7 +37,30 @@ class Launching(Struct, frozen=True):
     address: str | None = None
 
 
-class _Plan(Struct, frozen=True, kw_only=True, tag_field="kind"):
+class Check(Struct, frozen=True):
+    """One preflight check, with its numbers."""
+
+    name: str
+    outcome: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    # The job is somebody else's, and feedbench only observes it.
+    watched: ClassVar[bool] = False
+    # It is a benchmark, whose result the rules place in a division.
+    scored: ClassVar[bool] = False
+    # Its ranks emulate accelerators, so it has an accelerator utilisation.
+    has_au: ClassVar[bool] = False
+    # Its ranks divide the steps between them. Otherwise each rank takes every step.
+    shares_steps: ClassVar[bool] = False
+    # The titles of the throughput graph and of the column of steps.
+    verb: ClassVar[str] = "I/O"
+    step_title: ClassVar[str] = "Step"
+
+    # Part of the stored format, which groups the jobs whose plans have the same fields.
+    kind: str
+    job: str
     version: int = 1
     # Stop after this long with no progress. 0 is never.
     stall_timeout_s: float = 0
@@ -43,6 +70,15 @@ class _Plan(Struct, frozen=True, kw_only=True, tag_field="kind"):
     # A node-local cache: ours in training, and the job's own under `watch`.
     cache_dir: str | None = None
     cache_bytes: int | None = None
+
+    @property
+    def title(self) -> str:
+        return self.job
+
+    @property
+    def label(self) -> str:
+        """The part of a run's id that names the workload."""
+        return self.job
 
     @property
     def steps(self) -> int | None:
@@ -66,12 +102,25 @@ class _Plan(Struct, frozen=True, kw_only=True, tag_field="kind"):
     def uses_torch(self) -> bool:
         return False
 
+    def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
+        """Say how far a run has come, as in "epoch 2" and "step 40/100"."""
+        unit = "file" if self.shares_steps else "step"
+        counted = [] if step is None else [f"{unit} {step:,}" + (f"/{steps:,}" if steps else "")]
+        return [f"epoch {epoch}", *counted] if epoch else counted
 
-class WatchPlan(_Plan, frozen=True, kw_only=True, tag="watch"):
+    def facts(self) -> Facts | None:
+        """Return what the rules ask about, or None if no rules apply to this job."""
+        return None
+
+
+class WatchPlan(Plan, frozen=True, kw_only=True):
     """Somebody else's job: one that we start for them, or one that is already running."""
 
-    job: Literal["watch"] = "watch"
-    # With secrets blanked, so it is for showing only.
+    watched: ClassVar[bool] = True
+
+    kind: str = "watch"
+    job: str = "watch"
+    # Its secrets are blanked, so it is for showing only.
     command: tuple[str, ...]
     pid: int | None = None
     adds_environment: bool = True
@@ -85,20 +134,22 @@ class WatchPlan(_Plan, frozen=True, kw_only=True, tag="watch"):
         return "watch-" + re.sub(r"[^A-Za-z0-9_.]+", "_", self.command[0].rpartition("/")[2])[:24]
 
 
-class Check(Struct, frozen=True):
-    """One preflight check, with its numbers."""
+class OwnPlan(Plan, frozen=True, kw_only=True):
+    """A job that feedbench's own ranks run."""
 
-    name: str
-    outcome: Literal["ok", "warning", "failed", "skipped"]
-    detail: str
+    # Hosts that each have storage of their own at the path would spoil the work.
+    needs_shared_storage: ClassVar[bool] = False
 
-
-class _OwnPlan(_Plan, frozen=True, kw_only=True):
     model: str
+    accelerator: str | None = None
+    # A struct of the settings that --params can change.
+    workload: Any
     edition: str
     ranks: int
     # A path or an s3:// URL. It holds train/, or one folder for each checkpoint.
     folder: str
+    # The options that were set, as a saved plan writes them.
+    options: dict[str, str] = {}
     # The division that was asked for.
     mode: Literal["closed", "open", "whatif"] | None = None
     # It goes ahead although it may not fit that division.
@@ -128,12 +179,17 @@ class _OwnPlan(_Plan, frozen=True, kw_only=True):
     instance_credentials: bool = False
 
     @property
-    def ranks_per_host(self) -> list[int]:
-        return [host.ranks for host in self.hosts] or [self.ranks]
+    def direct(self) -> bool:
+        return False
 
     @property
-    def on_objects(self) -> bool:
-        return is_url(self.folder)
+    def total_bytes(self) -> int | None:
+        """The bytes that the whole job moves. Without them, its progress is counted in steps."""
+        return None
+
+    @property
+    def ranks_per_host(self) -> list[int]:
+        return [host.ranks for host in self.hosts] or [self.ranks]
 
     @property
     def data_folder(self) -> str:
@@ -153,49 +209,50 @@ class _OwnPlan(_Plan, frozen=True, kw_only=True):
             first += each.ranks
         return range(self.ranks)
 
-
-class CheckpointPlan(_OwnPlan, frozen=True, kw_only=True, tag="checkpoint"):
-    job: Literal["checkpointing"] = "checkpointing"
-    workload: Checkpointing
-    direct: bool = False
-    accelerator: str | None = None
-
-    @property
-    def title(self) -> str:
-        return f"{self.model} checkpoints, {counted(self.ranks, 'rank')}{' (subset)' * self.sharding.subset}"
-
-    @property
-    def label(self) -> str:
-        return self.model
-
-    @property
-    def writes(self) -> bool:
-        return self.workload.checkpoint.num_checkpoints_write > 0
-
-    @property
-    def sharding(self) -> Sharding:
-        return Sharding(self.workload, self.ranks)
-
-    @property
-    def steps(self) -> int:
-        return self.workload.checkpoint.num_checkpoints_write + self.workload.checkpoint.num_checkpoints_read
-
-    @property
-    def step_s(self) -> float:
-        return self.workload.checkpoint.time_between_checkpoints
-
-    def paths(self, rank: int, number: int) -> list[tuple[str, int]]:
-        """A rank's files in checkpoint `number`, counted from 1, and their sizes."""
-        return [(f"{self.folder}/global_epoch1_step{number}/{name}", size) for name, size in self.sharding.files(rank)]
-
     def file_path(self, rank: int, file: int) -> str:
-        """`file` counts through this rank's files in all checkpoints, from 0."""
-        number, nth = divmod(file, len(self.sharding.files(rank)))
-        return self.paths(rank, number + 1)[nth][0]
+        """Name the file that a rank's counters know by this number."""
+        return self.folder
+
+    def choices(self) -> dict[str, Any]:
+        """Return the choices that change the load, and that no rule or workload has a key for."""
+        cache = {"cache_dir": self.cache_dir, "cache_bytes": self.cache_bytes}
+        return {"drop_caches": self.drop_caches, **cache, "launcher": self.launching.kind}
+
+    def conflict_with(self, other: Plan) -> str | None:
+        """Say why this job cannot run beside the other, if it cannot."""
+        return None
+
+    def _facts_under(self, rules: Literal["training", "checkpointing"]) -> Facts:
+        barred = any((check.name, check.outcome) == ("drop-caches", "warning") for check in self.checks)
+        cached = Unofficial("reading through a node-local cache cannot be submitted", "Leave --cache-dir out.")
+        return Facts(
+            job=rules,
+            edition=self.edition,
+            model=self.model,
+            accelerator=self.accelerator,
+            workload=self.workload,
+            other_keys=self.ignored,
+            ranks=self.ranks if self.scored else None,
+            ranks_per_host=self.ranks_per_host if self.scored else None,
+            host_count=len(self.ranks_per_host),
+            memory_bytes=self.memory_bytes or None,
+            host_memory_bytes=[host.memory_bytes for host in self.hosts if host.memory_bytes] or None,
+            data_path=self.folder if self.scored else None,
+            results_path=self.results_dir,
+            separate_file_systems=self.separate_file_systems if self.scored else None,
+            unofficial=cached if self.cache_dir else None,
+            caches_cleared=self.drop_caches and not barred,
+        )
 
 
-class DatasetPlan(_OwnPlan, frozen=True, kw_only=True, tag="dataset"):
-    job: Literal["training", "datagen", "verify"]
+class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
+    """A job on a training dataset. Unless it says otherwise, its ranks go through the files once between them."""
+
+    shares_steps: ClassVar[bool] = True
+    verb: ClassVar[str] = "Read"
+    step_title: ClassVar[str] = "Files"
+
+    kind: str = "dataset"
     accelerator: str
     workload: Workload
     # None for a dataset that feedbench did not generate.
@@ -211,6 +268,22 @@ class DatasetPlan(_OwnPlan, frozen=True, kw_only=True, tag="dataset"):
     largest_file_bytes: int = 0
     # For datagen: the folder has a manifest already, so any file may be there.
     resumes: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} {self.job}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.model}-{self.job}"
+
+    @property
+    def steps(self) -> int:
+        return self.workload.dataset.num_files_train
+
+    @property
+    def total_bytes(self) -> int | None:
+        return self.dataset_bytes or 0
 
     @property
     def data_folder(self) -> str:
@@ -232,17 +305,6 @@ class DatasetPlan(_OwnPlan, frozen=True, kw_only=True, tag="dataset"):
         return open_index(self.index, self.folder) if self.index else self.layout
 
     @property
-    def title(self) -> str:
-        if self.job == "training":
-            return f"{self.model} on {self.ranks} x {self.accelerator}"
-        return f"{self.model} {self.job}"
-
-    @property
-    def label(self) -> str:
-        """The workload, as part of a run's id."""
-        return f"{self.model}-{self.accelerator if self.job == 'training' else self.job}"
-
-    @property
     def layout(self) -> Layout:
         return Layout(self.folder, self.workload.dataset, self.name_digits)
 
@@ -256,27 +318,6 @@ class DatasetPlan(_OwnPlan, frozen=True, kw_only=True, tag="dataset"):
         steps = samples // self.workload.reader.batch_size // self.ranks
         return min(steps, cap) if cap > 0 else steps
 
-    @property
-    def steps(self) -> int:
-        """A training rank's steps over all epochs, or else the files of all ranks."""
-        if self.job == "training":
-            return self.steps_per_epoch * self.workload.train.epochs
-        return self.workload.dataset.num_files_train
-
-    @property
-    def au_threshold_percent(self) -> float | None:
-        return 100 * self.workload.metric.au if self.job == "training" else None
-
-    @property
-    def step_s(self) -> float:
-        return self.workload.train.computation_time if self.job == "training" else 0
-
-    @property
-    def demanded_bytes_per_s(self) -> float | None:
-        if not self.step_s:
-            return None
-        return self.ranks * self.workload.reader.batch_size * self.workload.dataset.record_bytes / self.step_s
-
     def shuffle_seed(self, epoch: int) -> int | None:
         """The key of an epoch's file order, or None for the order of the names."""
         reader, train = self.workload.reader, self.workload.train
@@ -287,6 +328,10 @@ class DatasetPlan(_OwnPlan, frozen=True, kw_only=True, tag="dataset"):
             return None
         return (self.random_seed if "random" in modes else train.seed) + epoch * train.seed_change_epoch
 
+    def choices(self) -> dict[str, Any]:
+        return super().choices() | {"loader": self.loader, "index": self.index}
 
-OwnPlan = DatasetPlan | CheckpointPlan
-Plan = OwnPlan | WatchPlan
+    def facts(self) -> Facts:
+        facts = self._facts_under("training")
+        indexed = Unofficial("reading from an index cannot be submitted", "Leave --index out.")
+        return replace(facts, unofficial=facts.unofficial or indexed) if self.index else facts

@@ -1,82 +1,66 @@
-"""Following a run without a screen."""
-
-import msgspec
+"""Print a run's events as plain lines, or as JSON."""
 
 from feedbench.app.output import Output
-from feedbench.app.reports import summary
+from feedbench.app.reports import json_events, live_text, sequence_summary, summary
+from feedbench.engine.records.events import (
+    Event,
+    FindingChange,
+    JobOutput,
+    NextRun,
+    RunEnded,
+    SequenceEnded,
+    Started,
+    Ticked,
+)
 from feedbench.engine.records.result import Result
-from feedbench.engine.records.runs import Run
 from feedbench.engine.system.log_reader import Tail
 from feedbench.engine.telemetry.finding import Finding
-from feedbench.engine.telemetry.snapshot import Snapshot, culprits, worst_first
+from feedbench.engine.telemetry.snapshot import Snapshot
 from feedbench.workloads import units
 from feedbench.workloads.plan import Plan
 
-_RANKS_LISTED = 256
 # Plain lines come every second at first, and then often enough for a log that is hours long.
 _EAGER_S = 30
 _LINE_EVERY_S = 10
 
 
 class Printer:
-    def __init__(self, out: Output, run: Run, all_ranks: bool = False) -> None:
-        self._out, self._run, self._all_ranks = out, run, all_ranks
+    def __init__(self, out: Output, all_ranks: bool = False, verbose: bool = False) -> None:
+        self._out, self._all_ranks, self._verbose = out, all_ranks, verbose
         self._first_s: float | None = None
         self._printed_s = 0.0
-        self._following = self._joining = False
-        self._told: dict[str, Finding] = {}
-        self._tail: Tail | None = None
+        self._log: Tail | None = None
 
-    def started(self, joining: bool) -> None:
-        """One who is `joining` a run is not told what is already past."""
-        run = self._run
-        self._following, self._joining = True, joining
-        self._tail = Tail(run.output_log, from_end=joining) if run.plan.job == "watch" else None
-        self._out.event("started", run_id=run.id, run_dir=str(run.path))
-        self._out.lines([f"started {run.id}: {run.plan.title}, in {run.path}"])
+    def show(self, event: Event | None) -> None:
+        while self._log and (entries := self._log.lines()):
+            self._out.log(entries)
+        if event and self._out.json and (named := json_events.fields_of(event, self._all_ranks)):
+            self._out.event(named[0], **named[1])
+        match event:
+            case Started(run):
+                self._first_s, self._printed_s = None, 0
+                self._log = Tail(run.supervisor_log, from_end=False) if self._verbose else None
+                self._out.lines([f"started {run.id}: {run.plan.title}, in {run.path}"])
+            case Ticked(run, snapshot):
+                self._progress(run.plan, snapshot)
+            case FindingChange():
+                self._out.lines(_finding_lines(*event))
+            case JobOutput(lines):
+                self._out.passed_on(lines)
+            case NextRun(caption):
+                self._out.lines(["", f"== {caption}"])
+            case RunEnded(result) | (Result() as result):
+                self._out.lines(summary.result_lines(result))
+            case SequenceEnded(outcome, record):
+                self._out.lines(["", f"{outcome.status}: {outcome.message}", *sequence_summary.lines(record)])
 
-    def progress(self, snapshot: Snapshot) -> None:
-        ranks = snapshot.ranks
-        if len(ranks) > _RANKS_LISTED and not self._all_ranks:
-            ranks = worst_first(ranks, culprits(snapshot.findings))[:_RANKS_LISTED]
-        fields = msgspec.structs.asdict(snapshot) | {"rank_count": len(snapshot.ranks), "ranks": ranks}
-        del fields["findings"]
-        self._out.event("progress", **fields)
-        if self._joining:
-            self._told = {found.id: found for found in snapshot.findings if found.state == "cleared"}
-            self._joining = False
-        self._findings(snapshot.findings)
+    def _progress(self, plan: Plan, snapshot: Snapshot) -> None:
         now = snapshot.elapsed_s
         self._first_s = self._first_s or now
         due = now - self._first_s < _EAGER_S or now - self._printed_s > _LINE_EVERY_S - 0.5
         if due and snapshot.phase != "ending":
             self._printed_s = now
-            self._out.lines([_progress_line(self._run.plan, snapshot)])
-
-    def job_output(self) -> None:
-        """As it came, but kept off standard output under --json."""
-        while self._tail and (lines := self._tail.lines()):
-            self._out.passed_on(lines)
-
-    def result(self, result: Result, event: str = "result") -> None:
-        if self._following:
-            self.job_output()
-            self._out.passed_on(self._tail.rest() if self._tail else [])
-            self._findings(result.findings)
-        self._out.event(event, **msgspec.structs.asdict(result))
-        self._out.lines(summary.result_lines(result))
-
-    def _findings(self, findings: list[Finding]) -> None:
-        for finding in findings:
-            before = self._told.get(finding.id)
-            if finding == before:
-                continue
-            self._told[finding.id] = finding
-            # A reader must see each one raised, even if it has moved on since the last tick that we saw.
-            states = ["raised", *["cleared"] * (finding.state == "cleared")] if before is None else [finding.state]
-            for state in states:
-                self._out.event("finding", **msgspec.structs.asdict(finding) | {"state": state})
-                self._out.lines(_finding_lines(finding, state, before))
+            self._out.lines([live_text.progress_line(plan, snapshot)])
 
 
 def _finding_lines(finding: Finding, state: str, before: Finding | None) -> list[str]:
@@ -88,27 +72,3 @@ def _finding_lines(finding: Finding, state: str, before: Finding | None) -> list
     if before is None or details != [before.advice, *summary.stack_lines(before)]:
         lines += [f"{' ' * len(head)}{line}" for line in details]
     return lines
-
-
-def _progress_line(plan: Plan, snapshot: Snapshot) -> str:
-    totals, parts = snapshot.totals, [f"{units.clock(snapshot.elapsed_s):>7}", snapshot.phase]
-    if snapshot.phase == "starting":
-        return "  ".join(parts)
-    parts += filter(None, [summary.epoch(plan, totals), summary.position(plan, totals)])
-    if plan.job == "checkpointing":
-        moved = (totals.written_bytes or 0) + (totals.read_bytes or 0)
-        parts.append(f"{units.size(moved)} ({units.percent(totals.done_percent, 0)})")
-    if totals.au_percent is not None:
-        parts.append(f"AU {units.percent(totals.au_percent)}")
-    if snapshot.phase not in ("generating", "saving"):
-        parts.append(f"read {units.rate(totals.read_bytes_per_s)}")
-    if snapshot.phase in ("generating", "saving", "running"):
-        parts.append(f"write {units.rate(totals.write_bytes_per_s)}")
-    if totals.cache:
-        parts.append(f"cache hits {units.percent(totals.cache.hit_percent, 0)}")
-    parts.append(f"RSS {units.size(totals.rss_bytes)}")
-    if plan.job == "watch":
-        parts += [summary.host_rates(host) for host in snapshot.hosts[:1]]
-    else:
-        parts.append(f"ETA {units.clock(totals.eta_s)}")
-    return "  ".join(parts)

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from feedbench.app.cli import records
 from feedbench.app.output import Output
 from feedbench.app.reports import summary, verdicts
-from feedbench.engine.jobs import caveats
+from feedbench.engine.jobs.metrics import Status
 from feedbench.engine.records import ours, series
-from feedbench.engine.records.result import EXIT_CODES, Status
+from feedbench.engine.records.result import EXIT_CODES, caveats_of
 from feedbench.engine.records.series import Series
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
@@ -47,7 +47,7 @@ def check(args: Namespace, out: Output) -> int:
     status: Status = "completed" if met else "below-threshold"
     out.lines([message, *lines])
     fields: dict[str, Any] = {"division": verdict.division, "verdict": verdict, "series": list(map(_listed, judged))}
-    fields |= {"caveats": caveats.of_results(record.result for record in together)}
+    fields |= {"caveats": caveats_of(record.result for record in together)}
     out.event("result", status=status, message=message, **records.identity(named) | fields)
     return EXIT_CODES[status]
 
@@ -64,7 +64,7 @@ def _outcome(judged: Series) -> str:
 
 
 def _described(judged: Series, everything: bool) -> list[str]:
-    doubts = caveats.of_results(record.result for record in judged.records)
+    doubts = caveats_of(record.result for record in judged.records)
     return [_outcome(judged), *summary.caveat_lines(doubts), *verdicts.lines(judged.verdict, everything)]
 
 

@@ -4,10 +4,10 @@ from argparse import Namespace
 
 import shtab
 
-from feedbench.app.cli import parser
+from feedbench.app.cli import commands
 from feedbench.app.output import Output
 
 
 def completion(args: Namespace, out: Output) -> int:
-    script = shtab.complete(parser.build(), args.shell)
+    script = shtab.complete(commands.build(), args.shell)
     return out.answer(f"Completion for {args.shell}.", script.expandtabs().splitlines(), script=script)

@@ -1,15 +1,25 @@
-"""The parser, and the flags that several commands share. They keep mlpstorage's names and short forms."""
+"""Turn the declared options into flags, and parsed flags back into `RunOptions`."""
 
 import argparse
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NoReturn
 
-from feedbench.app.cli import mlpstorage
 from feedbench.engine.options import values
-from feedbench.workloads import catalog
+from feedbench.engine.options.run_options import OPTIONS, RunOptions, default_of
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.words import sentence
 
 RUN_HELP = "an id, any part of one that no other run's has, or a run folder"
+
+_BY_SHAPE: dict[str, dict[str, Any]] = {
+    "value": {},
+    "switch": {"action": "store_true"},
+    "toggle": {"action": argparse.BooleanOptionalAction},
+    "words": {"nargs": "+"},
+    "pairs": {"nargs": "+", "action": "extend"},
+    "repeated": {"action": "append"},
+    "text": {"action": "append"},
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -42,72 +52,51 @@ class Parser(argparse.ArgumentParser):
         return child
 
 
-def plan_flags(parser: Parser, models: list[str], *rank_flags: str) -> None:
-    flag = parser.flag
-    flag("--model", "-m", type=str.lower, help=", ".join(models))
-    flag("--workload-file", type=values.path, metavar="FILE", help="a DLIO workload YAML in place of --model")
-    flag("--accelerator-type", "-g", "-at", type=str.lower, metavar="TYPE", help="default: the model's newest")
-    parser.set_defaults(
-        parser=parser, rank_flag=rank_flags[0], index=None, loader="threads", cache_dir=None, cache_size=None
-    )
-    parser.set_defaults(official=False)
-    flag(*rank_flags, type=values.count, dest="ranks", metavar="N", help="ranks over all hosts")
-    host_flags(parser)
-    flag("--mpi-bin", default="mpirun", metavar="PATH", help="a site's mpirun or mpiexec, in place of the embedded one")
-    flag("--mpi-params", action="append", default=[], metavar="TEXT", help="more flags for the launcher")
-    flag("--num-client-hosts", "-nc", type=values.count, metavar="N", help="default: as many as --hosts names")
-    memory = "each host's memory (default: measured here)"
-    flag("--client-host-memory-in-gb", "-cm", type=values.gib, dest="host_memory_bytes", metavar="GIB", help=memory)
-    overrides = "override DLIO's dotted keys, such as dataset.num_files_train=400"
-    flag("--params", "--param", "-p", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help=overrides)
-    flag("--edition", choices=catalog.editions(), help="of the rules (default: the newest that admits the model)")
-    for mode, summary in zip(mlpstorage.MODES, ("unless it fits CLOSED", "unless it fits OPEN", None), strict=True):
-        shown = f"refuse the plan {summary}" if summary else argparse.SUPPRESS
-        flag(f"--{mode}", action="store_const", const=mode, dest="mode", help=shown)
-    parser.switch("--allow-invalid-params", "-aip", help="go ahead although the plan does not fit")
-    parser.switch("--dry-run", "--what-if", help="show the plan, refuse it if the run would, and run nothing")
-    flag("--loops", type=values.count, default=1, metavar="N", help="run it this many times")
-    flag("--systemname", "-sn", metavar="NAME", help="the system's name in the official command")
-    flag("--plan", type=values.path, metavar="FILE", help="a plan saved from the console; flags override it")
-    flag("--config-file", "-c", type=values.path, metavar="FILE", help="YAML whose settings override flags")
-    flag("--config-unset", action="append", default=[], help=argparse.SUPPRESS)
-    flag("--skip-check", action="append", default=[], metavar="NAME", help="override one preflight check")
-    mlpstorage.add_flags(parser)
+def option_flags(parser: Parser, groups: Container[str], models: Sequence[str] = ()) -> None:
+    """Add a flag for each option that is in one of these groups."""
+    for field, option in OPTIONS.items():
+        if option.group in groups:
+            option_flag(parser, field, help=f"{option.help}: {', '.join(models)}" if field == "model" else None)
 
 
-def host_flags(parser: Parser) -> None:
-    named = "NAME, NAME:RANKS or node[01-16] (default: this host, or those of the Slurm allocation)"
-    parser.flag("--hosts", "-s", nargs="+", default=[], metavar="HOST", help=named)
-    parser.flag("--hostfile", type=values.path, metavar="FILE", help="the hosts, one a line")
-    parser.flag("--interface", metavar="NAME", help="the network for MPI and the probes")
-    parser.flag("--launcher", choices=("mpich", "openmpi", "slurm"), help="default: slurm in an allocation, else mpich")
+def option_flag(parser: Parser, field: str, *names: str, help: str | None = None) -> None:
+    option, default = OPTIONS[field], default_of(field)
+    if option.shape == "exclusive":
+        for choice in option.choices:
+            text = option.help.replace("this division", choice.upper())
+            parser.flag(f"--{choice}", action="store_const", const=choice, dest=field, help=text)
+        return
+    settings: dict[str, Any] = _BY_SHAPE[option.shape] | {
+        "default": list(default) if isinstance(default, tuple) else default
+    }
+    if not option.is_yes_or_no:
+        settings |= {"type": typed(option.parse), "metavar": option.metavar, "choices": option.choices or None}
+    # argparse takes a percent sign in a help text for a format.
+    text = (help or option.help).replace("%", "%%")
+    parser.flag(*(names or (option.flag, *option.aliases)), dest=field, help=text, **settings)
 
 
-def storage_flags(parser: Parser) -> None:
-    parser.flag(
-        "--data-dir", "-dd", type=values.location, metavar="DIR", help="for a dataset: a folder or s3://BUCKET/PREFIX"
-    )
-    parser.flag("--checkpoint-folder", "-cf", type=values.location, metavar="DIR", help="for checkpoints, likewise")
-    parser.switch("--o-direct", help="use direct I/O")
-    parser.switch("--instance-credentials", help="get S3 keys from the cloud instance's metadata service")
+def typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Keep a parser's own message, which argparse would replace with "invalid value"."""
+
+    def parse_flag(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return parse_flag
 
 
-def job_flags(parser: Parser, preview: bool) -> None:
-    storage_flags(parser)
-    parser.set_defaults(preview=preview)
-    dropping = "drop the page cache before each epoch or read phase (default: where --closed or --open would)"
-    parser.flag("--drop-caches", action=argparse.BooleanOptionalAction, help=dropping)
-    parser.flag("--drop-caches-timeout-seconds", type=values.seconds, default=30, metavar="SECONDS", help="default: 30")
-    parser.switch("--series", help="the rules' whole sequence: a warm-up and five runs, or write, clear and read")
-    parser.switch("--official", help="run the plan with the installed mlpstorage, under watch")
-    start_flags(parser, "600 in batch, off in the console")
+def options_from(args: argparse.Namespace) -> RunOptions:
+    given = {field: value for field, value in vars(args).items() if field in RunOptions.__struct_fields__}
+    frozen: dict[str, Any] = {field: tuple(v) if isinstance(v, list) else v for field, v in given.items()}
+    # mlpstorage's variables count where its flags do.
+    return RunOptions(**frozen).with_variables() if "plan" in args else RunOptions(**frozen)
 
 
-def start_flags(parser: Parser, default_timeout: str) -> None:
-    summary = f"stop after this long with no progress; 0 is off (default: {default_timeout})"
-    parser.flag("--stall-timeout", type=values.seconds, metavar="SECONDS", help=summary)
-    parser.switch("--detach", help="start the run and return")
-    follow_flags(parser)
+def path_flag(parser: Parser, *names: str, **settings: Any) -> None:
+    parser.flag(*names, type=typed(values.path), **settings)
 
 
 def with_run(parser: Parser) -> Parser:
@@ -115,8 +104,12 @@ def with_run(parser: Parser) -> Parser:
     return parser
 
 
-def follow_flags(parser: Parser) -> None:
-    results_flag(parser)
+def start_flags(parser: Parser) -> None:
+    parser.switch("--detach", help="start the run and return")
+    view_flags(parser)
+
+
+def view_flags(parser: Parser) -> None:
     parser.switch("--all-ranks", help="list every rank in --json, not the worst 256")
     ascii_flag(parser)
 
@@ -125,18 +118,8 @@ def ascii_flag(parser: Parser) -> None:
     parser.flag("--ascii", action="store_true", default=argparse.SUPPRESS, help="draw the console in ASCII only")
 
 
-def results_flag(parser: Parser) -> None:
-    summary = "where run folders go (default: $FEEDBENCH_RESULTS_DIR, else your state folder)"
-    parser.flag("--results-dir", "-rd", type=values.path, metavar="DIR", help=summary)
-
-
 def output_flags(parser: Parser, default: object) -> None:
     parser.flag("--batch", action="store_true", default=default, help="print plain lines; never open the console")
     parser.flag("--json", action="store_true", default=default, help="print one JSON object a line")
-
-
-def input_flags(parser: Parser) -> None:
-    parser.flag("--loader", choices=("threads", "torch"), default="threads", help="who issues the reads")
-    parser.flag("--index", type=values.path, metavar="FILE", help="read the files that `training scan` indexed")
-    parser.flag("--cache-dir", type=values.path, metavar="DIR", help="read through a cache on each host's own disk")
-    parser.flag("--cache-size", type=values.size, metavar="SIZE", help="that cache's limit, such as 50GB")
+    log_help = "also print the log that a bug report needs; implies --batch"
+    parser.flag("--verbose", action="store_true", default=default, help=log_help)

@@ -2,11 +2,13 @@
 
 import importlib
 import io
+import shlex
 import signal
 import sys
 from itertools import takewhile
 from typing import NoReturn
 
+from feedbench import __version__
 from feedbench.app.cli import parser
 from feedbench.app.output import Output, fill_closed_streams
 from feedbench.engine.system import limits
@@ -24,6 +26,8 @@ def main() -> NoReturn:
     signal.signal(signal.SIGHUP, lambda *_: None)
     try:
         args, notices = parser.parse(words)
+        if args.verbose:
+            _log_to(out, words)
         for notice in notices:
             out.notice(notice)
         module, function = args.handler.split(".")
@@ -39,3 +43,10 @@ def main() -> NoReturn:
         # After --help or --version.
         code = 0
     sys.exit(out.exit_code(code))
+
+
+def _log_to(out: Output, words: list[str]) -> None:
+    from feedbench.engine.system import logs, secrets
+
+    logs.send_to(lambda entry: out.log(entry.splitlines()))
+    logs.log.info("feedbench %s was given: %s", __version__, shlex.join(secrets.shown_command(words)))

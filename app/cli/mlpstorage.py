@@ -1,25 +1,19 @@
-"""All that it takes to run mlpstorage's command lines, of all three generations, as ours.
+"""Accept mlpstorage's command lines, of all three generations, as feedbench's own.
 
-Its flags that we share are in `parser`, and its dotted keys in `workloads.dlio`.
+The flags that both tools have are in `engine.options`, and the dotted keys in `workloads.dlio`.
 """
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
-from feedbench.engine.options import values
+from feedbench.engine.options.run_options import variable
 from feedbench.workloads import params
 from feedbench.workloads.errors import Refusal
 
 MODES = ("closed", "open", "whatif")
+_OUTPUT_FLAGS = ("--json", "--batch", "--verbose")
 _TRAINING_COMMANDS = ("datasize", "datagen", "run", "configview", "verify", "search")
-_VARIABLES = {
-    "data_dir": "DATA_DIR",
-    "results_dir": "RESULTS_DIR",
-    "checkpoint_folder": "CHECKPOINT_FOLDER",
-    "systemname": "SYSTEMNAME",
-}
 # Accepted with a notice. The value says how many words follow the flag.
 _NO_MEANING: dict[tuple[str, ...], int] = {
     ("--oversubscribe",): 0,
@@ -27,7 +21,6 @@ _NO_MEANING: dict[tuple[str, ...], int] = {
     ("--mpi-btl",): 1,
     ("--dlio-bin-path", "-dp"): 1,
     ("--debug",): 0,
-    ("--verbose",): 0,
     ("--quiet",): 0,
     ("--color",): 1,
     ("--stream-log-level",): 1,
@@ -51,7 +44,7 @@ def translate(words: list[str]) -> list[str]:
     """Edition 3.0's word order as flags: `closed training MODEL run file` is `training run --model MODEL --closed`."""
     if words == ["version"]:
         return ["--version"]
-    start = next((at for at, word in enumerate(words) if word not in ("--json", "--batch")), len(words))
+    start = next((at for at, word in enumerate(words) if word not in _OUTPUT_FLAGS), len(words))
     head, rest, flags = words[:start], words[start:], []
     if rest[:1] and rest[0] in MODES:
         flags.append(f"--{rest.pop(0)}")
@@ -74,7 +67,7 @@ def translate(words: list[str]) -> list[str]:
 
 def as_check(words: list[str]) -> list[str] | None:
     """`reports reportgen` and `validate`, with which mlpstorage's scripts end, as our `check`."""
-    output = [word for word in words if word in ("--json", "--batch")]
+    output = [word for word in words if word in _OUTPUT_FLAGS]
     rest = [word for word in words if word not in output]
     rest = rest[1:] if rest[:1] and rest[0] in MODES else rest
     if rest[:1] not in (["reports"], ["validate"]):
@@ -85,14 +78,14 @@ def as_check(words: list[str]) -> list[str] | None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--results-dir", "-rd", "--input", nargs="?")
     named = rest[1] if rest[0] == "validate" and rest[1:] and not rest[1].startswith("-") else None
-    if not (folder := named or parser.parse_known_args(rest)[0].results_dir or _variable("RESULTS_DIR")):
+    if not (folder := named or parser.parse_known_args(rest)[0].results_dir or variable("RESULTS_DIR")):
         raise Refusal("feedbench judges a tree of results with `feedbench check DIR`. Name the folder.")
     return ["check", *output, "--", folder]
 
 
 def passed_on(args: argparse.Namespace) -> list[str]:
     """For --official: the flags of mlpstorage's that were given, and that a plan does not hold."""
-    words = []
+    words = ["--verbose"] * args.verbose
     for names, count in _NO_MEANING.items():
         if value := _given(args, names[0]):
             words += [names[0], value][: 1 + count]
@@ -109,10 +102,6 @@ def _name(flag: str) -> str:
 
 def _given(args: argparse.Namespace, flag: str) -> Any:
     return getattr(args, _name(flag))
-
-
-def _variable(suffix: str) -> str | None:
-    return os.environ.get(f"MLPSTORAGE_{suffix}") or os.environ.get(f"MLPERF_{suffix}")
 
 
 def _with_mpi_params_joined(words: list[str]) -> list[str]:
@@ -132,6 +121,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
     for names, count in _NO_MEANING.items():
         hidden(*names, **({} if count else {"action": "store_const", "const": True}))
+    hidden("--whatif", action="store_const", const="whatif", dest="division")
+    hidden("--config-unset", action="append", default=[])
     hidden("--file", action="store_true")
     hidden("--object", nargs="?", const="s3")
     hidden("--exec-type", "-et", default="mpi")
@@ -162,10 +153,10 @@ def config_words(path: Path) -> list[str]:
 
 
 def settle(args: argparse.Namespace) -> list[str]:
-    """Refuse what we cannot honour, fill in from mlpstorage's variables, and return the notices."""
+    """Refuse what feedbench cannot honour, and return the notices."""
     for name in args.config_unset:
         if name in MODES:
-            args.mode = None if args.mode == name else args.mode
+            args.division = None if args.division == name else args.division
         elif isinstance(getattr(args, name, ""), bool | None):
             setattr(args, name, False)
         else:
@@ -174,14 +165,6 @@ def settle(args: argparse.Namespace) -> list[str]:
         raise Refusal(f"feedbench cannot honour {args.object} storage. It has mounted file systems and S3.")
     if args.exec_type != "mpi" and not args.official:
         raise Refusal(f"feedbench cannot honour --exec-type {args.exec_type}. It runs ranks with MPI only.")
-    for name, suffix in _VARIABLES.items():
-        given = _variable(suffix)
-        ours = name == "results_dir" and os.environ.get("FEEDBENCH_RESULTS_DIR")
-        if given and not ours and getattr(args, name, "") is None:
-            try:
-                place = values.path if name == "results_dir" else values.location
-                setattr(args, name, given if name == "systemname" else place(given))
-            except argparse.ArgumentTypeError as error:
-                raise Refusal(f"Cannot use MLPSTORAGE_{suffix}: {error}.") from None
+    args.storage_type = args.object or ("file" if args.file else None)
     unused = [names[0] for names in _NO_MEANING if _given(args, names[0]) and not args.official]
     return [f"Accepted, but with no meaning here: {' '.join(unused)}"] if unused else []

@@ -39,10 +39,7 @@ def find(name: str | None, args: Namespace, out: Output) -> lookup.FoundRuns:
 
 
 def _one(name: str | None, args: Namespace, out: Output) -> Record:
-    found = find(name, args, out).records
-    if len(found) > 1:
-        raise Refusal(f"{name} holds {len(found)} runs. Name one, such as {found[-1].result.run_dir}.")
-    return found[0]
+    return lookup.only_run(find(name, args, out), name)
 
 
 def identity(record: Record) -> dict[str, Any]:

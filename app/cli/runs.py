@@ -7,10 +7,11 @@ from feedbench.app.cli import session
 from feedbench.app.cli.batch import Printer
 from feedbench.app.output import Output, table
 from feedbench.app.reports import summary
+from feedbench.engine import api
 from feedbench.engine.records import runs, sequence
 from feedbench.engine.records.replay import Replay
+from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
-from feedbench.engine.supervisor import client
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 
@@ -22,19 +23,18 @@ def home(args: Namespace, out: Output) -> int:
 
 
 def replay(args: Namespace, out: Output) -> int:
-    """Without a terminal, the stream that the run gave."""
+    """Without a terminal, print the events that the run gave."""
     run = runs.find(args.run, args.results_dir)
     recording = Replay(run)
     if session.on_terminal(args):
         return session.open_console(args, out, run=run, replay=recording).return_code or 0
-    printer = Printer(out, run, args.all_ranks)
-    printer.started(joining=False)
-    for snapshot in recording.recorded():
-        printer.progress(snapshot)
-    if run.status() == "running":
-        return out.answer("The run goes on.", ["The run goes on."], run_id=run.id, run_dir=str(run.path))
-    printer.result(result := client.final_result(run))
-    return result.exit_code
+    recording.close()
+    printer = Printer(out, args.all_ranks, args.verbose)
+    for event in api.recorded(run):
+        printer.show(event)
+        if isinstance(event, Result):
+            return event.exit_code
+    return out.answer("The run goes on.", ["The run goes on."], run_id=run.id, run_dir=str(run.path))
 
 
 def list_runs(args: Namespace, out: Output) -> int:
@@ -58,7 +58,7 @@ def attach(args: Namespace, out: Output) -> int:
 
 
 def _tell_of_a_failed_sequence(run: Run, out: Output) -> None:
-    """One that was detached has nobody else to tell."""
+    """A detached sequence has nobody else to tell of its failure."""
     if (group := sequence.of(run)) and group.status == "failed":
         out.notice("\n".join([f"The {group.kind} that this run is part of failed. {group.message}", *group.lines]))
 
@@ -67,8 +67,8 @@ def stop(args: Namespace, out: Output) -> int:
     run = runs.find(args.run, args.results_dir)
     # Between two runs of a sequence, none is live.
     if run.is_live() or ((rest := sequence.of(run)) and rest.is_live()):
-        sequence.request_stop(run)
-        message = f"{run.id}: {session.wait(run, session.Interrupts()).status}"
+        api.stop(run)
+        message = f"{run.id}: {api.wait(run).status}"
     else:
         message = f"{run.id} had already ended: {run.status()}"
     return out.answer(message, [message], run_id=run.id, run_dir=str(run.path), run_status=run.status())

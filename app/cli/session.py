@@ -1,28 +1,24 @@
-"""Starting a run and staying with it, on the console or in batch, and what signals mean meanwhile."""
+"""Start a run and stay with it, on the console or in batch, and handle the signals that come meanwhile."""
 
 import gc
 import os
 import signal
 import sys
-import time
 from argparse import Namespace
-from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from feedbench.app.cli.batch import Printer
 from feedbench.app.output import Output
+from feedbench.engine import api
 from feedbench.engine.records import sequence
-from feedbench.engine.records.result import EXIT_CODES, Result
+from feedbench.engine.records.events import SequenceEnded, Started
+from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
-from feedbench.engine.supervisor import client
 from feedbench.engine.system import procfs
-from feedbench.engine.telemetry.protocol import Launch, Update
-from feedbench.workloads.plan import Plan
 
 if TYPE_CHECKING:
     from feedbench.app.console.app import Console
 
-_BATCH_STALL_TIMEOUT_S = 600
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -34,7 +30,7 @@ class Interrupts:
         self.listen()
 
     def listen(self) -> None:
-        """Again after a console, which takes the signals for itself."""
+        """Call this again after a console, which takes the signals for itself."""
         signal.signal(signal.SIGHUP, lambda *_: None)
         for number in _INTERRUPTS:
             signal.signal(number, self._note)
@@ -43,49 +39,60 @@ class Interrupts:
         self.seen = True
 
 
-def start(plan: Plan, args: Namespace, out: Output, launch: Launch | None = None) -> int:
+def start(planned: "api.Planned | api.PlannedWatch", args: Namespace, out: Output) -> int:
     interrupts = Interrupts()
-    run = client.start(plan, args.results_dir, procfs.started_s(os.getpid()), launch)
-    return detach(run, out) if args.detach else follow(run, args, out, interrupts, owned=True)
+    return stay_with(api.start(planned, procfs.started_s(os.getpid())), args, out, interrupts)
 
 
-def detach(run: Run, out: Output) -> int:
-    Printer(out, run).started(joining=False)
+def stay_with(run: Run, args: Namespace, out: Output, interrupts: Interrupts) -> int:
+    """Follow a run that this command has started, unless it is to be detached."""
+    if not args.detach:
+        return follow(run, args, out, interrupts, owned=True)
+    Printer(out).show(Started(run))
     return _left(run, out)
 
 
 def follow(run: Run, args: Namespace, out: Output, interrupts: Interrupts, owned: bool, stay: bool = False) -> int:
     """An interrupt stops a run that is `owned`, and only leaves another. With `stay`, the run is never left."""
-    printer = Printer(out, run, args.all_ranks)
     if on_terminal(args):
-        console = open_console(args, out, run=run, owned=owned, stay=stay)
-        interrupts.listen()
-        if console.return_code:
-            return console.return_code
-        if owned and sequence.of(run):
-            return _sequence_outcome(run, out, waiting=console.stopping)
-        result = wait(run, interrupts) if stay or console.stopping else run.result()
+        return _follow_on_console(run, args, out, interrupts, owned, stay)
+    printer, stopping = Printer(out, args.all_ranks, args.verbose), False
+    stay = stay or (owned and bool(sequence.of(run)))
+    for event in api.follow(run, joining=not owned) if owned or run.is_live() else [run.final_result()]:
+        printer.show(event)
+        if isinstance(event, Result | SequenceEnded):
+            return _exit_code(event)
+        if (interrupts.seen and not owned) or (out.gone and not stay):
+            break
+        if interrupts.seen and not stopping:
+            stopping = True
+            api.stop(run)
+    return _left(run, out)
+
+
+def _follow_on_console(run: Run, args: Namespace, out: Output, interrupts: Interrupts, owned: bool, stay: bool) -> int:
+    console = open_console(args, out, run=run, owned=owned, stay=stay)
+    interrupts.listen()
+    if console.return_code:
+        return console.return_code
+    end: Result | SequenceEnded | None
+    if owned and (record := sequence.of(run)):
+        run = Run(run.path.with_name(record.members[-1].run_id))
+        end = api.wait_for_sequence(run) if console.stopping or not record.is_live() else None
     else:
-        if owned or run.is_live():
-            printer.started(joining=not owned)
-        result = _print(run, printer, out, interrupts, owned, stay)
-    if result is None:
+        end = api.wait(run, lambda: interrupts.seen) if stay or console.stopping else run.result()
+    if not end:
         return _left(run, out)
-    printer.result(result)
-    return result.exit_code
+    Printer(out).show(end)
+    return _exit_code(end)
 
 
-def follow_one_of_many(run: Run, args: Namespace, out: Output, interrupts: Interrupts) -> Result:
-    printer = Printer(out, run, args.all_ranks)
-    printer.started(joining=False)
-    result = _print(run, printer, out, interrupts, owned=True, stay=True)
-    assert result
-    printer.result(result, "run-result")
-    return result
+def _exit_code(end: Result | SequenceEnded) -> int:
+    return (end if isinstance(end, Result) else end.result).exit_code
 
 
 def open_console(args: Namespace, out: Output, **options: Any) -> "Console":
-    """Returns when it has been left."""
+    """Run the console, and return when the user has left it."""
     from feedbench.app.console.app import Console
 
     console = Console(args.results_dir, ascii_only=args.ascii, **options)
@@ -96,23 +103,8 @@ def open_console(args: Namespace, out: Output, **options: Any) -> "Console":
     return console
 
 
-def wait(run: Run, interrupts: Interrupts) -> Result:
-    """It needs no word from the supervisor, so a run that another release started can be stopped too."""
-    while run.is_live():
-        if interrupts.seen:
-            run.request_stop()
-        time.sleep(0.05)
-    return client.final_result(run)
-
-
-def stall_timeout_s(args: Namespace) -> float:
-    """Of our own runs. On the console somebody is looking, and decides."""
-    given: float | None = args.stall_timeout
-    return given if given is not None else 0 if on_terminal(args) and not args.detach else _BATCH_STALL_TIMEOUT_S
-
-
 def on_terminal(args: Namespace) -> bool:
-    wanted = not (args.batch or args.json) and os.environ.get("TERM") != "dumb"
+    wanted = not (args.batch or args.json or args.verbose) and os.environ.get("TERM") != "dumb"
     # A background job that touched the terminal would be stopped for it.
     return wanted and sys.stdout.isatty() and os.isatty(0) and _in_foreground()
 
@@ -122,33 +114,6 @@ def _in_foreground() -> bool:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:
         return True
-
-
-def _print(run: Run, printer: Printer, out: Output, interrupts: Interrupts, owned: bool, stay: bool) -> Result | None:
-    with closing(client.Connection(run)) as connection:
-        while not isinstance(received := connection.receive(), Result):
-            if isinstance(received, Update):
-                printer.progress(received.snapshot)
-            printer.job_output()
-            if interrupts.seen and owned:
-                run.request_stop()
-            elif interrupts.seen or (out.gone and not stay):
-                return None
-        return received
-
-
-def _sequence_outcome(run: Run, out: Output, waiting: bool) -> int:
-    while (live := bool((record := sequence.of(run)) and record.is_live())) and waiting:
-        time.sleep(0.05)
-    # Read again, because it writes its end before it exits.
-    record = sequence.of(run)
-    assert record
-    if not record.status and not live:
-        return out.not_run("failed", f"The {record.kind} was cut off: the process that started its runs has gone.")
-    if not record.status:
-        return _left(Run(run.path.with_name(record.members[-1].run_id)), out)
-    out.lines([f"{record.status}: {record.message}", *record.lines])
-    return EXIT_CODES[record.status]
 
 
 def _left(run: Run, out: Output) -> int:

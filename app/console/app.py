@@ -5,8 +5,11 @@ import signal
 from functools import partial
 from pathlib import Path
 
-from feedbench.app.console import form, plan_preview
+from textual.screen import Screen
+
+from feedbench.app.console import plan_preview
 from feedbench.app.console.following import Following
+from feedbench.app.console.navigator import Starter
 from feedbench.app.console.playback import Playback
 from feedbench.app.console.screens.base import Page, RunPage
 from feedbench.app.console.screens.dialogs import Confirm
@@ -17,13 +20,12 @@ from feedbench.app.console.screens.rank import RankDetail
 from feedbench.app.console.screens.result import ResultPage
 from feedbench.app.console.shell import Shell
 from feedbench.app.output import let_go_of_the_terminal
-from feedbench.engine.records import plan_files as saved_plan
-from feedbench.engine.records import sequence
-from feedbench.engine.records.plan_files import SavedPlan
+from feedbench.engine import api
+from feedbench.engine.options.saved_plan import SavedPlan
+from feedbench.engine.records import plan_files, sequence
 from feedbench.engine.records.replay import Replay
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
-from feedbench.engine.supervisor import client
 from feedbench.engine.telemetry.finding import Finding
 
 
@@ -45,8 +47,8 @@ class Console(Shell):
         # To be printed when the terminal is a terminal again.
         self.parting_lines: list[str] = []
         self._planner: Planner | None = None
-        # A generation's id, and the command that waits for it.
-        self._queued: dict[str, list[str]] = {}
+        # A generation's id, and the run that waits for it.
+        self._queued: dict[str, Starter] = {}
         self._launched: list[Run] = []
 
     def on_mount(self) -> None:
@@ -88,12 +90,12 @@ class Console(Shell):
                 run.local_owner()
                 self.push_screen(Live(following, onward=True))
             else:
-                following.result = client.final_result(run)
+                following.result = run.final_result()
                 following.read_sequence()
                 self.push_screen(ResultPage(following))
 
     def replay(self, run: Run, finding: Finding | None = None) -> None:
-        """From the start, or paused on a finding's culprit."""
+        """Play a run from its start, or pause it on a finding's culprit."""
         with self.complaining():
             playback = Playback(run, Replay(run))
             if finding:
@@ -104,20 +106,18 @@ class Console(Shell):
                 self.push_screen(RankDetail(playback, (finding.culprits or finding.ranks)[0]))
 
     def plan(self, saved: SavedPlan | None = None) -> None:
-        """Without `saved`, where the planner was left."""
-        saved = saved or (self._planner.saved if self._planner else form.first_plan("training", self._results_dir))
+        """Open the planner on a plan, or else where it was left."""
+        saved = saved or (self._planner.saved if self._planner else plan_preview.first_plan(self._results_dir))
         self._planner = Planner(saved)
         self.push_screen(self._planner)
 
     def plan_again(self, run: Run) -> None:
         with self.complaining():
-            self.plan(saved_plan.of_run(run.plan))
+            self.plan(plan_files.of_run(run.plan))
 
-    def launch(self, words: list[str], then: list[str] | None = None) -> None:
-        """On a thread. `then` is started when the first has completed, if that is still being followed."""
-        run, notices = plan_preview.launch(words)
-        for notice in notices:
-            self.warn(notice)
+    def launch(self, start: Starter, then: Starter | None = None) -> None:
+        """Call this on a thread. `then` is started when the first run has completed, if that is still followed."""
+        run = start(self.warn)
         self._launched.append(run)
         if then:
             self._queued[run.id] = then
@@ -135,8 +135,8 @@ class Console(Shell):
         if isinstance(page, RunPage) and page.following is following and page.is_mounted and self.is_running:
             page.show()
 
-    def run_ended(self, live: Live, result: Result, successor: Run | None) -> None:
-        live.following.result = result
+    def run_ended(self, live: Screen[None], following: Following, result: Result, successor: Run | None) -> None:
+        following.result = result
         while self.screen is not live:
             self.pop_screen()
         if successor:
@@ -146,7 +146,7 @@ class Console(Shell):
             self.tell("The dataset is ready. Starting the run.")
             self.in_background(partial(self.launch, then))
         else:
-            self.switch_screen(ResultPage(live.following))
+            self.switch_screen(ResultPage(following))
 
     def ask_to_stop(self, run: Run) -> None:
         with self.complaining():
@@ -156,11 +156,11 @@ class Console(Shell):
 
     def _stop(self, run: Run) -> None:
         with self.complaining():
-            sequence.request_stop(run)
+            api.stop(run)
             self.stopping |= bool(self._run and self._run.id == run.id)
 
     def copy(self, text: str | None) -> None:
-        """By OSC 52, which reaches the user's own clipboard through SSH where the terminal allows it."""
+        """Copy by OSC 52, which reaches the user's own clipboard through SSH where the terminal allows it."""
         if text:
             self.copy_to_clipboard(text)
             self.parting_lines.append(text)

@@ -9,7 +9,7 @@ from feedbench.app.reports import summary
 from feedbench.engine.records import journal, sequence
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
-from feedbench.engine.records.sequence import Sequence
+from feedbench.engine.records.sequence import SequenceRecord
 from feedbench.engine.system import log_reader
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.protocol import Update
@@ -26,7 +26,7 @@ class Following:
         self.timeline, self.history = Timeline(), RankHistory()
         self.log: list[str] = []
         # The runs that the same command has started: each one's caption and outcome.
-        self.sequence: Sequence | None = None
+        self.sequence: SequenceRecord | None = None
         self.laps: list[tuple[str, str]] = []
         self.paused = False
         # The rank whose detail is wanted, and whether its stack is.

@@ -4,11 +4,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from feedbench.app.reports import summary
+from feedbench.app.reports import live_text, summary
+from feedbench.engine import api
+from feedbench.engine.jobs.metrics import Caveat
 from feedbench.engine.records import runs, sequence
-from feedbench.engine.records.result import Caveat, Result
+from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
-from feedbench.engine.supervisor.client import Connection
 from feedbench.engine.telemetry.protocol import Update
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
@@ -75,18 +76,18 @@ class RunList:
 
 
 def _progress(run: Run) -> tuple[str, str]:
-    """A headline and a sentence."""
+    """Return a live run's headline, and a sentence about it."""
     try:
-        with closing(Connection(run)) as connection:
+        with closing(api.connect(run)) as connection:
             received = next(filter(None, (connection.receive() for _ in range(_TRIES))), None)
     except Refusal as elsewhere:
         return "", str(elsewhere)
     if not isinstance(received, Update):
         return "", "" if isinstance(received, Result) else "No data has come from it yet."
     seen, totals = received.snapshot, received.snapshot.totals
-    figures = summary.headline({name: getattr(totals, name) for name in summary.HEADLINE_FIGURES})
+    figures = summary.headline(totals)
     alarms = [found for found in seen.findings if found.state != "cleared" and found.severity != "info"]
-    where = [seen.phase.capitalize(), summary.epoch(run.plan, totals), summary.position(run.plan, totals)]
+    where = [seen.phase.capitalize(), *live_text.position(run.plan, totals)]
     where += [f"ETA {units.clock(totals.eta_s)}"] if totals.eta_s else []
     sentence = " ".join([f"{', '.join(filter(None, where))}.", *(found.summary for found in alarms)])
     return f"! {alarms[0].kind}" if alarms else figures, sentence

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
+
 from feedbench.app.reports import summary
 from feedbench.engine.records.record import Record
 
@@ -29,8 +31,9 @@ class Comparison:
 
 def _figures(record: Record) -> dict[str, Any]:
     result = record.result
-    latency = {f"read_latency_{name}_s": value for name, value in (result.metrics.get("read_latency_s") or {}).items()}
-    plain = {name: value for name, value in result.metrics.items() if not isinstance(value, list | dict)}
+    fields = msgspec.to_builtins(result.metrics)
+    latency = {f"read_latency_{name}_s": value for name, value in (fields.get("read_latency_s") or {}).items()}
+    plain = {name: value for name, value in fields.items() if not isinstance(value, list | dict)}
     return {"status": result.status, "division": result.division, **plain, **latency}
 
 

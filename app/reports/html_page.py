@@ -34,7 +34,7 @@ def html(record: Record) -> Iterator[str]:
     yield f"<p>Run by {record.producer}.{' This is not an MLPerf result.' * (record.producer == 'feedbench')}</p>"
     yield _table(summary.rows(result))
     yield from _plots(record)
-    if split := summary.time_split(result):
+    if split := result.metrics.time_split():
         yield f"<h2>Where the time went</h2>{_table(split)}"
     for finding in result.findings:
         yield f"<h2>{finding.kind}, at {units.clock(finding.raised_s)}</h2>"
@@ -42,9 +42,7 @@ def html(record: Record) -> Iterator[str]:
         yield "<pre>" + escape("\n".join(summary.stack_lines(finding, every_thread=True))) + "</pre>"
     if verdict := result.verdict:
         yield f"<h2>Rules: {escape(verdicts.headline(verdict))}</h2>"
-        yield _table(
-            (f"{line.rule} {line.outcome}", f"{line.title}: {line.detail}. {line.fix or ''}") for line in verdict.lines
-        )
+        yield _table((f"{line.rule} {line.outcome}", line.described) for line in verdict.lines)
         yield f"<p>Not checked: {escape('; '.join(verdict.not_checked))}.</p>"
     settings = ((key, str(value)) for key, value in record.settings.items() if value is not None)
     yield f"<h2>Plan</h2>{_table(settings)}</html>\n"
@@ -65,15 +63,11 @@ def _plots(record: Record) -> Iterator[str]:
             for elapsed_s, pulse in zip(reader.pulses.seconds, reader.pulses, strict=True):
                 for name, points in series.items() if pulse.phase != "ending" or not series["rss_bytes"] else ():
                     points.append((elapsed_s, getattr(pulse.totals, name)))
-    demand = ("demand", metrics["demanded_bytes_per_s"]) if metrics.get("demanded_bytes_per_s") else None
-    threshold = ("threshold", metrics["au_threshold_percent"]) if metrics.get("au_threshold_percent") else None
+    demand = ("demand", rate) if (rate := metrics.figure("demanded_bytes_per_s")) else None
+    target = ("target", percent) if (percent := metrics.figure("au_threshold_percent")) else None
     yield plot("Reads", series["read_bytes_per_s"], units.rate, units.clock, demand)
     yield plot("Writes", series["write_bytes_per_s"], units.rate, units.clock)
-    yield plot("AU so far", series["au_percent"], units.percent, units.clock, threshold)
+    yield plot("AU so far", series["au_percent"], units.percent, units.clock, target)
     yield plot("RSS of all ranks", series["rss_bytes"], units.size, units.clock)
-    for title, name, shown in (("AU", "au_percent", units.percent), ("Samples/s", "samples_per_s", "{:,.1f}".format)):
-        by_epoch = [(epoch["epoch"], epoch[name]) for epoch in metrics.get("epochs", ())]
-        yield plot(f"{title} by epoch", by_epoch, shown, "{:g}".format, threshold if name == "au_percent" else None)
-    for name in ("writes", "reads"):
-        times = [(each["number"], each["slowest_s"]) for each in metrics.get(name, ())]
-        yield plot(f"Checkpoint {name}, by the slowest rank", times, units.duration, "{:g}".format)
+    for own in metrics.plots():
+        yield plot(own.title, own.points, own.show, "{:g}".format, own.mark)

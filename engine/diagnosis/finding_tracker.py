@@ -1,7 +1,5 @@
 """Applies the rules at each tick, and follows what they see: a finding is raised once, updated, and cleared."""
 
-import contextlib
-import traceback
 from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
@@ -9,6 +7,7 @@ import msgspec
 
 from feedbench.engine.diagnosis import deaths, lost_hosts, pace, resources, stalls
 from feedbench.engine.diagnosis.window import Window
+from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry.finding import Finding, FindingKind, Observation
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads.plan import Plan
@@ -40,8 +39,7 @@ class RuleGuard:
         except Exception:
             if (name := f"{rule.__module__.rpartition('.')[2]}.{rule.__name__}") not in self.broken:
                 self.broken.append(name)
-                with contextlib.suppress(OSError):
-                    traceback.print_exc()
+                log.exception("The diagnosis rule %s failed, and is left out.", name)
             return None
 
 

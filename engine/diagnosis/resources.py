@@ -10,7 +10,7 @@ from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.telemetry.finding import Observation, name_ranks
 from feedbench.engine.telemetry.samples import HostSample, RankSample, Space, Tick
 from feedbench.workloads import units
-from feedbench.workloads.plan import WatchPlan
+from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.units import MIB
 
 # Growth is believed after this many ticks, or after fewer when the limit is this near.
@@ -99,7 +99,7 @@ def disk(window: Window) -> Observation | None:
 
 def _space_problem(window: Window, name: str, space: Space) -> str | None:
     plan, free = window.plan, units.size(space.free_bytes)
-    if not isinstance(plan, WatchPlan) and space.path == plan.data_folder:
+    if isinstance(plan, OwnPlan) and space.path == plan.data_folder:
         left = (plan.lacking_bytes or 0) - sum(rank.written_bytes or 0 for rank in window.now.ranks)
         return f"has {free} free, and {units.size(left)} is still to be written" if left > space.free_bytes else None
     if space.free_bytes < _FULL_BYTES or space.free_inodes == 0:
@@ -124,7 +124,7 @@ def _space_problem(window: Window, name: str, space: Space) -> str | None:
 
 def cache(window: Window) -> Observation | None:
     plan, ended = window.plan, window.now.phase == "ending"
-    if not isinstance(plan, WatchPlan) or not plan.cache_bytes:
+    if not plan.watched or not plan.cache_bytes:
         return None
     for host in window.now.hosts:
         scan = host.cache

@@ -4,7 +4,7 @@ from collections import deque
 
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
-from feedbench.workloads.plan import Plan, WatchPlan
+from feedbench.workloads.plan import Plan
 from feedbench.workloads.units import KIB
 
 _TICKS = 31
@@ -29,7 +29,7 @@ _NETWORK_NOISE = 64 * KIB
 class Window:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.watched = isinstance(plan, WatchPlan)
+        self.watched = plan.watched
         self.ticks: deque[Tick] = deque(maxlen=_TICKS)
         # Far apart, for what grows slowly.
         self.trend: deque[Tick] = deque(maxlen=_TREND_POINTS)

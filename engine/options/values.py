@@ -1,8 +1,7 @@
-"""Types for flags. argparse puts the flag's name in front of each complaint."""
+"""Read an option's value from text. A bad one raises ValueError, and the caller adds the option's name."""
 
 import os
 import re
-from argparse import ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -19,7 +18,7 @@ _BROKEN_URL = re.compile(r"(s3a?|gs|az|https?|file)(:|//)", re.IGNORECASE)
 def count(text: str) -> int:
     number = _parsed(units.parse_count, text)
     if not 1 <= number <= MAX_RANKS:
-        raise ArgumentTypeError(f"{text} is not from 1 to {MAX_RANKS:,}")
+        raise ValueError(f"{text} is not from 1 to {MAX_RANKS:,}")
     return number
 
 
@@ -27,42 +26,47 @@ def gib(text: str) -> int:
     """Bytes, from a host's memory."""
     number = _parsed(units.parse_memory, text)
     if not 1 <= number <= 10**6 * units.GIB:
-        raise ArgumentTypeError(f"{text} is not a host's memory in GiB")
+        raise ValueError(f"{text} is not a host's memory in GiB")
     return int(number)
+
+
+def show_gib(count: int) -> str:
+    # Never three decimals, which could be read as thousands.
+    return f"{count / units.GIB:.6f}".removesuffix(".000000")
 
 
 def pid(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise ArgumentTypeError(f"{text!r} is not a process id")
+        raise ValueError(f"{text!r} is not a process id")
     return int(text)
 
 
 def seconds(text: str) -> float:
     if (number := _parsed(units.parse_number, text.removesuffix("s"))) < 0:
-        raise ArgumentTypeError(f"{text} is below zero")
+        raise ValueError(f"{text} is below zero")
     return float(number)
 
 
 def size(text: str) -> int:
     if not 0 < (number := int(_parsed(units.parse_size, text))) < 2**63:
-        raise ArgumentTypeError(f"{text} is not a size above zero")
+        raise ValueError(f"{text} is not a size above zero")
     return number
 
 
 def path(text: str) -> Path:
     """Made absolute without touching it, because it may be on a hung mount."""
     if not text:
-        raise ArgumentTypeError("the path is empty")
+        raise ValueError("the path is empty")
     if "://" in text:
-        raise ArgumentTypeError("that is a URL, and this takes a path")
+        raise ValueError("that is a URL, and this takes a path")
     if _BROKEN_URL.match(text):
-        raise ArgumentTypeError(
+        raise ValueError(
             f"{text} looks like a URL with a part missing. Write s3://BUCKET/PREFIX, or ./{text} for a folder"
         )
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise ArgumentTypeError("the path is not valid UTF-8; use a link to it") from None
+        raise ValueError("the path is not valid UTF-8; use a link to it") from None
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
@@ -73,9 +77,9 @@ def location(text: str) -> str:
     scheme, _, rest = text.partition("://")
     bucket, *parts = rest.split("/")
     if scheme.lower() != "s3" or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
-        raise ArgumentTypeError("the only URL that can be used is s3://BUCKET/PREFIX, with keys in AWS_* variables")
+        raise ValueError("the only URL that can be used is s3://BUCKET/PREFIX, with keys in AWS_* variables")
     if {".", ".."} & set(parts) or not rest.isprintable():
-        raise ArgumentTypeError("an object's prefix cannot hold . or .. or control characters")
+        raise ValueError("an object's prefix cannot hold . or .. or control characters")
     return "/".join([f"s3://{bucket}", *filter(None, parts)])
 
 
@@ -83,7 +87,7 @@ def typed_path(text: str) -> Path:
     """One that was typed in the console."""
     try:
         return path(text.strip())
-    except ArgumentTypeError as error:
+    except ValueError as error:
         raise Refusal(f"Cannot use that: {error}.") from None
 
 
@@ -91,6 +95,6 @@ def _parsed(parse: Callable[[str], Parsed], text: str) -> Parsed:
     try:
         return parse(text)
     except ValueError as error:
-        raise ArgumentTypeError(
+        raise ValueError(
             f"{error}, not {text!r}" if "expected" in str(error) else f"{text} is unclear: {error}"
         ) from None

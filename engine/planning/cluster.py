@@ -48,7 +48,7 @@ def reached(plan: AnyPlan) -> AnyPlan:
     return plan
 
 
-def survey_all(request: InspectionRequest, with_storage: bool) -> Inspection:
+def inspect_hosts(request: InspectionRequest, with_storage: bool) -> Inspection:
     plan, checks = _greet(request.plan)
     checks = [Check(c.name, "skipped", "on request") if c.name in plan.skipped_checks else c for c in checks]
     if request.purpose != "doctor":
@@ -57,7 +57,7 @@ def survey_all(request: InspectionRequest, with_storage: bool) -> Inspection:
         return Inspection(replace(plan, checks=tuple(checks)))
     sizes = [host.memory_bytes or 0 for host in plan.hosts]
     plan = replace(plan, memory_bytes=max(sum(sizes), (plan.declared_host_bytes or 0) * len(sizes)))
-    measured = f"{units.size(sum(sizes))} in all, from {units.size(min(sizes))} to {units.size(max(sizes))} a host"
+    measured = f"{units.size(sum(sizes))} in all, from {units.size(min(sizes))} to {units.size(max(sizes))} per host"
     checks.append(Check("host-memory", "ok", measured))
 
     # This host goes first if it is among them, because only it can also see the results folder.
@@ -122,7 +122,7 @@ def _same_data(plan: OwnPlan, seen: dict[str, Inspection], first: str) -> Check:
         )
     if blind := [name for name, found in seen.items() if found.marker != marker]:
         detail = f"{some_of(blind)} does not see a file that {first} made in {os.path.dirname(marker or '')}"
-        if plan.job == "datagen":
+        if plan.needs_shared_storage:
             return Check("same-data", "failed", f"{detail}. Mount the same storage there")
         return Check("same-data", "warning", f"{detail}, so it has storage of its own there")
     how = "a marker file" if marker else f"the sizes of {units.counted(len(sizes), 'file')}" if sizes else "its address"

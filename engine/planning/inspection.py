@@ -5,27 +5,29 @@ The looking is done in a child process with a deadline, so that a hung mount fre
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
-from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
+from feedbench.engine import jobs
+from feedbench.engine.jobs.preflight import Purpose
 from feedbench.engine.launch import launcher
-from feedbench.engine.system import linux
+from feedbench.engine.system import linux, secrets
+from feedbench.engine.system.logs import log
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan
 
-CheckOutcome = tuple[Literal["ok", "warning", "failed"], str]
-
-# preview: only the plan is wanted, so nothing on the storage is an obstacle and no check is made.
-# dry-run: as a run, except that the dataset need not be there yet. doctor: try more, and take longer.
-Purpose = Literal["run", "dry-run", "preview", "doctor"]
 DEADLINE_S = 60
-CHECKS = (
-    *("version", "same-data", "mpi", "dataset", "dataset-size", "c-reads", "space", "inodes"),
-    *("loader", "cache", "memory", "descriptors", "processes", "direct-io", "separation", "drop-caches"),
+
+
+# Those that any job may have. A kind of job adds its own.
+COMMON_CHECKS = (
+    *("version", "same-data", "mpi", "dataset-size", "c-reads", "space", "inodes"),
+    *("memory", "descriptors", "processes", "direct-io", "separation", "drop-caches"),
 )
 
 
@@ -61,6 +63,17 @@ class Refused(Struct, tag=True):
     message: str
 
 
+class _UnreadPlan(Struct):
+    plan: Raw
+
+
+def plan_in(message: bytes) -> OwnPlan:
+    """Read the plan in a request or an answer as the type that its job has."""
+    plan = jobs.decode_plan(bytes(msgspec.json.decode(message, type=_UnreadPlan).plan))
+    assert isinstance(plan, OwnPlan)
+    return plan
+
+
 def inspect_storage(request: InspectionRequest) -> Inspection:
     where, command = request.plan.folder, linux.python_module("planning.inspector")
     if request.host:
@@ -74,18 +87,18 @@ def inspect_storage(request: InspectionRequest) -> Inspection:
     if code or not output.strip():
         raise Refusal(f"Looking at {where} failed with code {code}. {errors.strip().rpartition(chr(10))[2]}")
     # The last line, because a shell's start-up files may print before it.
-    answer: Inspection | Refused = msgspec.json.decode(
-        output.rstrip("\n").rpartition("\n")[2], type=Inspection | Refused
-    )
+    line = output.rstrip("\n").rpartition("\n")[2].encode()
+    answer: Inspection | Refused = msgspec.json.decode(line, type=Inspection | Refused)
     if isinstance(answer, Refused):
         raise Refusal(f"On {request.host}: {answer.message}" if request.host else answer.message)
-    return answer
+    return replace(answer, plan=plan_in(line))
 
 
 def run_briefly(
     command: list[str], given: bytes, deadline_s: float, environment: dict[str, str] | None = None
 ) -> tuple[int, str, str]:
-    """Its exit code, output and errors. It has no terminal to ask a question on."""
+    """Return a command's exit code, output and errors. It gets no terminal to ask a question on."""
+    log.info("Running: %s", shlex.join(secrets.redact_launcher(command)))
     pipe, environment = subprocess.PIPE, environment or launcher.without_keys()
     child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True)
     try:

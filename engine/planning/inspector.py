@@ -6,16 +6,14 @@ import sys
 import msgspec
 from msgspec.structs import replace
 
+from feedbench.engine import jobs
 from feedbench.engine.planning import preflight
-from feedbench.engine.planning.inspection import Inspection, InspectionRequest, Refused
+from feedbench.engine.planning.inspection import Inspection, InspectionRequest, Refused, plan_in
 from feedbench.engine.planning.settling import make_plan
-from feedbench.engine.storage import backend_of, store_of
-from feedbench.engine.storage.sampling import nearest_existing, size_of, spread
+from feedbench.engine.storage import backend_of
+from feedbench.engine.storage.sampling import nearest_existing
 from feedbench.engine.system import linux
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import DatasetPlan
-
-_FILES_COMPARED = 16
 
 
 def answer(request: InspectionRequest) -> Inspection:
@@ -24,14 +22,8 @@ def answer(request: InspectionRequest) -> Inspection:
     if request.purpose != "preview":
         found.plan = replace(found.plan, checks=preflight.run_checks(found.plan, found.new_files, request))
     plan = found.plan
-    if (
-        request.host
-        and isinstance(plan, DatasetPlan)
-        and plan.job != "datagen"
-        and plan.workload.dataset.num_files_generated
-    ):
-        store, sample = store_of(plan), spread(plan.workload.dataset.num_files_train, _FILES_COMPARED)
-        found.sizes = [size_of(store, plan, index) for index in sample]
+    if request.host:
+        found.sizes = jobs.kind_named(plan.job).preflight().sample_sizes(plan)
     if not backend_of(plan.folder).is_mounted:
         return found
     nearest = nearest_existing(plan.data_folder)
@@ -51,7 +43,8 @@ def answer(request: InspectionRequest) -> Inspection:
 
 
 def main() -> None:
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=InspectionRequest)
+    text = sys.stdin.buffer.read()
+    request = replace(msgspec.json.decode(text, type=InspectionRequest), plan=plan_in(text))
     found: Inspection | Refused
     try:
         found = answer(request)

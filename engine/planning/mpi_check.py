@@ -9,8 +9,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.preflight import CheckOutcome
 from feedbench.engine.launch import launcher
-from feedbench.engine.planning.inspection import CheckOutcome, run_briefly
+from feedbench.engine.planning.inspection import run_briefly
 from feedbench.engine.system import linux, secrets
 from feedbench.workloads import units
 from feedbench.workloads.plan import OwnPlan

@@ -1,15 +1,23 @@
 """The `mlpstorage` command that runs a plan, in the shape of the plan's edition."""
 
+import os
+import shutil
+import subprocess
 from collections.abc import Sequence
-from pathlib import PurePath
+from functools import partial
 
+from feedbench.engine import jobs
+from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.planning.inspection import run_briefly
+from feedbench.engine.storage import backend_of
 from feedbench.workloads import catalog, dlio, params
-from feedbench.workloads.plan import CheckpointPlan, OwnPlan
-from feedbench.workloads.rules import facts
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.rules.verdict import judge
 from feedbench.workloads.units import GIB
 
-# Ours alone, or said with a flag.
+_HELP_DEADLINE_S = 60
+# These keys are ours alone, or are said with a flag.
 _NOT_PARAMETERS = {
     *("dataset.seed", "dataset.parquet.columns", *dlio.FOLDER_KEYS.values()),
     *("checkpoint.num_checkpoints_write", "checkpoint.num_checkpoints_read", "checkpoint.mode"),
@@ -17,40 +25,18 @@ _NOT_PARAMETERS = {
 
 
 def command(plan: OwnPlan, flags: Sequence[str] = (), storage: str | None = None) -> list[str] | None:
-    """None for what mlpstorage has no command or no workload for. `storage` is a kind that only it has."""
-    known = facts.of_plan(plan)
-    if (
-        plan.job == "verify"
-        or not known.stock
-        or known.unofficial
-        or catalog.assumptions(plan.model)
-        or (plan.on_objects and plan.edition == "2.0")
-    ):
+    """Return None if mlpstorage has no such command or workload. `storage` is a kind that only it has."""
+    known, backend, old = plan.facts(), backend_of(plan.folder), plan.edition == "2.0"
+    if not known or not known.stock or known.unofficial or catalog.assumptions(plan.model):
         return None
-    old, verb = plan.edition == "2.0", "datagen" if plan.job == "datagen" else "run"
-    kind = storage or ("object" if plan.on_objects else "file")
-    mode = plan.mode or {"closed": "closed", "open": "open"}.get(judge(known).division, "whatif")
-    changes = {key: value for key, value in (known.changes | plan.ignored).items() if key not in _NOT_PARAMETERS}
     hosts = [f"{host.name}:{host.ranks}" for host in plan.hosts] or ["127.0.0.1"]
     memory = ["--client-host-memory-in-gb", str(max(1, plan.memory_bytes // len(hosts) // GIB))]
-    if isinstance(plan, CheckpointPlan):
-        counts = plan.workload.checkpoint
-        words = ["checkpointing", "run", *[kind] * (not old), "--model", plan.model]
-        words += ["--num-processes", str(plan.ranks), *memory, "--checkpoint-folder", plan.given_folder]
-        words += ["--num-checkpoints-write", str(counts.num_checkpoints_write)]
-        words += ["--num-checkpoints-read", str(counts.num_checkpoints_read)]
-    else:
-        dataset = plan.workload.dataset
-        words = ["training", verb, "--model", plan.model] if old else ["training", plan.model, verb, kind]
-        if plan.job == "datagen":
-            words += ["--num-processes", str(plan.ranks)]
-        else:
-            words += ["--accelerator-type", plan.accelerator, "--num-accelerators", str(plan.ranks), *memory]
-        words += ["--data-dir", plan.folder]
-        if old and plan.job == "training" and plan.model == "unet3d":
-            words += ["--checkpoint-folder", str(PurePath(plan.folder).parent / "checkpoints")]
-        if not old and dataset.num_files_generated > dataset.num_files_train:
-            changes["dataset.num_files_generated"] = dataset.num_files_generated
+    own = jobs.kind_named(plan.job).official_words(plan, storage or backend.official_name, memory)
+    if not own or (old and not backend.is_mounted):
+        return None
+    words, mode = own.words, plan.mode or {"closed": "closed", "open": "open"}.get(judge(known).division, "whatif")
+    changes = {key: value for key, value in (known.changes | plan.ignored).items() if key not in _NOT_PARAMETERS}
+    changes |= own.params
     if plan.direct and not old:
         changes.pop("reader.odirect", None)
         words.append("--o-direct")
@@ -63,3 +49,23 @@ def command(plan: OwnPlan, flags: Sequence[str] = (), storage: str | None = None
     if changes:
         words += ["--params", *(f"{key}={params.text(value)}" for key, value in changes.items())]
     return ["mlpstorage", *words]
+
+
+def installed_command(plan: OwnPlan, options: RunOptions, flags: list[str], notify: Notify) -> list[str]:
+    """Return the command for --official. `flags` are those of mlpstorage's that were typed and that no plan holds."""
+    if options.series:
+        raise Refusal("mlpstorage makes one run at a time. Leave --series out, and give the command once for each run.")
+    if not (program := shutil.which("mlpstorage")):
+        raise Refusal("--official needs mlpstorage on PATH. Install it from github.com/mlcommons/storage.")
+    flags = [*flags, *jobs.kind_named(plan.job).installed_flags(plan, partial(_help_of, program), notify)]
+    storage = None if options.storage_type in ("file", "s3") else options.storage_type
+    if not (words := command(plan, flags, storage)):
+        raise Refusal(f"mlpstorage has no command for {plan.title}. Only feedbench's own engine can run it.")
+    return words
+
+
+def _help_of(program: str, words: list[str]) -> str:
+    try:
+        return "".join(run_briefly([program, *words, "--help"], b"", _HELP_DEADLINE_S, dict(os.environ))[1:])
+    except subprocess.TimeoutExpired:
+        raise Refusal(f"{program} has not printed its help in {_HELP_DEADLINE_S} s. Check its installation.") from None

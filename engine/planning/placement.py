@@ -1,15 +1,15 @@
-"""Flags as hosts and a launcher."""
+"""Turn options into hosts and a launcher."""
 
 import os
 import re
 import shlex
 import shutil
 import subprocess
-from argparse import Namespace
 from typing import Literal
 
 from msgspec.structs import replace
 
+from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.system import secrets
 from feedbench.workloads import hosts
 from feedbench.workloads.errors import Refusal
@@ -19,16 +19,16 @@ _OPEN_MPI_ONLY = ("--mca", "-mca", "--map-by", "--bind-to", "--rank-by", "-x", "
 _VERSION_DEADLINE_S = 20
 
 
-def entries(args: Namespace) -> list[str]:
+def entries(options: RunOptions) -> list[str]:
     """Each is NAME or NAME:RANKS."""
-    if args.hosts and args.hostfile:
+    if options.hosts and options.hostfile:
         raise Refusal("Give either --hosts or --hostfile.")
-    return hosts.load(args.hostfile) if args.hostfile else hosts.names(args.hosts)
+    return hosts.load(options.hostfile) if options.hostfile else hosts.names(options.hosts)
 
 
-def allocated(args: Namespace) -> list[str]:
+def allocated(options: RunOptions) -> list[str]:
     """The hosts of the Slurm allocation that this command runs in, if it is to be used."""
-    listed = os.environ.get("SLURM_JOB_NODELIST", "") if _uses_slurm(args) else ""
+    listed = os.environ.get("SLURM_JOB_NODELIST", "") if _uses_slurm(options) else ""
     return hosts.names([listed])
 
 
@@ -37,15 +37,15 @@ def listed_ranks(named: list[str]) -> int | None:
     return sum(int(count) if count.isdecimal() else 1 for count in counts) or None
 
 
-def spread(args: Namespace, named: list[str], ranks: int, in_a_run: bool) -> tuple[tuple[Host, ...], int]:
+def spread(options: RunOptions, named: list[str], ranks: int, in_a_run: bool) -> tuple[tuple[Host, ...], int]:
     """And their count. No hosts stands for this one alone, by whichever of its names."""
-    named = named or allocated(args)[:ranks]
-    count = args.num_client_hosts or len(named) or 1
+    named = named or allocated(options)[:ranks]
+    count = options.num_client_hosts or len(named) or 1
     if not in_a_run:
         return (), count
     if count > max(1, len(named)):
         raise Refusal(f"--num-client-hosts is {count}, and --hosts names {len(named) or 'none'}. Name each host.")
-    if args.hostfile:
+    if options.hostfile:
         named = hosts.within_slots(named[:count], ranks)
     # Other hosts could not reach this one as localhost.
     own = (
@@ -55,21 +55,21 @@ def spread(args: Namespace, named: list[str], ranks: int, in_a_run: bool) -> tup
     return ((), 1) if all(hosts.is_this_one(host.name) for host in placed) else (placed, len(placed))
 
 
-def launching(args: Namespace) -> Launching:
+def launching(options: RunOptions) -> Launching:
     try:
-        params = tuple(word for text in args.mpi_params for word in shlex.split(text))
+        params = tuple(word for text in options.mpi_params for word in shlex.split(text))
     except ValueError as error:
         raise Refusal(f"Cannot read --mpi-params: {error}.") from None
     if any(secrets.BLANK in word for word in params):
         raise Refusal("That plan's --mpi-params held a secret, which was not stored. Give --mpi-params again.")
-    kind: Literal["mpich", "openmpi", "slurm"] = args.launcher or ("slurm" if _uses_slurm(args) else "mpich")
+    kind: Literal["mpich", "openmpi", "slurm"] = options.launcher or ("slurm" if _uses_slurm(options) else "mpich")
     program = None
-    if args.mpi_bin not in ("mpirun", "mpiexec"):
-        if not (program := shutil.which(args.mpi_bin)):
-            raise Refusal(f"--mpi-bin {args.mpi_bin} is not a program. Give the path of an mpirun or an mpiexec.")
+    if options.mpi_bin not in ("mpirun", "mpiexec"):
+        if not (program := shutil.which(options.mpi_bin)):
+            raise Refusal(f"--mpi-bin {options.mpi_bin} is not a program. Give the path of an mpirun or an mpiexec.")
         kind = _kind_of(program := os.path.abspath(program))
-        if args.launcher not in (None, kind):
-            raise Refusal(f"{program} belongs to {kind}, and --launcher says {args.launcher}. Leave one out.")
+        if options.launcher not in (None, kind):
+            raise Refusal(f"{program} belongs to {kind}, and --launcher says {options.launcher}. Leave one out.")
     elif kind == "openmpi":
         from feedbench.engine.launch import launcher
 
@@ -80,22 +80,22 @@ def launching(args: Namespace) -> Launching:
         raise Refusal("--launcher slurm works inside an allocation. Start this under salloc or sbatch.")
     if kind != "openmpi" and (foreign := [word for word in params if word.partition("=")[0] in _OPEN_MPI_ONLY]):
         raise Refusal(f"--mpi-params {foreign[0]} is Open MPI's. Add --launcher openmpi, or leave it out.")
-    return Launching(kind, program, params, args.interface)
+    return Launching(kind, program, params, options.interface)
 
 
-def for_watch(plan: WatchPlan, args: Namespace) -> WatchPlan:
-    names = dict.fromkeys(entry.partition(":")[0] for entry in entries(args))
+def for_watch(plan: WatchPlan, options: RunOptions) -> WatchPlan:
+    names = dict.fromkeys(entry.partition(":")[0] for entry in entries(options))
     if not (others := [name for name in names if not hosts.is_this_one(name)]):
         return plan
     from feedbench.engine.planning import cluster
 
-    how = Launching("slurm" if _uses_slurm(args) else "mpich", interface=args.interface)
+    how = Launching("slurm" if _uses_slurm(options) else "mpich", interface=options.interface)
     return cluster.reached(replace(plan, hosts=hosts.spread(others, len(others)), launching=how))
 
 
-def _uses_slurm(args: Namespace) -> bool:
-    chosen = args.launcher or getattr(args, "mpi_bin", "mpirun") not in ("mpirun", "mpiexec")
-    return bool(args.launcher == "slurm" or (not chosen and "SLURM_JOB_ID" in os.environ))
+def _uses_slurm(options: RunOptions) -> bool:
+    chosen = options.launcher or options.mpi_bin not in ("mpirun", "mpiexec")
+    return bool(options.launcher == "slurm" or (not chosen and "SLURM_JOB_ID" in os.environ))
 
 
 def _kind_of(program: str) -> Literal["mpich", "openmpi"]:

@@ -99,7 +99,7 @@ class Probe:
         match protocol.decoder(ToProbe).decode(self._supervisor.recv()):
             case Assignment() as assignment:
                 self._ranks = OwnRanks(assignment, self._orders, self._listener, self._host, self._poller, self._send)
-                self._cache = CacheWatcher(folder, ours=True) if (folder := assignment.plan.cache_dir) else None
+                self._cache = CacheWatcher(folder, ours=True) if (folder := self._ranks.cache_dir) else None
             case Watch(plan) as watch:
                 self._ranks = WatchedRanks(watch, self._orders, self._host, self._poller, self._send)
                 self._cache = CacheWatcher(plan.cache_dir, ours=False) if plan.cache_dir else None

@@ -50,7 +50,7 @@ class OwnRank:
         self._page = CounterPage(page_fd)
         self._path = partial(plan.file_path, hello.rank)
         self._has_workers, self._cached = plan.uses_torch, bool(plan.cache_dir)
-        self._training = plan.job == "training"
+        self._training = plan.has_au
         # A request to S3 waits on a lock, as one that only wants the GIL does.
         self._waits_on_locks = not backend_of(plan.folder).is_mounted
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Container
 import msgspec
 import zmq
 
+from feedbench.engine import jobs
 from feedbench.engine.launch import launcher
 from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.own_rank import OwnRank
@@ -17,7 +18,7 @@ from feedbench.engine.system import linux
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.telemetry import counter_page, rank_messages
 from feedbench.engine.telemetry.protocol import FromProbe, Orders, Reported, decoder
-from feedbench.engine.telemetry.rank_messages import Assignment, Epoch, Exited, Failed, Finished, Hello, Report
+from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Hello, Measured, Report
 from feedbench.engine.telemetry.samples import Death, RankSample, Stack
 
 _LATENCY_EVERY = 4
@@ -33,7 +34,9 @@ class OwnRanks:
         poller: zmq.Poller,
         send: Callable[[FromProbe], None],
     ) -> None:
-        self._plan, self._name, self._host, self._poller, self._send = assignment.plan, orders.host, host, poller, send
+        self._plan = jobs.assigned_plan(assignment)
+        self.cache_dir = self._plan.cache_dir
+        self._name, self._host, self._poller, self._send = orders.host, host, poller, send
         self._listener = listener
         assignment.environment |= launcher.rank_variables(self._plan.launching)
         self._welcoming = msgspec.msgpack.encode(assignment)
@@ -121,8 +124,7 @@ class OwnRanks:
         else:
             rank.finished |= isinstance(report, Finished)
             self._held.append(Reported(rank.number, report))
-            # Only the result needs epochs. Short ones, sent one by one, would keep waking the supervisor.
-            if not isinstance(report, Epoch):
+            if not isinstance(report, Measured) or report.urgent:
                 self._pass_on()
 
     def _pass_on(self) -> None:

@@ -4,15 +4,16 @@ import contextlib
 import os
 import socket
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.telemetry import counter_page, latency, rank_messages
 from feedbench.engine.telemetry.counter_page import CounterPage
-from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Report
+from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Measured, Report
 from feedbench.workloads.errors import Damaged, Refusal
 from feedbench.workloads.plan import OwnPlan
 
@@ -39,19 +40,23 @@ class Failure(Exception):
 
 
 class Link:
-    def __init__(self, probe: socket.socket) -> None:
+    def __init__(self, probe: socket.socket, plan_of: Callable[[Assignment], OwnPlan]) -> None:
         self._probe = probe
         message, fds, _, _ = socket.recv_fds(probe, rank_messages.MAX_BYTES, 2)
         if not message:
             os._exit(1)
         assignment = msgspec.msgpack.decode(message, type=Assignment)
         linux.set_variables(assignment.environment)
-        self.plan: OwnPlan = assignment.plan
+        self.plan = plan_of(assignment)
         self.page = CounterPage(fds[0])
         self.stacks_fd = fds[1]
 
     def send(self, report: Report) -> None:
         self._probe.send(msgspec.msgpack.encode(report))
+
+    def report(self, measured: Struct, urgent: bool = True) -> None:
+        """Pass something to the job's collector in the supervisor."""
+        self.send(Measured(msgspec.msgpack.encode(measured), urgent))
 
     def fetched(self, since: int | None = 0) -> int | None:
         """What the kernel has fetched from storage for this rank and its workers."""

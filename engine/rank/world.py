@@ -2,17 +2,24 @@
 
 import ctypes
 import os
+from collections.abc import Callable
 from time import monotonic, sleep
+from typing import TypeVar
 
 import mpi4py
 
 from feedbench.engine.rank.keeper import unlink_mpi_memory
+from feedbench.engine.rank.link import Link
 from feedbench.engine.system.linux import libc
+from feedbench.engine.telemetry import counter_page
+from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import OwnPlan
 
 mpi4py.rc(initialize=False, finalize=False)
 from mpi4py import MPI  # noqa: E402
 
+Assigned = TypeVar("Assigned", bound=OwnPlan)
 # More than pthread_barrier_t takes on any Linux.
 _BARRIER_BYTES = 128
 _PROCESS_SHARED = 1
@@ -67,6 +74,15 @@ class World:
         self.sync()
         self._window.Free()
         MPI.Finalize()
+
+
+def take_part(link: Link, plan: Assigned, work: Callable[[Link, World, Assigned], Finished]) -> None:
+    """Join the other ranks, do the work, report it, and leave with them."""
+    world = World(plan.ranks)
+    link.send(work(link, world, plan))
+    link.page.enter(counter_page.SYNC_WAIT)
+    world.close()
+    link.page.enter(counter_page.DONE)
 
 
 def _wait_gently(request: MPI.Request) -> None:

@@ -36,7 +36,7 @@ def find(name: str | None, results_dir: Path | None) -> FoundRuns:
         try:
             if not (run := Run(path)).plan_file.exists():
                 records.append(upstream.load(path))
-            elif run.plan.job in ("training", "checkpointing"):
+            elif run.plan.scored:
                 records.append(ours.load(run))
         except Refusal as refusal:
             unreadable.append(str(refusal))
@@ -44,6 +44,13 @@ def find(name: str | None, results_dir: Path | None) -> FoundRuns:
         nothing = f"{folder} holds no training or checkpointing run: no folder in it has a plan.json or a summary.json."
         raise Refusal(unreadable[0] if unreadable else nothing)
     return FoundRuns(sorted(records, key=lambda record: record.start_unix_s or 0), True, tuple(unreadable))
+
+
+def only_run(found: FoundRuns, name: str | None) -> Record:
+    if len(found.records) > 1:
+        example = found.records[-1].result.run_dir
+        raise Refusal(f"{name} holds {len(found.records)} runs. Name one, such as {example}.")
+    return found.records[0]
 
 
 def _run_folders(folder: Path, depth: int) -> Iterator[Path]:

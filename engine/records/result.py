@@ -1,14 +1,24 @@
 """How work ended: the `result` event, which a run folder also stores, and its exit code."""
 
-from typing import Any, Literal
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
+from feedbench.engine import jobs
+from feedbench.engine.jobs.caveats import one_of_each
+from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.watch.metrics import WatchMetrics
+from feedbench.workloads import stored
+from feedbench.workloads.plan import Plan
+from feedbench.workloads.rules.facts import Facts
 from feedbench.workloads.rules.verdict import Division, Verdict
 
 SCHEMA = 1
-Status = Literal["passed", "below-threshold", "completed", "failed", "stalled", "stopped", "refused"]
 
 # The work ran to its end, whatever its figures were.
 FINISHED: tuple[Status, ...] = ("passed", "below-threshold", "completed")
@@ -23,14 +33,6 @@ EXIT_CODES: dict[Status, int] = {
 }
 
 
-class Caveat(Struct, frozen=True):
-    """A reason not to take a run's figures at face value. It changes neither the status nor the exit code."""
-
-    # Not a Literal, so that a result with a later release's kinds still opens.
-    kind: str
-    text: str
-
-
 class Result(Struct, tag_field="event", tag="result", kw_only=True):
     schema: int = SCHEMA
     status: Status
@@ -43,7 +45,8 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
     skipped_checks: list[str] = []
     ended_unix_s: float | None = None
     elapsed_s: float | None = None
-    metrics: dict[str, Any] = {}
+    # Of the type that the job has, such as TrainingMetrics.
+    metrics: Metrics = msgspec.field(default_factory=Metrics)
     caveats: list[Caveat] = []
     findings: list[Finding] = []
     # A watched job's own, as a shell gives it: 128 + N for signal N.
@@ -58,3 +61,47 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.status] if self.job_exit_code is None else self.job_exit_code
+
+    @property
+    def scored(self) -> bool:
+        return jobs.plan_type(self.job).scored
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the `result` event, as --json prints it."""
+        event: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        return event
+
+    def samples(self) -> Any:
+        """Return a pyarrow Table that has the columns of `report --csv`."""
+        from feedbench.engine.records import sample_table
+
+        return sample_table.as_arrow(self)
+
+
+class _UnreadMetrics(Struct):
+    metrics: Raw = Raw(b"{}")
+
+
+def metrics_type(job: str) -> type[Metrics]:
+    return WatchMetrics if jobs.plan_type(job).watched else jobs.kind_named(job).metrics_type()
+
+
+def decode_result(text: bytes, path: Path) -> Result:
+    result: Result = stored.decode(text, Result, path)
+    figures = bytes(msgspec.json.decode(text, type=_UnreadMetrics).metrics)
+    result.metrics = stored.decode(figures, metrics_type(result.job), path)
+    return result
+
+
+def caveats_of(results: Iterable[Result]) -> list[Caveat]:
+    """A figure that is taken from several runs has the doubts of each."""
+    return one_of_each(caveat for result in results for caveat in result.caveats)
+
+
+def facts_after(plan: Plan, figures: Metrics, finished: bool) -> Facts | None:
+    """Return what the rules ask about, now that the run has shown its AU and whether caches could be dropped."""
+    if not (facts := plan.facts()):
+        return None
+    drops = figures.cache_drops or []
+    cleared = bool(drops) and not any(host.error for host in drops)
+    return replace(facts, au_percent=figures.figure("au_percent") if finished else None, caches_cleared=cleared)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import signal
 import time
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -13,11 +14,13 @@ import msgspec
 import platformdirs
 from msgspec import Struct
 
-from feedbench.engine.records.result import Result, Status
-from feedbench.engine.system import procfs, secrets
+from feedbench.engine import jobs
+from feedbench.engine.jobs.metrics import Status
+from feedbench.engine.records.result import Result, decode_result, metrics_type
+from feedbench.engine.system import limits, log_reader, logs, procfs, secrets
 from feedbench.workloads import stored
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Plan
+from feedbench.workloads.plan import OwnPlan, Plan
 
 RunStatus = Status | Literal["running", "lost"]
 
@@ -54,29 +57,46 @@ class Run:
 
     @cached_property
     def plan(self) -> Plan:
-        plan: Plan = stored.decode(self.plan_file.read_bytes(), Plan, self.plan_file)
-        return plan
+        return jobs.decode_plan(self.plan_file.read_bytes(), self.plan_file)
 
     def owner(self) -> Owner | None:
         # Kept, because the folder may fail or be removed while the run is followed.
-        self._owner = self._owner or _load(self.owner_file, Owner)
+        self._owner = self._owner or _load(self.owner_file, lambda text, path: stored.decode(text, Owner, path))
         return self._owner
 
     def result(self) -> Result | None:
         result: Result | None
         try:
-            result = _load(self.result_file, Result)
+            result = _load(self.result_file, decode_result)
         except OSError:
             if result := self._rescued_result():
                 return result
             raise
         return result or self._rescued_result()
 
+    def final_result(self) -> Result:
+        """Return the result of a run whose supervisor is gone. If that left none, the result says so."""
+        if result := self.result():
+            return result
+        said = [line for line in log_reader.last_lines(self.supervisor_log) if not logs.is_entry(line)]
+        if said:
+            cause = f"Its last words, in {self.supervisor_log}: {said[-1]}{limits.explain(' '.join(said))}"
+        else:
+            cause = "It printed no error, so it was killed or its host went down."
+        return Result(
+            status="failed",
+            message=f"The run was lost: its supervisor ended without writing a result. {cause}",
+            run_id=self.id,
+            run_dir=str(self.path),
+            job=self.plan.job,
+            metrics=metrics_type(self.plan.job)(),
+        )
+
     def _rescued_result(self) -> Result | None:
         owner, result = self.owner(), None
         if owner and owner.host == os.uname().nodename:
             with contextlib.suppress(OSError):
-                result = _load(rescue_file(Path(owner.sockets_dir)), Result)
+                result = _load(rescue_file(Path(owner.sockets_dir)), decode_result)
         return result
 
     def is_live(self) -> bool:
@@ -128,7 +148,7 @@ def create(results_dir: Path | None, plan: Plan) -> Run:
         run.path.mkdir(0o700, parents=True)
         # So that hours of work still get their result if the disk fills meanwhile.
         with open(_partial(run.result_file), "xb", opener=private) as room:
-            room.write(b" " * (_RESULT_BYTES + 400 * (0 if plan.job == "watch" else plan.ranks)))
+            room.write(b" " * (_RESULT_BYTES + 400 * (plan.ranks if isinstance(plan, OwnPlan) else 0)))
         run.output_log.touch(0o600)
         write_json(run.plan_file, secrets.redact_plan(plan))
     except OSError as error:
@@ -181,9 +201,9 @@ def _matching(name: str, runs: list[Run]) -> list[Run]:
     return [run for run in runs if run.id.startswith(name)] or [run for run in runs if name in run.id]
 
 
-def _load(path: Path, kind: type[Owner] | type[Result]) -> Any:
+def _load(path: Path, decode: Callable[[bytes, Path], Any]) -> Any:
     try:
-        return stored.decode(path.read_bytes(), kind, path)
+        return decode(path.read_bytes(), path)
     except FileNotFoundError:
         return None
 

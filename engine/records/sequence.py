@@ -1,19 +1,22 @@
-"""Runs that one command starts in turn. Their list is a file, so that any console can follow them."""
+"""Runs that one command starts in turn. Their record is a file, so that any console or script can follow them."""
 
 import contextlib
 import os
 import signal
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import Struct
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
 
-from feedbench.engine.records import runs
-from feedbench.engine.records.result import Status
+from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
+from feedbench.engine.records.result import EXIT_CODES, SCHEMA, Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.system import procfs
+from feedbench.engine.telemetry.finding import Finding
 from feedbench.workloads import stored
-from feedbench.workloads.plan import WatchPlan
+from feedbench.workloads.plan import OwnPlan
+from feedbench.workloads.rules.verdict import Division, Verdict
 
 SequenceKind = Literal["series", "loops", "search"]
 
@@ -23,7 +26,32 @@ class Member(Struct):
     caption: str
 
 
-class Sequence(Struct, kw_only=True):
+class Spread(Struct):
+    """One figure over the runs that count. The deviation is the population's."""
+
+    mean: int | float
+    stdev: float
+    least: float
+    most: float
+    runs: int
+
+
+class SearchPoint(Struct, kw_only=True):
+    """One run of a search."""
+
+    accelerators: int
+    trial: bool
+    status: Status
+    au_percent: float | None
+    overall_au_percent: float | None
+    sustained_au_percent: float | None
+    read_bytes_per_s: float | None
+    limited_by: str | None
+    caveats: list[Caveat]
+    held: bool
+
+
+class SequenceRecord(Struct, kw_only=True):
     version: int = 1
     kind: SequenceKind
     # None where it depends on the results.
@@ -36,10 +64,49 @@ class Sequence(Struct, kw_only=True):
     # These come at its end.
     status: Status | None = None
     message: str = ""
+    caveats: list[Caveat] = []
+    # Of a series or loops.
+    verdict: Verdict | None = None
+    spreads: dict[str, Spread] = {}
+    totals: dict[str, int] = {}
+    # Of a search.
+    points: list[SearchPoint] = []
+    max_accelerators: int | None = None
+    minimum_files: int | None = None
+    # The first release stored a summary as text, in place of the figures above.
     lines: list[str] = []
 
     def is_live(self) -> bool:
         return not self.status and self.host == os.uname().nodename and procfs.is_alive(self.pid, self.started_s)
+
+
+class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
+    """How a series, loops or a search ended."""
+
+    schema: int = SCHEMA
+    status: Status
+    message: str
+    caveats: list[Caveat]
+    runs: list[Result]
+    findings: list[Finding]
+    division: Division | UnsetType | None = UNSET
+    verdict: Verdict | UnsetType = UNSET
+    # The mean of each figure, with `stdev` beside them. Of a search, the figures of the run that confirmed it.
+    metrics: Metrics | UnsetType = UNSET
+    max_accelerators: int | UnsetType | None = UNSET
+    points: list[SearchPoint] | UnsetType = UNSET
+    minimum_files: int | UnsetType = UNSET
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.status]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the `result` event, as --json prints it."""
+        event: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        for run in event["runs"]:
+            del run["event"]
+        return event
 
 
 def path(folder: Path, name: str) -> Path:
@@ -47,27 +114,55 @@ def path(folder: Path, name: str) -> Path:
     return folder / "sequences" / f"{name}.json"
 
 
-def load(file: Path) -> Sequence | None:
+def load(file: Path) -> SequenceRecord | None:
     try:
-        found: Sequence = stored.decode(file.read_bytes(), Sequence, file)
+        found: SequenceRecord = stored.decode(file.read_bytes(), SequenceRecord, file)
     except FileNotFoundError:
         return None
     return found
 
 
-def save(file: Path, sequence: Sequence) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    runs.write_json(file, sequence)
-
-
-def of(run: Run) -> Sequence | None:
-    name = None if isinstance(run.plan, WatchPlan) else run.plan.sequence
+def of(run: Run) -> SequenceRecord | None:
+    name = run.plan.sequence if isinstance(run.plan, OwnPlan) else None
     return load(path(run.path.parent, name)) if name else None
 
 
 def request_stop(run: Run) -> None:
-    """The run, and whatever was to come after it."""
+    """Stop the run, and whatever was to come after it."""
     run.request_stop()
-    if (sequence := of(run)) and sequence.is_live():
+    if (record := of(run)) and record.is_live():
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.kill(sequence.pid, signal.SIGTERM)
+            os.kill(record.pid, signal.SIGTERM)
+
+
+def result_of(record: SequenceRecord, folder: Path) -> SequenceResult:
+    """Return the result of a sequence whose process is gone. `folder` holds the run folders."""
+    members = (Run(folder / member.run_id) for member in record.members)
+    results = [run.final_result() for run in members if not run.is_live()]
+    cut_off = f"The {record.kind} was cut off: the process that started its runs has gone."
+    result = SequenceResult(
+        status=record.status or "failed",
+        message=record.message if record.status else cut_off,
+        caveats=record.caveats,
+        runs=results,
+        findings=[finding for each in results for finding in each.findings],
+    )
+    if record.verdict:
+        result.division, result.verdict = record.verdict.division, record.verdict
+    if record.spreads or record.totals:
+        result.metrics = _means(record)
+    if record.points:
+        result.points, result.max_accelerators = record.points, record.max_accelerators
+    if record.minimum_files:
+        result.minimum_files = record.minimum_files
+        result.division, result.metrics = results[-1].division, results[-1].metrics
+    return result
+
+
+def _means(record: SequenceRecord) -> Metrics:
+    """Its fields are the numbers that the runs' own figures have, whatever their kind of job."""
+    figures: dict[str, Any] = {"stdev": {name: spread.stdev for name, spread in record.spreads.items()}}
+    figures |= {name: spread.mean for name, spread in record.spreads.items()} | record.totals
+    means = msgspec.defstruct("MeanMetrics", list(figures), bases=(Metrics,))(**figures)
+    assert isinstance(means, Metrics)
+    return means

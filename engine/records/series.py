@@ -120,7 +120,7 @@ def _sixes(same: list[Record]) -> list[Series]:
 
 
 def _member(record: Record) -> SeriesRun:
-    member = SeriesRun(record.start_unix_s or 0, record.end_unix_s or 0, record.result.metrics.get("samples_per_s"))
+    member = SeriesRun(record.start_unix_s or 0, record.end_unix_s or 0, record.result.metrics.figure("samples_per_s"))
     if record.facts and isinstance(workload := record.facts.workload, Checkpointing):
         member.writes, member.reads = (
             workload.checkpoint.num_checkpoints_write,

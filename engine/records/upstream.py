@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.metrics import Metrics, Status, au_sentence
 from feedbench.engine.records.record import Record
-from feedbench.engine.records.result import Result, Status
+from feedbench.engine.records.result import Result
+from feedbench.engine.records.upstream_metrics import DlioCheckpointMetrics, DlioEpoch, DlioTrainingMetrics
 from feedbench.engine.system import secrets
 from feedbench.workloads import catalog, dlio, params, yaml_file
 from feedbench.workloads.checkpoint import Checkpointing
@@ -188,9 +189,9 @@ def _status(metric: _Metric, is_checkpoint: bool, producer: str) -> tuple[Status
     if (au := metric.train_au_mean_percentage) is None:
         return "failed", "summary.json holds no figures."
     if metric.train_au_meet_expectation is None:
-        return "completed", f"AU is {au:.2f}%. summary.json does not say whether that meets a threshold."
+        return "completed", f"AU is {au:.2f}%. summary.json does not say whether that meets its target."
     met = metric.train_au_meet_expectation == "success"
-    return "passed" if met else "below-threshold", f"AU {au:.2f}% {'meets' if met else 'is below'} its threshold."
+    return "passed" if met else "below-threshold", au_sentence(au, None, met)
 
 
 def _scaled(value: float | None, unit: int) -> float | None:
@@ -198,22 +199,19 @@ def _scaled(value: float | None, unit: int) -> float | None:
 
 
 def _training_figures(metric: _Metric) -> Metrics:
-    """DLIO counts no bytes: its rate is samples times their nominal size."""
     by_epoch = enumerate(zip(metric.train_au_percentage, metric.train_throughput_samples_per_second, strict=False), 1)
-    return dict.fromkeys(("nominal_au_percent", "steps", "read_bytes", "read_bytes_per_s", "time_to_first_step_s")) | {
-        "au_percent": metric.train_au_mean_percentage,
-        "samples_per_s": metric.train_throughput_mean_samples_per_second,
-        "nominal_read_bytes_per_s": _scaled(metric.train_io_mean_MB_per_second, MIB),
-        "epochs": [{"epoch": epoch, "au_percent": au, "samples_per_s": rate} for epoch, (au, rate) in by_epoch],
-    }
+    return DlioTrainingMetrics(
+        au_percent=metric.train_au_mean_percentage,
+        samples_per_s=metric.train_throughput_mean_samples_per_second,
+        nominal_read_bytes_per_s=_scaled(metric.train_io_mean_MB_per_second, MIB),
+        epochs=[DlioEpoch(epoch, au, rate) for epoch, (au, rate) in by_epoch],
+    )
 
 
 def _checkpoint_figures(metric: _Metric) -> Metrics:
     size = _scaled(metric.checkpoint_size_GB, GIB)
-    return {
-        "checkpoint_bytes": size and round(size),
-        "written_bytes": None,
-        "read_bytes": None,
-        "write_bytes_per_s": _scaled(metric.save_checkpoint_io_mean_GB_per_second, GIB),
-        "read_bytes_per_s": _scaled(metric.load_checkpoint_io_mean_GB_per_second, GIB),
-    }
+    return DlioCheckpointMetrics(
+        checkpoint_bytes=None if size is None else round(size),
+        write_bytes_per_s=_scaled(metric.save_checkpoint_io_mean_GB_per_second, GIB),
+        read_bytes_per_s=_scaled(metric.load_checkpoint_io_mean_GB_per_second, GIB),
+    )

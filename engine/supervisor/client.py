@@ -5,6 +5,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import zmq
@@ -12,7 +13,8 @@ import zmq
 from feedbench.engine.records import runs
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Owner, Run
-from feedbench.engine.system import limits, linux, log_reader, procfs
+from feedbench.engine.system import linux, procfs
+from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import Launch, LauncherParams, Poll, TakeStacks, Update
 from feedbench.workloads.errors import Refusal
@@ -34,7 +36,7 @@ def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch |
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     try:
         with (
-            open(run.supervisor_log, "wb", opener=runs.private) as log,
+            open(run.supervisor_log, "wb", opener=runs.private) as output,
             open(linux.memfd("feedbench-launch"), "w+b") as orders,
         ):
             command = linux.python_module("supervisor", str(run.path), sockets_dir, str(asked_s))
@@ -44,8 +46,8 @@ def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch |
                 command,
                 stdin=orders,
                 pass_fds=launch.inherited_fds if launch else (),
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 cwd="/",
                 start_new_session=True,
             )
@@ -60,6 +62,7 @@ def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch |
         runs.write_json(run.owner_file, owner)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    log.info("Started the supervisor as pid %d. Its log is %s.", supervisor.pid, run.supervisor_log)
     return run
 
 
@@ -83,7 +86,7 @@ class Connection:
     def receive(self, rank: int | None = None) -> Update | Result | None:
         """The next update, with `rank`'s detail; the result once the supervisor is gone; or None after a short wait."""
         if self._owner is None:
-            return final_result(self._run)
+            return self._run.final_result()
         if rank != self._poll.rank:
             # Answered at once, and in place of the request that is out.
             self._poll, self._asked = Poll(0, rank), False
@@ -96,7 +99,7 @@ class Connection:
                 raise _too_new(self._run)
             self._poll, self._asked = Poll(update.tick, rank), False
             return update
-        return None if procfs.is_alive(self._owner.pid, self._owner.started_s) else final_result(self._run)
+        return None if procfs.is_alive(self._owner.pid, self._owner.started_s) else self._run.final_result()
 
     def ask_for_stack(self, rank: int) -> None:
         """It comes in that rank's detail, a tick or two later."""
@@ -107,20 +110,13 @@ class Connection:
         self._socket.close()
 
 
-def final_result(run: Run) -> Result:
-    """The result of a run whose supervisor is gone."""
-    if result := run.result():
-        return result
-    said = log_reader.last_lines(run.supervisor_log)
-    cause = (
-        f"Its last words, in {run.supervisor_log}: {said[-1]}"
-        if said
-        else "It printed nothing, so it was killed or its host went down."
-    )
-    message = (
-        f"The run was lost: its supervisor ended without writing a result. {cause}{limits.explain(' '.join(said))}"
-    )
-    return Result(status="failed", message=message, run_id=run.id, run_dir=str(run.path), job=run.plan.job)
+def wait(run: Run, stop_wanted: Callable[[], bool] = bool) -> Result:
+    """This needs no word from the supervisor, so a run that another release started can be stopped too."""
+    while run.is_live():
+        if stop_wanted():
+            run.request_stop()
+        time.sleep(_WAIT_MS / 1000)
+    return run.final_result()
 
 
 def _too_new(run: Run) -> TooNew:

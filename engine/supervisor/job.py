@@ -4,9 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from feedbench.engine.jobs.metrics import Metrics
-from feedbench.engine.jobs.partial_metrics import Histograms
-from feedbench.engine.records.result import Caveat, Status
+from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
 from feedbench.engine.telemetry.finding import Finding, Observation
 from feedbench.engine.telemetry.protocol import Gone, Reported, ToProbe
 from feedbench.engine.telemetry.samples import Death, HostSample, Tick
@@ -19,6 +17,7 @@ class Ending(NamedTuple):
     metrics: Metrics | None = None
     # What only the whole run shows.
     observations: tuple[Observation, ...] = ()
+    caveats: tuple[Caveat, ...] = ()
     job_exit_code: int | None = None
 
 

@@ -1,11 +1,10 @@
 """The supervisor's one loop, and the one way out of it, which always leaves a result and no process."""
 
-import contextlib
 import os
 import shutil
 import signal
+import sys
 import time
-import traceback
 from itertools import islice
 from pathlib import Path
 from types import FrameType
@@ -13,11 +12,11 @@ from types import FrameType
 import zmq
 from msgspec.structs import replace
 
+from feedbench import __version__
 from feedbench.engine.diagnosis import lost_hosts
 from feedbench.engine.diagnosis.finding_tracker import FindingTracker
-from feedbench.engine.jobs.metrics import facts_after
 from feedbench.engine.records import runs
-from feedbench.engine.records.result import FINISHED, Result
+from feedbench.engine.records.result import FINISHED, Result, facts_after
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.clients import Clients
@@ -27,13 +26,14 @@ from feedbench.engine.supervisor.probes import Probes
 from feedbench.engine.supervisor.recorder import Recorder
 from feedbench.engine.supervisor.watched_job import WatchedJob
 from feedbench.engine.system import limits, log_reader, procfs
+from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.progress import ProgressTracker
 from feedbench.engine.telemetry.protocol import End, Gone, Reported, Sample, Sampled, TakeStacks, Unable
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import WatchPlan
+from feedbench.workloads.plan import OwnPlan, WatchPlan
 from feedbench.workloads.rules.verdict import judge
 
 _PROBE_START_S = 60
@@ -50,6 +50,7 @@ class Supervisor:
         if isinstance(run.plan, WatchPlan):
             self._job = WatchedJob(run, run.plan, sockets_dir, self._children)
         else:
+            assert isinstance(run.plan, OwnPlan)
             self._job = OwnJob(run, run.plan, sockets_dir, self._children, self._findings.guard)
         self._output = log_reader.LogFile(run.output_log)
         self._tracker = ProgressTracker(run.plan)
@@ -71,24 +72,27 @@ class Supervisor:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
     def run(self) -> None:
+        system = os.uname()
+        versions = f"feedbench {__version__}, Python {sys.version.split()[0]}, Linux {system.release} {system.machine}"
+        log.info("Supervising %s (%s) on %s, with %s.", self._run.id, self._run.plan.title, system.nodename, versions)
         try:
             ending = self._supervise()
         except Refusal as refusal:
             ending = Ending("failed", str(refusal))
         except Exception as error:
-            with contextlib.suppress(OSError):
-                traceback.print_exc()
+            log.exception("The supervisor failed.")
             ending = Ending("failed", f"The supervisor failed: {error}. See {self._run.supervisor_log}.")
+        log.info("The run has ended as %s: %s", ending.status, ending.message)
         self._probes.dismiss()
         survivors = self._job.wind_down()
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
         plan, findings = self._run.plan, list(self._findings.findings.values())
         figures = self._job.figures(ending, self._clients.snapshot, self._recorder.latencies.values())
         caveats = self._job.caveats(ending, figures, findings)
-        if caveats and figures.get("limited_by") == "compute":
-            # That would say that the storage kept up, which is just what each caveat puts in doubt.
-            figures["limited_by"] = None
-        verdict = None if isinstance(plan, WatchPlan) else judge(facts_after(plan, figures, ending.status in FINISHED))
+        if caveats:
+            figures.note_caveats()
+        facts = facts_after(plan, figures, ending.status in FINISHED)
+        verdict = judge(facts) if facts else None
         result = Result(
             status=ending.status,
             message=ending.message + self._remarks(ending),
@@ -97,7 +101,7 @@ class Supervisor:
             job=plan.job,
             division=verdict.division if verdict else None,
             verdict=verdict,
-            skipped_checks=[] if isinstance(plan, WatchPlan) else list(plan.skipped_checks),
+            skipped_checks=list(plan.skipped_checks) if isinstance(plan, OwnPlan) else [],
             ended_unix_s=time.time(),
             elapsed_s=self._elapsed_s(),
             metrics=figures,
@@ -114,8 +118,8 @@ class Supervisor:
         if ending.status == "failed":
             printed = [
                 line
-                for log in (self._run.output_log, self._run.supervisor_log)
-                for line in log_reader.last_lines(log)[-20:]
+                for file in (self._run.output_log, self._run.supervisor_log)
+                for line in log_reader.last_lines(file)[-20:]
             ]
             said += limits.explain(" ".join([ending.message, *printed]))
         if broken := self._findings.guard.broken:
@@ -127,6 +131,7 @@ class Supervisor:
         try:
             runs.write_json(self._run.result_file, result)
         except OSError as error:
+            log.exception("The result could not be stored in the run folder.")
             file = runs.rescue_file(self._sockets_dir)
             why = "it has been removed" if isinstance(error, FileNotFoundError) else str(error.strerror).lower()
             self._sockets_dir.mkdir(0o700)
@@ -148,7 +153,7 @@ class Supervisor:
         self._recorder.findings(self._findings.note(ending.observations))
         # The launcher, or a rank that it then killed, is often the first to notice a host's loss.
         lost = lost_hosts.examine(self._findings.window) if ending.status == "failed" else None
-        return Ending("failed", lost.summary) if lost and self._run.plan.job != "watch" else ending
+        return Ending("failed", lost.summary) if lost and not self._run.plan.watched else ending
 
     def _start_probes(self) -> Ending | None:
         self._probes.start()
@@ -168,14 +173,15 @@ class Supervisor:
 
     def _ending(self) -> Ending | None:
         if self._stop_asked:
+            log.info("A stop was requested.")
             return self._job.interrupt(Ending("stopped", "Stopped on request."))
         self._notice_pause()
-        if self._paused and self._run.plan.job != "watch":
+        if self._paused and not self._run.plan.watched:
             return Ending("failed", self._paused)
         if self._trouble:
             return Ending("failed", self._trouble)
         # A watched job may well outlive the loss of a host, but not we that of the probe that sees it end.
-        needed = islice(self._probes.by_host.items(), 1 if self._run.plan.job == "watch" else None)
+        needed = islice(self._probes.by_host.items(), 1 if self._run.plan.watched else None)
         for name, probe in needed:
             if probe.gone or probe.silent_s > protocol.GIVE_UP_S:
                 return Ending("failed", f"{name} is lost: {probe.gone or 'its probe has gone silent'}.")
@@ -230,7 +236,7 @@ class Supervisor:
     def _on_tick(self, tick: Tick) -> None:
         # Where a host is lost or has given up, deaths on the others are its consequences.
         lost = any(host.gone or (host.silent_s and tick.phase == "ending") for host in tick.hosts)
-        lost = lost or bool(self._paused and self._run.plan.job != "watch")
+        lost = lost or bool(self._paused and not self._run.plan.watched)
         if not lost and (death := self._job.first_death()) and death is not self._findings.window.death:
             self._record(death)
         self._recorder.findings(self._findings.add(tick))

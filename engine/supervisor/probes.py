@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 import time
@@ -15,7 +16,8 @@ from msgspec.structs import replace
 from feedbench.engine.launch import launcher
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
-from feedbench.engine.system import linux
+from feedbench.engine.system import linux, secrets
+from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import FromProbe, Keys, Orders, ProbeReady, Sampled, ToProbe
 from feedbench.engine.telemetry.samples import HostSample, RankSample
@@ -43,7 +45,7 @@ class Probes:
         self._run, self._sockets_dir, self._children = run, sockets_dir, children
         names = [host.name for host in run.plan.hosts]
         # A watched job's launcher is always here.
-        if not names or run.plan.job == "watch":
+        if not names or run.plan.watched:
             names.insert(0, os.uname().nodename)
         self.by_host = {name: ProbeLink(name) for name in names}
         self._local = protocol.new_socket(zmq.ROUTER)
@@ -63,6 +65,7 @@ class Probes:
     def start(self) -> None:
         for name, probe in self.by_host.items():
             command = launcher.on_host(self._run.plan.launching, name, linux.python_module("probe"))
+            log.info("Starting the probe on %s: %s", name, shlex.join(secrets.redact_launcher(command)))
             # What ssh says is kept apart, to explain that host's loss.
             errors = None if hosts.is_this_one(name) else subprocess.PIPE
             probe.process = self._children.start(
@@ -117,8 +120,12 @@ class Probes:
                 probe = self.by_host.get(name := sender.decode(errors="replace"))
                 if not probe or not (message := protocol.decode(frames[0], FromProbe)):
                     continue
-                probe.ready |= isinstance(message, ProbeReady)
-                if isinstance(message, Sampled):
+                if isinstance(message, ProbeReady):
+                    probe.ready = True
+                    log.info("Host %s has joined.", name)
+                elif isinstance(message, Sampled):
+                    if message.last:
+                        log.info("Host %s has sent its last sample, and leaves.", name)
                     probe.sample, probe.answered, probe.done = message.sample, True, message.last
                 yield name, message
 
@@ -149,6 +156,8 @@ class Probes:
                     os.set_blocking(process.stderr.fileno(), False)
                     if said := (process.stderr.read() or b"").decode(errors="replace").strip():
                         probe.gone += f": {launcher.explain(said)}"
+                if not probe.done:
+                    log.error("Host %s is lost: %s.", probe.sample.host, probe.gone)
 
     def gather(self) -> list[HostSample]:
         now = time.monotonic()
@@ -156,7 +165,10 @@ class Probes:
         passed, self._gathered_at = min(now - self._gathered_at, 3 * protocol.TICK_S), now
         samples = []
         for probe in self.by_host.values():
+            was_silent = probe.silent_s > _UNKNOWN_S
             probe.silent_s, probe.answered = 0 if probe.answered else probe.silent_s + passed, False
+            if was_silent != (probe.silent_s > _UNKNOWN_S) and not probe.gone:
+                log.warning("Host %s %s.", probe.sample.host, "answers again" if was_silent else "has gone silent")
             sample = replace(probe.sample, silent_s=probe.silent_s, gone=probe.gone)
             if probe.excused:
                 sample.silent_s, sample.gone = 0, None

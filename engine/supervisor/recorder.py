@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from feedbench.engine.diagnosis import deaths
 from feedbench.engine.records import journal
 from feedbench.engine.records.journal import Pulse
+from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.samples import Death, Latencies, Stack, Tick
 from feedbench.engine.telemetry.snapshot import Detail, Snapshot
@@ -32,15 +34,20 @@ class Recorder:
             self._stacks[entry.rank] = entry, elapsed_s
         else:
             self._death = entry
+            log.error("%s", deaths.describe(entry))
 
     def findings(self, changed: Iterable[Finding]) -> None:
         for finding in changed:
             self._journal.append(finding.elapsed_s, finding)
-            self._changed |= finding.state != "updated"
+            if finding.state != "updated":
+                self._changed = True
+                log.info("Finding %s (%s) is %s: %s", finding.kind, finding.severity, finding.state, finding.summary)
 
     def tick(self, tick: Tick, seen: Snapshot, output_bytes: int, halted: bool) -> None:
         """`halted` is the moment at which a run is first seen to stand still."""
         before, self._tick = self._tick, tick
+        if not before or before.phase != tick.phase:
+            log.info("The phase is now %s.", tick.phase)
         changed = halted or self._changed or not before or before.phase != tick.phase
         if changed and before and self._skipped:
             # So that the rates at the change are those of its own second.

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -15,14 +16,13 @@ from msgspec.structs import replace
 
 from feedbench.engine.diagnosis import deaths
 from feedbench.engine.jobs import caveats
-from feedbench.engine.jobs.metrics import Metrics
-from feedbench.engine.jobs.partial_metrics import Histograms
-from feedbench.engine.records.result import Caveat
+from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, SupervisedJob
 from feedbench.engine.system import linux, log_reader, secrets
 from feedbench.engine.system.log_reader import Tail
+from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.protocol import Gone, Launch, Reported, Watch
@@ -30,6 +30,7 @@ from feedbench.engine.telemetry.samples import Death, HostSample, Tick
 from feedbench.engine.telemetry.snapshot import Snapshot
 from feedbench.engine.watch import output_copier, tracking
 from feedbench.engine.watch.job_log import JobLog
+from feedbench.engine.watch.metrics import WatchedCache, WatchMetrics
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import WatchPlan
@@ -64,6 +65,7 @@ class WatchedJob(SupervisedJob):
         if not (launch := self._launch):
             assert self._plan.pid
             return Watch(self._plan, self._plan.pid, None, [os.getpid()])
+        log.info("Launching the job: %s", shlex.join(self._plan.command))
         command = list(map(os.fsdecode, launch.command))
         environment = {os.fsdecode(name): os.fsdecode(value) for name, value in launch.environment.items()}
         if self._plan.adds_environment:
@@ -156,18 +158,18 @@ class WatchedJob(SupervisedJob):
     def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics:
         totals, caches = (last.totals, [host.cache for host in last.hosts if host.cache]) if last else (None, [])
         cache = max(caches, key=lambda scan: scan.used_bytes, default=None)
-        return {
-            "au_percent": self._log.au_percent,
-            "samples_per_s": self._log.samples_per_s,
-            "steps": totals and totals.step,
-            "read_bytes": totals and totals.read_bytes,
-            "written_bytes": totals and totals.written_bytes,
-            "peak_rss_bytes": self._peak_rss_bytes,
-            "cache": cache and msgspec.structs.asdict(cache) | {"limit_bytes": self._plan.cache_bytes},
-        }
+        return WatchMetrics(
+            au_percent=self._log.au_percent,
+            samples_per_s=self._log.samples_per_s,
+            steps=totals.step if totals else None,
+            read_bytes=totals.read_bytes if totals else None,
+            written_bytes=totals.written_bytes if totals else None,
+            peak_rss_bytes=self._peak_rss_bytes,
+            cache=WatchedCache(**msgspec.structs.asdict(cache), limit_bytes=self._plan.cache_bytes) if cache else None,
+        )
 
     def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
-        found = [] if ending.status == "completed" else [caveats.partial(ending.status, self._plan.job)]
+        found = [] if ending.status == "completed" else [caveats.partial(ending.status)]
         if size := log_reader.LogFile(self._overflow).size() if self._overflow else 0:
             text = f"The results disk would not take all of the job's output. The next {units.size(size)} of it"
             beyond = ", and anything after that is lost" * (size >= output_copier.MOST_OVERFLOW_BYTES)

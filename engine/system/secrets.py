@@ -3,13 +3,14 @@
 This is best effort: a secret is known by its name, by its place in a URL or a header, or by its issuer's prefix.
 """
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from msgspec.structs import replace
 
-from feedbench.workloads.plan import Plan, WatchPlan
+from feedbench.workloads.plan import OwnPlan, Plan
 
 BLANK = "[redacted]"
 # Takes the known values to the output copier, which must not get them on its command line.
@@ -78,13 +79,21 @@ def redact_values(pairs: Mapping[str, str]) -> dict[str, str]:
     return {key: BLANK if _is_named_secret(key, text) else redact(text, ()) for key, text in pairs.items()}
 
 
+def shown_command(command: Sequence[str]) -> tuple[str, ...]:
+    """Blank the secrets in a command, those that this process's environment holds included."""
+    return redact_command(command, known_values(os.environ, command))
+
+
+def redact_launcher(words: Sequence[str]) -> tuple[str, ...]:
+    """A launcher's flags can set variables, and so hold secrets. MPICH sets one with `-genv NAME VALUE`."""
+    values = [value for name, value in pairwise(words) if _is_named_secret(name, value)]
+    return redact_command(words, [*values, *known_values({}, words)])
+
+
 def redact_plan(plan: Plan) -> Plan:
-    """As it is stored and shown. The launcher's flags can set variables, and so hold secrets."""
-    params = plan.launching.params
-    # MPICH sets a variable with `-genv NAME VALUE`.
-    values = [*(value for name, value in pairwise(params) if _is_named_secret(name, value)), *known_values({}, params)]
-    plan = replace(plan, launching=replace(plan.launching, params=redact_command(params, values)))
-    return plan if isinstance(plan, WatchPlan) else replace(plan, ignored=redact_values(plan.ignored))
+    """Return the plan as it is stored and shown."""
+    plan = replace(plan, launching=replace(plan.launching, params=redact_launcher(plan.launching.params)))
+    return replace(plan, ignored=redact_values(plan.ignored)) if isinstance(plan, OwnPlan) else plan
 
 
 def _patterns_for(text: str) -> Iterator[re.Pattern[str]]:

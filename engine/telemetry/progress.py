@@ -9,7 +9,7 @@ from feedbench.engine.telemetry import rates, snapshot
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.samples import Tick, total_use
 from feedbench.engine.telemetry.snapshot import RankRow, Snapshot, Totals
-from feedbench.workloads.plan import CheckpointPlan, OwnPlan, Plan, WatchPlan
+from feedbench.workloads.plan import OwnPlan, Plan
 
 Number = TypeVar("Number", int, float)
 _ETA_TICKS = 30
@@ -23,7 +23,7 @@ class ProgressTracker:
         self._before: Tick | None = None
         self._progress: deque[tuple[float, float]] = deque(maxlen=_ETA_TICKS)
         self._moved = [0, 0]
-        self._checkpoint_bytes = 0
+        self._total_bytes = plan.total_bytes if isinstance(plan, OwnPlan) else None
 
     def add(self, tick: Tick, findings: Iterable[Finding]) -> Snapshot:
         changes = rates.changes(self._before, tick)
@@ -57,25 +57,22 @@ class ProgressTracker:
         if logged := tick.logged:
             totals.epoch, totals.steps, totals.au_percent = logged.epoch, logged.steps, logged.au_percent
             totals.step = logged.step
-        if not isinstance(self._plan, WatchPlan):
+        if isinstance(self._plan, OwnPlan):
             self._add_progress(self._plan, tick, totals)
         return totals
 
     def _add_progress(self, plan: OwnPlan, tick: Tick, totals: Totals) -> None:
         skipped = sum(rank.skipped_bytes for rank in tick.ranks)
-        if isinstance(plan, CheckpointPlan):
-            self._checkpoint_bytes = self._checkpoint_bytes or plan.sharding.checkpoint_bytes
-            worked = sum(self._moved)
-            left = max(0, plan.steps * self._checkpoint_bytes - worked)
-        elif plan.job == "training":
-            worked, left = totals.step or 0, plan.steps - (totals.step or 0)
-            if totals.au_percent is not None:
-                wall_s = max(rank.times.total_s for rank in tick.ranks if rank.times)
-                totals.overall_au_percent = min(100, 100 * worked * plan.step_s / wall_s)
-        else:
+        if plan.shares_steps:
             totals.step = _total(rank.step for rank in tick.ranks)
+        if self._total_bytes is None:
+            worked, left = totals.step or 0, (plan.steps or 0) - (totals.step or 0)
+        else:
             worked = sum(self._moved)
-            left = 0 if totals.step == plan.steps else max(0, (plan.dataset_bytes or 0) - worked - skipped)
+            left = 0 if totals.step == plan.steps else max(0, self._total_bytes - worked - skipped)
+        if totals.au_percent is not None:
+            wall_s = max(rank.times.total_s for rank in tick.ranks if rank.times)
+            totals.overall_au_percent = min(100, 100 * (totals.step or 0) * plan.step_s / wall_s)
         totals.eta_s = self._eta(tick, worked, left)
         totals.done_percent = 100 * (1 - left / (worked + skipped + left)) if left else 100
 

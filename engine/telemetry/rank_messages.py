@@ -3,13 +3,14 @@
 from msgspec import Struct
 
 from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
-from feedbench.workloads.plan import OwnPlan
 
 MAX_BYTES = 200_000
 
 
 class Assignment(Struct, tag=True):
-    plan: OwnPlan
+    job: str
+    # In MessagePack, because only the job's folder knows its type.
+    plan: bytes
     # For the ranks to set. It may hold secrets.
     environment: dict[str, str] = {}
 
@@ -21,35 +22,12 @@ class Hello(Struct, tag=True):
     pid: int
 
 
-class FirstStep(Struct, tag=True):
-    pass
+class Measured(Struct, tag=True):
+    """A report of the job's own, such as an epoch's times. Only the job's collector decodes it."""
 
-
-class Epoch(Struct, tag=True):
-    epoch: int
-    steps: int
-    wall_s: float
-    compute_s: float
-    io_wait_s: float
-    sync_wait_s: float
-    # The official window: the epoch less its first step's wait and compute.
-    window_s: float
-    window_compute_s: float
-    read_bytes: int
-    # From the epoch's start until its last read came back.
-    reading_s: float = 0
-    first_step_s: float = 0
-    # Of the steps after the first.
-    longest_step_s: float = 0
-    longest_compute_s: float = 0
-
-
-class Checkpointed(Struct, tag=True):
-    saving: bool
-    number: int
-    seconds: float
-    # Files that another tool wrote can be larger than the plan's.
-    moved_bytes: int
+    data: bytes
+    # Otherwise it may wait for the next tick.
+    urgent: bool
 
 
 class CacheDrop(Struct, tag=True):
@@ -86,5 +64,5 @@ class Exited(Struct, tag=True):
     worker: int | None = None
 
 
-Progress = FirstStep | Epoch | Checkpointed | CacheDrop | Finished
+Progress = Measured | CacheDrop | Finished
 Report = Hello | Progress | Failed | Exited

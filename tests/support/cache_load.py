@@ -72,10 +72,10 @@ def churn(folder, limit, shards, processes, kills, accesses_a_kill, looks=20):
             if not kill % max(1, kills // looks):
                 largest = max(largest, size_now(folder))
             users[slot := noise.randrange(processes)].kill()
-            users[slot].join()
+            users[slot].join(60)
             users[slot] = start(slot)
     finally:
         for user in users:
             user.kill()
-            user.join()
+            user.join(60)
     return sum(counts), largest

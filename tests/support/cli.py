@@ -3,15 +3,19 @@
 import contextlib
 import json
 import os
+import select
 import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
 
 FEEDBENCH = str(Path(sys.executable).with_name("feedbench"))
+# These only keep a broken test from hanging; they assert nothing about speed.
+EVENT_DEADLINE_S, COMMAND_DEADLINE_S = 240, 240
 
 
 class Job:
@@ -25,12 +29,25 @@ class Job:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            text=True,
+            bufsize=0,
         )
-        self.events = []
+        self.events, self._unread = [], b""
+
+    def _lines(self, what):
+        deadline = time.monotonic() + EVENT_DEADLINE_S
+        while True:
+            while b"\n" in self._unread:
+                line, _, self._unread = self._unread.partition(b"\n")
+                yield line
+            ready = select.select([self.process.stdout], [], [], max(0, deadline - time.monotonic()))[0]
+            assert ready, f"gave up waiting for {what}; the last events: {self.events[-2:]}; {self.stderr}"
+            if not (chunk := self.process.stdout.read(1 << 16)):
+                assert not self._unread
+                return
+            self._unread += chunk
 
     def until(self, name, condition=lambda event: True):
-        for line in self.process.stdout:
+        for line in self._lines(name):
             self.events.append(event := json.loads(line))
             assert event["schema"] == 1
             if event["event"] == name and condition(event):
@@ -50,8 +67,8 @@ class Job:
 
     def finish(self):
         self.result = self.until("result")
-        assert not self.process.stdout.read()
-        self.code = self.process.wait()
+        assert not list(self._lines("the end of the output"))
+        self.code = self.process.wait(COMMAND_DEADLINE_S)
         self.metrics = self.result.get("metrics")
         return self
 
@@ -87,7 +104,9 @@ class Cli:
 
     def text(self, line, *words):
         command = [*self.wrapper, FEEDBENCH, *shlex.split(line), *map(str, words)]
-        return subprocess.run(command, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        return subprocess.run(
+            command, env=self.env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=COMMAND_DEADLINE_S
+        )
 
     def datagen(self, data_dir, model, files, *params, ranks=1):
         job = self.run(f"training datagen -m {model} -np {ranks} -dd", data_dir, "-p", files_param(files), *params)

@@ -142,5 +142,5 @@ class Cluster:
     def close(self):
         for holder in (*self._tunnels, *self._holders.values()):
             holder.kill()
-            holder.wait()
+            holder.wait(60)
         self._folder.cleanup()

@@ -80,7 +80,7 @@ class Server:
 
     def close(self):
         self._process.kill()
-        self._process.wait()
+        self._process.wait(60)
 
 
 def _certificates(folder):

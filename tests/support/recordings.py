@@ -5,6 +5,8 @@ import random
 from support.datasets import workload
 
 from feedbench.engine.diagnosis.finding_tracker import FindingTracker
+from feedbench.engine.jobs.training.metrics import TrainingMetrics
+from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.records import runs
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
@@ -12,9 +14,8 @@ from feedbench.engine.supervisor.recorder import Recorder
 from feedbench.engine.system.cgroup import Memory
 from feedbench.engine.telemetry.progress import ProgressTracker
 from feedbench.engine.telemetry.samples import HostSample, Load, RankSample, Stack, Tick, Times
-from feedbench.workloads.plan import DatasetPlan, Host
-from feedbench.workloads.rules import facts
-from feedbench.workloads.rules.verdict import judge
+from feedbench.workloads.plan import Host
+from feedbench.workloads.rules.verdict import verdict_of
 
 NAME = "20260102_030405-retinanet-b200-abcdef"
 _STEPS_A_SECOND, _STEP_BYTES, _STEP_S = 20, 24 * 322957, 0.04755
@@ -22,7 +23,7 @@ _STEPS_A_SECOND, _STEP_BYTES, _STEP_S = 20, 24 * 322957, 0.04755
 
 def plan_for(ranks, seconds, hosts=1):
     files = ranks * 24 * _STEPS_A_SECOND * max(1, seconds // 8)
-    return DatasetPlan(
+    return TrainingPlan(
         job="training",
         model="retinanet",
         accelerator="b200",
@@ -87,8 +88,10 @@ def record(results_dir, ranks, seconds, hosts=1, stall=(), name=NAME, diagnosed=
         run_id=name,
         run_dir=f"/results/feedbench/{name}",
         job="training",
-        verdict=judge(facts.of_plan(plan)),
-        metrics={"au_percent": seen.totals.au_percent, "read_bytes": seen.totals.read_bytes, "steps": seen.totals.step},
+        verdict=verdict_of(plan),
+        metrics=TrainingMetrics(
+            au_percent=seen.totals.au_percent, read_bytes=seen.totals.read_bytes, steps=seen.totals.step
+        ),
         findings=list(book.findings.values()),
     )
     runs.write_json(run.result_file, result)

@@ -55,4 +55,4 @@ class Storage:
         self.clear()
         subprocess.run(["fusermount3", "-uz", self.path], check=True)
         self._server.kill()
-        self._server.wait()
+        self._server.wait(60)

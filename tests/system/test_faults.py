@@ -81,7 +81,7 @@ def test_a_result_says_what_limited_it(cli, data, mount):
     limit(data)
     # The kernel may take back a page at any time.
     cached = pytest.approx(100, abs=10)
-    assert limit(data, "metric.au=0.2") == ("compute", cached, {"page-cache"})
+    assert limit(data, "metric.au=0.2") == (None, cached, {"page-cache"})
     assert limit(data, "train.computation_time=1e-6") == ("client-cpu", cached, {"page-cache", "client-bound"})
     assert limit(mount(data, latency=0.05).path) == ("storage", None, {"storage-bound"})
 

@@ -77,7 +77,7 @@ def test_the_run_outlives_its_front_end(cli, data, loss):
     step = job.stepping()["totals"]["step"]
     if loss == "closed pipe":
         job.process.stdout.close()
-        job.process.wait()
+        job.process.wait(60)
         assert "Traceback" not in job.stderr
     else:
         job.process.send_signal(signal.SIGHUP if loss == "hangup" else signal.SIGKILL)

@@ -9,8 +9,8 @@ def status(cli):
 
 def test_a_run_from_start_to_result(terminal, data):
     terminal.type(f"feedbench training run -m retinanet -na 2 -dd {data} -p train.epochs=4 metric.au=0.1; echo code $?")
-    terminal.shows("retinanet on 2 x b200", "needs 10%", "demand", "ETA 0:0", "computing", "2 ranks, worst first")
-    terminal.shows("Result", "meets the threshold", "Read latency")
+    terminal.shows("retinanet on 2 x b200", "target 10%", "demand", "ETA 0:0", "computing", "2 ranks, worst first")
+    terminal.shows("Result", "meets the 10% target", "Read latency")
     terminal.press("q")
     terminal.shows("passed: AU", "code 0")
 
@@ -77,7 +77,7 @@ def test_a_newcomer_gets_from_no_arguments_to_a_result(terminal, tmp_path):
     terminal.press(*"jjjjj480", "Enter", *"jj3", "Enter", "r")
     terminal.shows("Generate the dataset first?", "480 files")
     terminal.press("y")
-    terminal.shows("Result", "the threshold of 85%", "Limited by")
+    terminal.shows("Result", "the 85% target", "Limited by")
     terminal.press("p")
     terminal.shows("REPLAY")
     terminal.press("q")

@@ -111,7 +111,7 @@ def test_a_running_process_is_watched_and_left_alone(cli, tmp_path):
     job.until("progress")
     process.send_signal(signal.SIGSEGV)
     assert (job.finish().code, job.alarms()[0]["kind"]) == (139, "crashed")
-    process.wait()
+    process.wait(60)
 
 
 def test_a_torch_job_gives_steps_and_data_wait(cli, data, tmp_path):
@@ -126,7 +126,7 @@ def test_a_loop_that_waits_for_a_deadlocked_worker_shows_that_workers_stack_firs
     code = """if True:
         import multiprocessing, threading
         def decode(_):
-            all_busy.wait()
+            all_busy.wait(60)
             if multiprocessing.current_process().name.endswith("-3"):
                 lock.acquire()
         (lock := threading.Lock()).acquire()

@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.datasets import workload
 
+from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.workloads import schedule
-from feedbench.workloads.plan import DatasetPlan
 from feedbench.workloads.shuffle import shuffled
 
 
 def plan_of(model, ranks, **overrides):
     settings = workload(model, **overrides)
-    return DatasetPlan(
+    return TrainingPlan(
         job="training", model=model, accelerator="b200", edition="3.0", ranks=ranks, workload=settings, folder="/"
     )
 

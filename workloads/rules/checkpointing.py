@@ -65,7 +65,9 @@ def ranks_per_host(facts: Facts, edition: Edition) -> Judgement:
     least = min(facts.ranks_per_host or [(facts.ranks or 0) // facts.host_count])
     # The rule says more than 4, and the table beside it at least 4.
     outcome: judgement.Outcome = "warning" if least == _LEAST_RANKS_A_HOST else "invalid"
-    return demand(least > _LEAST_RANKS_A_HOST, f"{least} on the emptiest", "Put 5 or more on each host.", outcome)
+    return demand(
+        least > _LEAST_RANKS_A_HOST, f"{least} on the host with the fewest", "Put 5 or more on each host.", outcome
+    )
 
 
 def fsync(facts: Facts, edition: Edition) -> Judgement:

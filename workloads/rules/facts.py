@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from feedbench.workloads import catalog, params
 from feedbench.workloads.checkpoint import Checkpointing
-from feedbench.workloads.plan import DatasetPlan, OwnPlan
 from feedbench.workloads.workload import Workload
 
 
@@ -66,34 +65,3 @@ class Facts(Struct, kw_only=True):
         if isinstance(self.workload, Workload) and self.workload.dataset.parquet.columns:
             changed.pop("dataset.record_length_bytes", None)
         return changed | {key: text for key, text in self.other_keys.items() if not key.startswith("workflow")}
-
-
-def of_plan(plan: OwnPlan) -> Facts:
-    reads = plan.job in ("training", "checkpointing")
-    barred = any((check.name, check.outcome) == ("drop-caches", "warning") for check in plan.checks)
-    return Facts(
-        job="checkpointing" if plan.job == "checkpointing" else "training",
-        edition=plan.edition,
-        model=plan.model,
-        accelerator=plan.accelerator,
-        workload=plan.workload,
-        other_keys=plan.ignored,
-        ranks=plan.ranks if reads else None,
-        ranks_per_host=plan.ranks_per_host if reads else None,
-        host_count=len(plan.ranks_per_host),
-        memory_bytes=plan.memory_bytes or None,
-        host_memory_bytes=[host.memory_bytes for host in plan.hosts if host.memory_bytes] or None,
-        data_path=plan.folder if reads else None,
-        results_path=plan.results_dir,
-        separate_file_systems=plan.separate_file_systems if reads else None,
-        unofficial=_unofficial(plan),
-        caches_cleared=plan.drop_caches and not barred,
-    )
-
-
-def _unofficial(plan: OwnPlan) -> Unofficial | None:
-    if plan.cache_dir:
-        return Unofficial("reading through a node-local cache cannot be submitted", "Leave --cache-dir out.")
-    if isinstance(plan, DatasetPlan) and plan.index:
-        return Unofficial("reading from an index cannot be submitted", "Leave --index out.")
-    return None

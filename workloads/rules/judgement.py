@@ -33,7 +33,7 @@ def overrides(changes: dict[str, Any], closed: Container[str], open_: Container[
         return Judgement(
             "open", f"only OPEN allows {listed(opening)}", "For CLOSED, leave these at the workload's values."
         )
-    return Judgement("met", f"CLOSED allows {', '.join(changes)}" if changes else "none is changed")
+    return Judgement("met", f"CLOSED allows {', '.join(changes)}" if changes else "no parameter is changed")
 
 
 def paths(facts: Facts, edition: Edition) -> Judgement | None:
@@ -46,5 +46,5 @@ def paths(facts: Facts, edition: Edition) -> Judgement | None:
 def separation(facts: Facts, edition: Edition) -> Judgement | None:
     if (separate := facts.separate_file_systems) is None:
         return None
-    detail = "they are on different ones" if separate else "they share one"
+    detail = "different file systems" if separate else "both on the same file system"
     return demand(separate, detail, "Put --results-dir on another file system.")

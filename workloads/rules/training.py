@@ -86,7 +86,7 @@ def host_memory(facts: Facts, edition: Edition) -> Judgement | None:
 def equal_ranks(facts: Facts, edition: Edition) -> Judgement | None:
     fix = "Make the accelerators a multiple of the hosts."
     if counts := facts.ranks_per_host or ([facts.ranks] if facts.ranks and facts.host_count == 1 else None):
-        return demand(len(set(counts)) == 1, f"{' or '.join(map(str, sorted(set(counts))))} a host", fix)
+        return demand(len(set(counts)) == 1, f"{' or '.join(map(str, sorted(set(counts))))} per host", fix)
     uneven = facts.ranks and facts.ranks % facts.host_count
     return Judgement("invalid", f"{facts.ranks} over {facts.host_count} hosts", fix) if uneven else None
 

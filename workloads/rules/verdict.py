@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from feedbench.workloads import catalog
+from feedbench.workloads.plan import Plan
 from feedbench.workloads.rules import checkpointing, training
 from feedbench.workloads.rules.facts import Facts
 from feedbench.workloads.rules.judgement import Outcome
@@ -23,6 +24,10 @@ class RuleLine(Struct):
     outcome: Outcome
     detail: str
     fix: str | None
+
+    @property
+    def described(self) -> str:
+        return f"Required: {self.title}. Found: {self.detail}." + (f" To fix: {self.fix}" if self.fix else "")
 
     def allows(self, division: Division) -> bool:
         return self.outcome in ("met", "warning", *BEST_FIRST[: BEST_FIRST.index(division) + 1])
@@ -63,3 +68,8 @@ def better_edition(facts: Facts) -> Verdict | None:
     own = judge(facts)
     others = (judge(replace(facts, edition=name)) for name in catalog.editions() if name != facts.edition)
     return next((other for other in others if other.submittable and not own.submittable), None)
+
+
+def verdict_of(plan: Plan) -> Verdict | None:
+    """Judge a plan before it runs. There is no verdict on a job to which no rules apply."""
+    return judge(facts) if (facts := plan.facts()) else None

@@ -1,20 +1,18 @@
 """What all screens share, and what the screens of one run share."""
 
-from typing import TYPE_CHECKING, ClassVar, cast
+from typing import ClassVar, cast
 
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.widgets import Footer
 
 from feedbench.app.console.following import Following
+from feedbench.app.console.navigator import Navigator
 from feedbench.app.console.playback import Playback
 from feedbench.app.console.screens.dialogs import Prompt
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
-
-if TYPE_CHECKING:
-    from feedbench.app.console.app import Console
 
 
 class Page(Screen[None]):
@@ -22,8 +20,8 @@ class Page(Screen[None]):
     TERMS: ClassVar[dict[str, str]] = {}
 
     @property
-    def console(self) -> "Console":
-        return cast("Console", self.app)
+    def console(self) -> Navigator:
+        return cast(Navigator, self.app)
 
 
 def footer() -> Footer:

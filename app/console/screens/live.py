@@ -24,9 +24,9 @@ from feedbench.app.console.widgets.overview import Overview
 from feedbench.app.console.widgets.ranks import ORDERS, RankTable, matching
 from feedbench.app.console.widgets.text import Text
 from feedbench.app.console.widgets.title_bar import TitleBar
-from feedbench.app.reports import summary
+from feedbench.app.reports import live_text
+from feedbench.engine import api
 from feedbench.engine.records.result import Result
-from feedbench.engine.supervisor.client import Connection
 from feedbench.engine.telemetry.protocol import Update
 from feedbench.engine.telemetry.snapshot import Snapshot, culprits
 from feedbench.workloads import units
@@ -106,7 +106,7 @@ class Live(RunPage):
             lowered = wanted.lower() if self._view is self._output else ""
             self._output.show([line for line in self.following.log if lowered in line.lower()])
         if seen:
-            self.query_one("#host-line", Text).show(summary.host_line(self.following.plan, seen.hosts, seen.totals))
+            self.query_one("#host-line", Text).show(live_text.host_line(self.following.plan, seen.hosts, seen.totals))
             note = "" if self._view is self._output else self._show_ranks(seen, wanted)
         tabs = Content(" ").join(
             Content.styled(f"[{n} {name}]", "bold $primary") if view is self._view else Content(f" {n} {name} ")
@@ -139,7 +139,7 @@ class Live(RunPage):
     def action_view(self, nth: int) -> None:
         self._view = self._views[nth]
         # What a watched job prints matters as much as its ranks.
-        beside = self._view is self._ranks and self.following.plan.job == "watch"
+        beside = self._view is self._ranks and self.following.plan.watched
         self.set_class(beside, "with-log")
         for view in self._views:
             view.display = view is self._view or (beside and view is self._output)
@@ -210,7 +210,7 @@ class Live(RunPage):
     @work(thread=True)
     def _follow(self) -> None:
         worker, following, console = get_current_worker(), self.following, self.console
-        with console.complaining(), closing(Connection(following.run)) as connection:
+        with console.complaining(), closing(api.connect(following.run)) as connection:
             following.read_sequence()
             while not isinstance(received := connection.receive(following.inspected), Result):
                 if worker.is_cancelled:
@@ -227,4 +227,6 @@ class Live(RunPage):
                 if following.successor() or not going:
                     break
                 time.sleep(0.05)
-            console.from_thread(console.run_ended, self, received, following.successor() if self._onward else None)
+            console.from_thread(
+                console.run_ended, self, following, received, following.successor() if self._onward else None
+            )

@@ -2,16 +2,17 @@
 
 import shlex
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from msgspec.structs import replace
 from textual import work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 
-from feedbench.app.console import form, plan_preview
-from feedbench.app.console.form import Field
+from feedbench.app.console import plan_preview
+from feedbench.app.console.navigator import Starter
 from feedbench.app.console.plan_preview import PlanPreview
 from feedbench.app.console.screens.base import Page, footer
 from feedbench.app.console.screens.dialogs import Commands, Confirm, Prompt
@@ -22,21 +23,19 @@ from feedbench.app.console.widgets.text import Text, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
 from feedbench.app.reports import verdicts
+from feedbench.engine import api
+from feedbench.engine.api import Inspection
+from feedbench.engine.jobs.form import Field, Form, form_of
 from feedbench.engine.options import values
-from feedbench.engine.planning import official
-from feedbench.engine.planning.inspection import Inspection
-from feedbench.engine.records import plan_files as saved_plan
-from feedbench.engine.records.plan_files import SavedPlan
-from feedbench.workloads import units
+from feedbench.engine.options.saved_plan import SavedPlan
+from feedbench.engine.records import plan_files
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.rules.verdict import Verdict
 
 _TYPING_PAUSE_S = 0.3
 # Its border, padding and scroll bar.
 _PANEL_EDGES = 6
-_MANY_RUNS = {
-    "series": "For training that is six runs in a row, and for checkpoints two.",
-    "search": "It doubles the accelerators in trials of 5 s until AU falls short, and ends with one whole run.",
-}
+_SEARCH_HINT = "It doubles the accelerators in trials of 5 s until AU is below the target, and ends with one whole run."
 
 
 class Planner(Page):
@@ -61,7 +60,7 @@ class Planner(Page):
         "*": "The CLOSED rules fix this field.",
         "(dim)": "A default, which the field stands for while it is empty.",
         "CLOSED": "The division whose results compare with each other. OPEN allows a few more changes.",
-        "invalid": "It could not be submitted. It runs all the same, and measures as much.",
+        "invalid": verdicts.STILL_VALID,
         "Demand": "What the accelerators would read if no step ever waited.",
     }
 
@@ -86,11 +85,15 @@ class Planner(Page):
                 left=True,
                 widest=200,
                 keeps_end=True,
-                tone=lambda field: "lit" if form.value(self.saved, field.name) else "muted",
+                tone=lambda field: "lit" if self._job_form.value(self.saved, field.name) else "muted",
             ),
         ]
         self._form = Table(columns, lambda field: field.label, classes="panel")
         self._form.border_title, self._form.border_subtitle = "Plan", "* fixed by CLOSED"
+
+    @property
+    def _job_form(self) -> Form[Any]:
+        return form_of(self.saved.job)
 
     def compose(self) -> ComposeResult:
         yield TitleBar("plan a run")
@@ -110,7 +113,7 @@ class Planner(Page):
         self.call_after_refresh(self._draw)
 
     def _value(self, field: Field) -> str:
-        return form.value(self.saved, field.name) or (
+        return self._job_form.value(self.saved, field.name) or (
             self._last.default(field.name) if self._last and self._last.job == self.saved.job else ""
         )
 
@@ -153,22 +156,17 @@ class Planner(Page):
     def _draw(self) -> None:
         if self not in self.app.screen_stack:
             return
-        self._form.show(form.fields(self.saved))
+        self._form.show(self._job_form.fields(self.saved))
         self.on_table_moved()
         panel, seen = self.query_one("#plan-preview", Text), self._preview
         width = self.size.width - self._form.outer_size.width - _PANEL_EDGES
         parts = [Content.styled(printable(self._problem), "bold $error")] if self._problem else []
         if seen:
             figures = [(f.label, Content.styled(f.text, "bold $error" if f.troubling else "")) for f in seen.figures()]
-            colour = COLOURS["closed"] if seen.verdict.division == "closed" else "$warning"
-            headline = Content.styled(verdicts.headline(seen.verdict), f"bold {colour}")
-            if not seen.settled:
-                headline = Content.styled("The verdict waits for a look at the storage.", "$text-muted")
-            elif seen.verdict.division == "invalid" and not seen.plan.mode:
-                headline += ". It can be run all the same."
             parts += [labelled(figures, width), *(Content.styled(printable(text), "$warning") for text in seen.notices)]
-            parts.append(Content.assemble(headline, "\n", rule_lines(seen.verdict, width)))
-        keys = "g generate  f search  " * (self.saved.job == "training")
+            if seen.verdict:
+                parts.append(Content.assemble(_headline(seen, seen.verdict), "\n", rule_lines(seen.verdict, width)))
+        keys = "g generate  " * self._can("datagen") + "f search  " * self._can("search")
         self.query_one("#more-keys", Text).show(f"{keys}S series  w save  o open  tab scroll the rules")
         panel.show(Content("\n\n").join(parts))
         self.query_one(TitleBar).show("starting..." if self._starting else seen.plan.title if seen else "")
@@ -180,29 +178,34 @@ class Planner(Page):
         if action in ("edit", "turn", "type"):
             field = self._form.current if self.focused is self._form else None
             return bool(field and (action == "edit" or bool(field.choices) == (action == "turn")))
-        return self.saved.job == "training" or not {"datagen", "search"} & set(parameters)
+        return action != "start" or self._can(parameters[0])
+
+    def _can(self, what: object) -> bool:
+        if what == "search":
+            return any(command.action == "search" for command in self._job_form.kind.commands)
+        return what != "datagen" or self._job_form.generates
 
     def action_type(self, character: str) -> None:
         assert self._form.current
-        self._editor.open(self._form, form.value(self.saved, self._form.current.name), typed=character)
+        self._editor.open(self._form, self._job_form.value(self.saved, self._form.current.name), typed=character)
 
     def action_edit(self) -> None:
         if (field := self._form.current) and field.choices:
             self.action_turn(1)
         elif field:
-            self._editor.open(self._form, form.value(self.saved, field.name))
+            self._editor.open(self._form, self._job_form.value(self.saved, field.name))
 
     def action_turn(self, by: int) -> None:
         field = self._form.current
         assert field
-        now, choices = form.value(self.saved, field.name), field.choices
+        now, choices = self._job_form.value(self.saved, field.name), field.choices
         at = choices.index(now) if now in choices else 0
-        self._assess(form.changed(self.saved, field.name, choices[(at + by) % len(choices)]))
+        self._assess(self._job_form.changed(self.saved, field.name, choices[(at + by) % len(choices)]))
 
     def _typed(self) -> None:
         if field := self._form.current:
             try:
-                self._assess(form.changed(self.saved, field.name, self._editor.value))
+                self._assess(self._job_form.changed(self.saved, field.name, self._editor.value.strip()))
             except Refusal as refusal:
                 self._problem = str(refusal)
                 self._draw()
@@ -214,8 +217,8 @@ class Planner(Page):
 
     def action_close(self) -> None:
         with self.console.complaining():
-            before = {field: self._value(field) for field in form.fields(self.saved)}
-            self._assess(form.closed(self.saved, self._valid().plan))
+            before = {field: self._value(field) for field in self._job_form.fields(self.saved)}
+            self._assess(self._job_form.closed(self.saved, self._valid().plan))
             changed = [
                 f"{field.label} {self._value(field) or 'empty'}"
                 for field, old in before.items()
@@ -227,23 +230,25 @@ class Planner(Page):
 
     def action_copy(self) -> None:
         with self.console.complaining():
-            commands = {
-                "The same run, without the console": shlex.join(["feedbench", *self.saved.command(), "--batch"])
-            }
-            if words := official.command(self._valid().plan):
+            own = ["feedbench", *self._job_form.kind.command_line(self.saved), "--batch"]
+            commands = {"The same run, without the console": shlex.join(own)}
+            if words := api.official_command(self._valid().plan):
                 commands["The official tool, which a submission needs"] = shlex.join(words)
             self.app.push_screen(Commands(commands), self.console.copy)
 
     def action_save(self) -> None:
         def save(name: str) -> None:
-            saved_plan.save(self.saved, path := values.typed_path(name))
+            plan_files.save(self.saved, path := values.typed_path(name))
             self.console.tell(f"Saved {path}. --plan reads it too.")
 
         self.app.push_screen(Prompt("Save the plan", "A YAML file", "plan.yaml", save))
 
     def action_load(self) -> None:
         def load(name: str) -> None:
-            self.saved = saved_plan.load(values.typed_path(name))
+            loaded = plan_files.load(values.typed_path(name))
+            # This refuses a job that has no form.
+            form_of(loaded.job)
+            self.saved = loaded
 
         self.app.push_screen(Prompt("Open a plan", "A saved plan, or a run's plan.json", "plan.yaml", load))
 
@@ -261,25 +266,37 @@ class Planner(Page):
         console = self.console
         with console.complaining():
             seen = PlanPreview(saved, plan_preview.look(saved))
-            running = form.trial(saved, seen.plan) if what == "trial" else saved
-            words = [*running.command("search" if what == "search" else "run"), *["--series"] * (what == "series")]
-            if what == "datagen" or seen.needs_dataset:
-                console.from_thread(self._offer_generation, seen, saved, None if what == "datagen" else words)
-            elif what in _MANY_RUNS:
-                question = Confirm(f"Start the {what}?", f"{seen.plan.title}\n{_MANY_RUNS[what]}", "Start")
-                console.from_thread(self._ask, question, words, None)
+            running = (
+                form_of(saved.job).shortened(saved.with_settings({"division": ""}), seen.plan)
+                if what == "trial"
+                else saved
+            )
+            options = replace(plan_preview.options_of(running), series=what == "series")
+            start = plan_preview.starter(
+                replace(options, ranks=None) if what == "search" else options, what == "search"
+            )
+            if seen.generation and (what == "datagen" or seen.needs_dataset):
+                title = "Generate the dataset?" if what == "datagen" else "Generate the dataset first?"
+                question = Confirm(title, seen.generation.description, "Generate")
+                generate = plan_preview.starter(seen.generation.options)
+                console.from_thread(self._ask, question, generate, None if what == "datagen" else start)
+            elif hint := {"series": form_of(saved.job).series_hint, "search": _SEARCH_HINT}.get(what):
+                console.from_thread(
+                    self._ask, Confirm(f"Start the {what}?", f"{seen.plan.title}\n{hint}", "Start"), start
+                )
             else:
-                console.launch(words)
+                console.launch(start)
         self._starting = False
         console.from_thread(self._draw)
 
-    def _offer_generation(self, seen: PlanPreview, saved: SavedPlan, then: list[str] | None) -> None:
-        files = seen.default(form.FILES)
-        words = form.changed(saved, form.FILES, files).command("datagen")
-        target = f"{units.counted(int(files), 'file')}, {units.size(seen.bytes_to_write)}, in {seen.plan.folder}."
-        question = Confirm("Generate the dataset first?" if then else "Generate the dataset?", target, "Generate")
-        self._ask(question, words, then)
+    def _ask(self, question: Confirm, start: Starter, then: Starter | None = None) -> None:
+        launch = partial(self.console.in_background, partial(self.console.launch, start, then))
+        self.app.push_screen(question, lambda sure: launch() if sure else None)
 
-    def _ask(self, question: Confirm, words: list[str], then: list[str] | None) -> None:
-        start = partial(self.console.in_background, partial(self.console.launch, words, then))
-        self.app.push_screen(question, lambda sure: start() if sure else None)
+
+def _headline(seen: PlanPreview, verdict: Verdict) -> Content:
+    if not seen.settled:
+        return Content.styled("The verdict waits for a look at the storage.", "$text-muted")
+    colour = COLOURS["closed"] if verdict.division == "closed" else "$warning"
+    headline = Content.styled(f"{verdicts.headline(verdict)}.", f"bold {colour}")
+    return headline if verdict.submittable or seen.plan.mode else headline + f" {verdicts.STILL_VALID}"

@@ -15,7 +15,7 @@ from feedbench.app.console.widgets.rules import rule_lines
 from feedbench.app.console.widgets.text import Text, heading, labelled, with_caveats
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable, table
-from feedbench.app.reports import summary
+from feedbench.app.reports import sequence_summary, summary
 from feedbench.app.reports.export import export
 from feedbench.engine.options import values
 from feedbench.engine.records import ours
@@ -61,20 +61,20 @@ class ResultPage(Page):
             parts.append(
                 Content.styled(printable(name + sequence.message), f"bold {_colour(EXIT_CODES[sequence.status])}")
             )
-            parts += [Content(printable("\n".join(sequence.lines))), heading("This run")]
+            parts += [Content(printable("\n".join(sequence_summary.lines(sequence)))), heading("This run")]
         verdict = Content.styled(printable(result.message), f"bold {_colour(result.exit_code)}")
         parts.append(with_caveats(verdict, result.caveats))
         parts.append(labelled(summary.rows(result), width))
-        if split := summary.time_split(result):
+        if split := result.metrics.time_split():
             parts.append(Content.assemble(heading("Where the time went\n"), "\n".join(table(split))))
-        if result.verdict and result.job in ("training", "checkpointing"):
+        if result.verdict and result.scored:
             parts.append(Content.assemble(heading("Rule by rule\n"), rule_lines(result.verdict, width)))
         self.query_one("#result", Text).show(Content("\n\n").join(filter(None, parts)))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("again", "back") and self.console.confined:
             return False
-        return action != "again" or self._following.plan.job != "watch"
+        return action != "again" or not self._following.plan.watched
 
     def action_findings(self) -> None:
         self.app.push_screen(Findings(self._following))

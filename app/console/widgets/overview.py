@@ -8,12 +8,12 @@ from feedbench.app.console.following import Following
 from feedbench.app.console.history import GraphName, rate_of
 from feedbench.app.console.widgets.graph import Graph
 from feedbench.app.console.widgets.text import Text, bar, labelled
-from feedbench.app.reports import summary
+from feedbench.app.reports import live_text
+from feedbench.engine import jobs
 from feedbench.engine.telemetry.snapshot import Snapshot
 from feedbench.workloads import units
-from feedbench.workloads.plan import CheckpointPlan, DatasetPlan, WatchPlan
 
-_VERBS = {"datagen": "Write", "verify": "Read", "training": "Read", "saving": "Write", "loading": "Read"}
+_VERBS = {"saving": "Write", "loading": "Read"}
 
 
 class Overview(Vertical):
@@ -27,7 +27,7 @@ class Overview(Vertical):
         self._facts = Text(id="facts", classes="panel")
 
     def compose(self) -> ComposeResult:
-        self._au.display = self._plan.job == "training"
+        self._au.display = self._plan.has_au
         self._facts.display = not self._au.display
         yield self._sequence
         yield self._progress
@@ -40,18 +40,18 @@ class Overview(Vertical):
             return
         totals, plan = seen.totals, self._plan
         self._progress.show(self._progress_line(seen))
-        verb = _VERBS.get(plan.job) or _VERBS.get(seen.phase, "I/O")
+        verb = _VERBS.get(seen.phase, plan.verb)
         demand = plan.demanded_bytes_per_s
         self._draw(self._rate, "rate", f"{verb} {units.rate(rate_of(totals))}", ("demand", demand) if demand else None)
         self._draw(self._rss, "rss", f"RSS {units.size(totals.rss_bytes)}")
         au, threshold = totals.au_percent, plan.au_threshold_percent
-        self._au.display = plan.job == "training" or au is not None
+        self._au.display = plan.has_au or au is not None
         self._facts.display = not self._au.display
         if self._au.display:
             short = au is not None and au < (threshold or 0)
-            title = f"AU {units.percent(au)}{', short' * short}"
+            title = f"AU {units.percent(au)}{', below target' * short}"
             self._draw(
-                self._au, "au", title, ("needs", threshold) if threshold else None, "$error" if short else "$success"
+                self._au, "au", title, ("target", threshold) if threshold else None, "$error" if short else "$success"
             )
         else:
             self._facts.border_title, rows = self._job_facts(seen)
@@ -70,7 +70,7 @@ class Overview(Vertical):
 
     def _progress_line(self, seen: Snapshot) -> Content:
         totals = seen.totals
-        where = "  ".join(filter(None, [summary.epoch(self._plan, totals), summary.position(self._plan, totals)]))
+        where = "  ".join(live_text.position(self._plan, totals))
         if totals.done_percent is None:
             return Content(where) or Content.styled("The job reports no steps. feedbench.track() would.", "$text-muted")
         left = f"{units.percent(totals.done_percent, 0):>4}"
@@ -92,26 +92,9 @@ class Overview(Vertical):
 
     def _job_facts(self, seen: Snapshot) -> tuple[str, list[tuple[str, str]]]:
         plan, totals = self._plan, seen.totals
-        free = min((host.disk_free_bytes for host in seen.hosts if host.disk_free_bytes is not None), default=None)
+        if not plan.watched:
+            return jobs.kind_named(plan.job).live_panel(plan, seen)
         moved = [("read", units.size(totals.read_bytes)), ("written", units.size(totals.written_bytes))]
-        if isinstance(plan, CheckpointPlan):
-            size = plan.sharding.checkpoint_bytes
-            laps = [
-                (
-                    f"{'write' if lap.saving else 'read'} {lap.number}",
-                    units.rate((lap.moved_bytes or size) / lap.slowest_s),
-                )
-                for lap in reversed(seen.checkpoints)
-            ]
-            return "Checkpoints", [("each", units.size(size)), *laps]
-        if isinstance(plan, DatasetPlan):
-            done = moved[plan.job == "datagen"]
-            return "Dataset", [
-                ("size", units.size(plan.dataset_bytes)),
-                done,
-                *[("free", units.size(free))] * bool(free),
-            ]
-        assert isinstance(plan, WatchPlan)
         cores = sum(row.cpu_percent or 0 for row in seen.ranks) / 100
         workers = sum(row.workers for row in seen.ranks)
         return "Job", [("CPU", f"{cores:.1f} cores"), *moved, ("workers", f"{workers:,}")]

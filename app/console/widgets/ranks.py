@@ -46,20 +46,19 @@ class RankTable(Table[RankRow]):
         self._following = following
         self._blamed: Container[int] = ()
         self.order, self.reverse = next(iter(ORDERS)), False
-        job = following.plan.job
-        step = {"datagen": "Files", "verify": "Files", "checkpointing": "Done"}.get(job, "Step")
+        plan = following.plan
         self._trend_column = TableColumn("Trend", 14, self._trend, 5, left=True)
         columns: list[TableColumn[RankRow]] = [
             TableColumn("Rank", 6, lambda row: f"{'! ' * (row.rank in self._blamed)}{row.rank}", tone=self._rank_tone),
             TableColumn("State", 9, lambda row: row.state, left=True, tone=state_tone),
-            TableColumn(step, 7, lambda row: "-" if row.step is None else f"{row.step:,}", 1, widest=9),
+            TableColumn(plan.step_title, 7, lambda row: "-" if row.step is None else f"{row.step:,}", 1, widest=9),
             TableColumn("Throughput", 10, lambda row: units.rate(rate_of(row)), 2),
             self._trend_column,
             TableColumn("RSS", 8, lambda row: units.size(row.rss_bytes), 3),
             TableColumn("CPU", 5, lambda row: units.percent(row.cpu_percent, 0), 4),
             TableColumn("Wait", 4, lambda row: units.percent(row.io_wait_percent, 0), 6),
             TableColumn("PID", 7, lambda row: str(row.pid or "-"), 8),
-            *[TableColumn[RankRow]("Workers", 7, lambda row: str(row.workers or "-"), 9)] * (job == "watch"),
+            *[TableColumn[RankRow]("Workers", 7, lambda row: str(row.workers or "-"), 9)] * plan.watched,
             TableColumn("Host", 10, lambda row: row.host, 7, left=True, widest=40),
         ]
         super().__init__(columns, lambda row: row.rank, id=id)

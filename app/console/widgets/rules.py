@@ -15,9 +15,9 @@ def rule_lines(verdict: Verdict, width: int) -> Content:
             line.rule,
             Content.assemble(
                 (f"{line.outcome.upper()} ", f"bold {COLOURS.get(line.outcome, '$warning')}"),
-                line.title,
-                (printable(f": {line.detail}."), "$text-muted"),
-                printable(f" {line.fix}") if line.fix else "",
+                f"Required: {line.title}.",
+                (printable(f" Found: {line.detail}."), "$text-muted"),
+                printable(f" To fix: {line.fix}") if line.fix else "",
             ),
         )
         for line in sorted(verdict.lines, key=lambda line: line.outcome == "met")

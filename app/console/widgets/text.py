@@ -8,7 +8,7 @@ from textual.widgets import Static
 
 from feedbench.app.output import printable
 from feedbench.app.reports import summary
-from feedbench.engine.records.result import Caveat
+from feedbench.engine.jobs.metrics import Caveat
 
 
 class Text(Static):

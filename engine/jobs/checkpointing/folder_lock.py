@@ -10,17 +10,11 @@ import fcntl
 import os
 from collections.abc import Iterator
 
+from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.storage import posix
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import CheckpointPlan
 
 _NAME = ".feedbench-lock"
-
-
-def in_use(folder: str) -> Refusal:
-    return Refusal(
-        f"Another run is using the checkpoints in {folder}. Wait for it, or choose another --checkpoint-folder."
-    )
 
 
 def refuse_if_held(plan: CheckpointPlan) -> None:
@@ -61,4 +55,4 @@ def _open_locked(path: str, plan: CheckpointPlan) -> int:
 
 def _lock(fd: int, plan: CheckpointPlan) -> None:
     if not posix.try_lock(fd, fcntl.LOCK_EX if plan.writes else fcntl.LOCK_SH):
-        raise in_use(plan.folder)
+        raise Refusal(plan.in_use)

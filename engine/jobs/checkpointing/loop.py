@@ -8,20 +8,21 @@ from functools import partial
 from time import monotonic, sleep
 
 from feedbench.engine.jobs.checkpointing import folder_lock, own_files
+from feedbench.engine.jobs.checkpointing.messages import Checkpointed
+from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import RangeReader, short
-from feedbench.engine.rank.world import World
+from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.storage import backend_of, posix, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import Meter
-from feedbench.engine.telemetry.rank_messages import Checkpointed, Finished
+from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.checkpoint import MARK
 from feedbench.workloads.content import BUFFER_BYTES, Content
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.keys import key
-from feedbench.workloads.plan import CheckpointPlan
 from feedbench.workloads.units import MIB
 
 # Both as in DLIO 3.0: each chunk is handed to the storage and dropped from the cache, and four readers share a file.
@@ -29,7 +30,11 @@ _CHUNK_BYTES = 32 * MIB
 _READERS = 4
 
 
-def run(link: Link, world: World, plan: CheckpointPlan) -> Finished:
+def main(link: Link, plan: CheckpointPlan) -> None:
+    take_part(link, plan, _under_lock)
+
+
+def _under_lock(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     with contextlib.ExitStack() as hold:
         if not world.rank and backend_of(plan.folder).has_locks:
             try:
@@ -97,7 +102,7 @@ def _checkpoint(
             move(file, path, size)
         except (OSError, Damaged) as error:
             raise FileProblem(path, error, "written" if saving else "read") from None
-    link.send(Checkpointed(saving, number, monotonic() - started, link.page.total(counter) - before))
+    link.report(Checkpointed(saving, number, monotonic() - started, link.page.total(counter) - before))
     link.page.words[counter_page.STEP] += 1
 
 

@@ -8,7 +8,7 @@ from time import monotonic
 
 from feedbench.engine.jobs.datagen.claim import Claim, ObjectClaim, not_ours
 from feedbench.engine.rank.link import FileProblem, Link
-from feedbench.engine.rank.world import World
+from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
@@ -20,7 +20,11 @@ from feedbench.workloads.formats import format_of
 from feedbench.workloads.plan import DatasetPlan
 
 
-def run(link: Link, world: World, plan: DatasetPlan) -> Finished:
+def main(link: Link, plan: DatasetPlan) -> None:
+    take_part(link, plan, _generate)
+
+
+def _generate(link: Link, world: World, plan: DatasetPlan) -> Finished:
     try:
         # One rank makes the folders. All at once is a storm that some file systems answer with errors.
         store = store_of(plan)

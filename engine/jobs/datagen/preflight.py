@@ -5,6 +5,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.datagen import claim
+from feedbench.engine.jobs.datagen.plan import DatagenPlan
+from feedbench.engine.jobs.dataset.preflight import DatasetPreflight, at_dataset_root, check_settings, with_file_count
+from feedbench.engine.jobs.preflight import Lookup
 from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.storage.sampling import estimate_bytes, spread
@@ -19,7 +22,21 @@ from feedbench.workloads.plan import DatasetPlan
 _FILES_CHECKED = 500
 
 
-def as_begun(plan: DatasetPlan, given: list[str]) -> DatasetPlan:
+class DatagenPreflight(DatasetPreflight[DatagenPlan]):
+    def settle(self, plan: DatagenPlan, lookup: Lookup) -> DatagenPlan:
+        check_settings(plan, lookup)
+        plan = at_dataset_root(plan)
+        if lookup.purpose == "preview":
+            return with_file_count(plan, lookup.notices)
+        plan = with_file_count(_as_begun(plan, lookup.given), lookup.notices)
+        plan, lookup.new_files = _with_manifest(plan, lookup.notices)
+        return plan
+
+    def sample_sizes(self, plan: DatagenPlan) -> list[int | None]:
+        return []
+
+
+def _as_begun(plan: DatagenPlan, given: list[str]) -> DatagenPlan:
     """A dataset that an earlier release began with the model's former values is resumed and repaired with those."""
     if not (former := catalog.former_values(plan.model)):
         return plan
@@ -30,8 +47,8 @@ def as_begun(plan: DatasetPlan, given: list[str]) -> DatasetPlan:
     return replace(plan, workload=params.apply(plan.workload, kept))
 
 
-def settle(plan: DatasetPlan, notices: list[str]) -> tuple[DatasetPlan, int]:
-    """And how many files and folders it will make."""
+def _with_manifest(plan: DatagenPlan, notices: list[str]) -> tuple[DatagenPlan, int]:
+    """Return the plan with its manifest, and how many files and folders it will make."""
     root, dataset, store = plan.folder, plan.workload.dataset, store_of(plan)
     earlier = _earlier_manifest(store, plan)
     wanted = earlier or _new_manifest(plan)

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.dataset.kind import OnDataset
 from feedbench.engine.storage import store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.storage.sampling import estimate_bytes
@@ -29,7 +30,7 @@ class NoDataset(Refusal):
     """Nothing is there yet, or a generation is unfinished. Either way `datagen` is what comes next."""
 
 
-def settle(plan: DatasetPlan, data_dir: str, given: list[str], notices: list[str]) -> DatasetPlan:
+def settle(plan: OnDataset, data_dir: str, given: list[str], notices: list[str]) -> OnDataset:
     store = store_of(plan, buffered=True)
     root = _locate(store, plan, data_dir)
     found, digits = store.manifest(f"{root}/{manifest.COMPLETE}"), 0

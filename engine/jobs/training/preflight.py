@@ -1,14 +1,20 @@
-"""Preflight's checks of the DataLoader and the node-local cache."""
+"""Preflight of a training run: its dataset, the DataLoader and the node-local cache."""
 
 import os
+import time
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from feedbench.engine.planning.inspection import CheckOutcome
+from feedbench.engine.jobs.dataset.preflight import DatasetPreflight, request_bytes
+from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint, Lookup, Purpose, compiled_reads
+from feedbench.engine.jobs.training.plan import TrainingPlan
+from feedbench.engine.jobs.training.size import sizing_of
 from feedbench.engine.rank.reading import Reading
-from feedbench.engine.storage import backend_of, store_of
+from feedbench.engine.storage import backend_of, sampling, store_of
 from feedbench.engine.storage.cache import cache_folder
 from feedbench.engine.storage.sampling import nearest_existing, size_of, spread
 from feedbench.workloads import units
@@ -18,9 +24,74 @@ from feedbench.workloads.plan import DatasetPlan, OwnPlan
 
 _LEAST_SHARED_BYTES = 8 * units.MIB
 _FILES_MEASURED = 32
+_TORCH_BYTES = 250 * units.MIB
 
 
-def torch_loader() -> CheckOutcome:
+class TrainingPreflight(DatasetPreflight[TrainingPlan]):
+    def settle(self, plan: TrainingPlan, lookup: Lookup) -> TrainingPlan:
+        plan = super().settle(plan, lookup)
+        if self.lacks_data(plan):
+            return plan
+        _refuse_without_a_step(plan)
+        return _with_largest_file(plan)
+
+    def checks(self, plan: TrainingPlan, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
+        _refuse_overlap(plan)
+        found: dict[str, Callable[[], CheckOutcome]] = {}
+        # A dry run may come before `datagen`, and has said so.
+        if not (purpose == "dry-run" and self.lacks_data(plan)):
+            found["dataset"] = partial(_dataset, plan, thorough=purpose == "doctor")
+        if backend_of(plan.folder).is_mounted and not plan.direct and not plan.cache_dir:
+            found["c-reads"] = compiled_reads
+        if plan.uses_torch:
+            found["loader"] = _torch_loader
+        if plan.cache_dir:
+            found["cache"] = partial(_cache, plan, ranks)
+        return found
+
+    def footprint(self, plan: TrainingPlan) -> Footprint:
+        threads = Reading(plan).threads
+        workers = plan.workload.reader.read_threads if plan.uses_torch else 0
+        processes = _TORCH_BYTES + workers * RANK_BYTES if plan.uses_torch else RANK_BYTES
+        return Footprint(threads, processes + threads * request_bytes(plan), tasks=threads + workers)
+
+
+def _refuse_without_a_step(plan: TrainingPlan) -> None:
+    dataset, reader = plan.workload.dataset, plan.workload.reader
+    if dataset.format == "ofrecord" and plan.ranks > dataset.num_files_train:
+        raise Refusal(f"Each rank needs a part of its own, and there are {dataset.num_files_train} for {plan.ranks}.")
+    if not plan.steps_per_epoch:
+        needed = -(-reader.batch_size * plan.ranks // dataset.num_samples_per_file)
+        raise Refusal(
+            f"One step of {units.counted(plan.ranks, 'accelerator')} at a batch size of {reader.batch_size:,} takes "
+            f"{units.counted(needed, 'file')}, and this run has {dataset.num_files_train:,}. Use more files or "
+            f"fewer accelerators. The rules' minimum is dataset.num_files_train={sizing_of(plan).files}."
+        )
+
+
+def _dataset(plan: DatasetPlan, thorough: bool) -> CheckOutcome:
+    dataset = plan.workload.dataset
+    if not dataset.num_files_generated:
+        return "failed", f"{plan.folder} has no dataset of {dataset.num_files_train:,} files"
+    most, seconds = (500, 5.0) if thorough else (16, 0.3)
+    store, deadline, looked, absent = store_of(plan), time.monotonic() + seconds, 0, []
+    # From the end, where an interrupted generation lacks most.
+    for index in reversed(spread(dataset.num_files_train, most)):
+        looked += 1
+        absent += [plan.file_path(0, index)] if sampling.size_of(store, plan, index) is None else []
+        if time.monotonic() > deadline:
+            break
+    if not absent:
+        return "ok", f"{looked:,} of {dataset.num_files_train:,} files were looked for, and are there"
+    # A stray one may never be reached. If it is, the run names it.
+    certain = len(absent) > 2 and len(absent) >= looked / 4
+    return (
+        "failed" if certain else "warning",
+        f"{len(absent)} of {looked} files looked for are missing, such as {absent[0]}",
+    )
+
+
+def _torch_loader() -> CheckOutcome:
     if not find_spec("torch"):
         raise Refusal("--loader torch needs PyTorch. Add the extra, from feedbench's folder: pip install '.[torch]'")
     room = os.statvfs("/dev/shm")
@@ -28,14 +99,14 @@ def torch_loader() -> CheckOutcome:
     return ("ok", detail) if free >= _LEAST_SHARED_BYTES else ("failed", f"{detail}. Its workers need more")
 
 
-def refuse_overlap(plan: OwnPlan) -> None:
+def _refuse_overlap(plan: OwnPlan) -> None:
     if plan.cache_dir and backend_of(plan.folder).is_mounted:
         cache_dir, data = Path(plan.cache_dir).resolve(), Path(plan.folder).resolve()
         if cache_dir.is_relative_to(data) or data.is_relative_to(cache_dir):
             raise Refusal(f"The cache, {cache_dir}, and the dataset, {data}, overlap. Choose another --cache-dir.")
 
 
-def with_largest_file(plan: DatasetPlan) -> DatasetPlan:
+def _with_largest_file(plan: TrainingPlan) -> TrainingPlan:
     if not plan.cache_dir:
         return plan
     if plan.index:
@@ -45,14 +116,14 @@ def with_largest_file(plan: DatasetPlan) -> DatasetPlan:
 
 
 def ranks_that_fit(plan: DatasetPlan) -> int | None:
-    """On one host, in its cache. None for any number."""
+    """Return how many ranks' open files one host's cache can hold, or None if it can hold any number."""
     if not plan.cache_bytes:
         return None
     files = (plan.cache_bytes - cache_folder.FIXED_BYTES) // cache_folder.charge(plan.largest_file_bytes)
     return None if files >= plan.workload.dataset.num_files_train else max(1, files // Reading(plan).open_files)
 
 
-def cache(plan: DatasetPlan, ranks: int) -> CheckOutcome:
+def _cache(plan: DatasetPlan, ranks: int) -> CheckOutcome:
     assert plan.cache_dir
     assert plan.cache_bytes
     dataset, largest = plan.workload.dataset, plan.largest_file_bytes

@@ -4,12 +4,13 @@ from array import array
 from time import monotonic_ns, sleep
 from typing import Protocol
 
+from feedbench.engine.jobs.training.messages import Epoch, FirstStep
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.world import World
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry import counter_page
-from feedbench.engine.telemetry.rank_messages import Epoch, Finished, FirstStep
+from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.plan import DatasetPlan
 
 # Readers that refill the moment a sync ends keep other ranks from starting their step. So they are
@@ -37,7 +38,8 @@ def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
         record = _epoch(link, world, plan, feed, epoch, earlier_au)
         earlier_au += record.window_compute_s / record.window_s
         feed.finish()
-        link.send(record)
+        # Only the result needs epochs. Short ones, passed on one by one, would keep waking the supervisor.
+        link.report(record, urgent=False)
         wall_s += record.wall_s
     return link.finished(wall_s, fetched_bytes=link.fetched(before), readers=link.page.reader_load())
 
@@ -90,7 +92,7 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
         counted_to = now
         words[counter_page.STEP] += 1
         if not step and epoch == 1 and not world.rank:
-            link.send(FirstStep())
+            link.report(FirstStep())
     words[counter_page.IN_AU_WINDOW] = 0
 
     def seconds(word: int) -> float:

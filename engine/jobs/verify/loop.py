@@ -7,7 +7,7 @@ import numpy as np
 from feedbench.engine.rank.files import Files
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import FileReader, OpenFile
-from feedbench.engine.rank.world import World
+from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.content import Content
@@ -18,7 +18,11 @@ from feedbench.workloads.schedule import Part
 _PROBLEMS_NAMED = 20
 
 
-def run(link: Link, world: World, plan: DatasetPlan) -> Finished:
+def main(link: Link, plan: DatasetPlan) -> None:
+    take_part(link, plan, _verify)
+
+
+def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
     checker = _Checker(link, plan)
     world.sync()
     started = monotonic()

@@ -44,8 +44,8 @@ def test_an_unknown_run_is_refused(cli):
 @pytest.mark.parametrize(
     ("module", "banned"),
     [
-        ("app.cli.datasize", {"textual", "mpi4py", "numpy", "zmq", "pyarrow"}),
-        ("app.cli.jobs", {"textual", "rich", "mpi4py", "torch", "pyarrow"}),
+        ("engine.watch.tracking", {"msgspec", "psutil", "argparse", "logging"}),
+        ("app.cli.jobs", {"textual", "rich", "mpi4py", "torch", "pyarrow", "numpy", "zmq"}),
         ("app.console.app", {"mpi4py", "torch"}),
         ("engine.jobs.training.loop", {"textual", "rich", "pyarrow", "zmq", "torch"}),
     ],
@@ -53,3 +53,14 @@ def test_an_unknown_run_is_refused(cli):
 def test_each_process_loads_only_what_it_needs(module, banned):
     code = f"import sys, feedbench.{module}; print(*sys.modules)"
     assert not banned & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+def test_verbose_prints_the_log_that_the_run_folder_keeps_and_no_secret(cli, data):
+    cli.env["AWS_SECRET_ACCESS_KEY"] = secret = "wJalrXUtnFEMIK7MDENGbPxRfiCY"
+    line = f"training run --verbose -m retinanet -p train.epochs=1 metric.au=0 --mpi-params '-genv KEY {secret}' -dd"
+    job = cli.run(line, data)
+    kept = (job.run_dir / "supervisor.log").read_text()
+    for text in ("Launching the ranks: ", "has joined", "The phase is now training", "has ended as passed"):
+        assert text in kept
+    assert "Launching the ranks: " in job.stderr
+    assert secret not in kept + job.stderr

@@ -13,6 +13,8 @@ from support.recordings import record
 from feedbench.engine.records.replay import Replay
 from feedbench.engine.records.runs import Run
 
+pytestmark = pytest.mark.slow
+
 STALL = range(40, 56)
 
 
@@ -155,9 +157,11 @@ async def test_the_planner_answers_as_one_types_and_makes_a_plan_closed(cli, tmp
         await ui.press("x")
         await ui.shows("Expected a number, not '16x'")
         await ui.press("backspace", "enter", "j", "j", "j", "j", "3", "enter")
-        await ui.shows("no division allows train.epochs=3")
+        await ui.shows("INVALID Required: only the allowed parameters", "train.epochs=3. To fix")
         await ui.press("j", "j", *"1000", "enter", "c")
-        await ui.shows("16,623,604 files, to be generated", "MET minimum dataset", "MET parameters")
+        await ui.shows(
+            "16,623,604 files, to be generated", "MET Required: at least the minimum", "MET Required: only the"
+        )
         await ui.press("y", "2")
         await ui.shows("Copied")
         assert ui.app.clipboard.startswith("mlpstorage closed training retinanet run file")
@@ -219,7 +223,9 @@ async def test_the_planner_agrees_with_configview_and_forgets_the_last_models_fi
         await ui.shows("Copied")
         words = shlex.split(ui.app.clipboard)[3:]
     lines = cli.run("training configview", *words).result["verdict"]["lines"]
-    assert [line["title"] for line in lines if f"{line['outcome'].upper()} {line['title']}" not in screen] == []
+    assert [
+        line["title"] for line in lines if f"{line['outcome'].upper()} Required: {line['title']}" not in screen
+    ] == []
 
 
 @in_a_loop

@@ -31,7 +31,7 @@ def start():
     os.sched_setaffinity(0, cores)
     for process in started:
         process.kill()
-        process.communicate()
+        process.communicate(timeout=60)
 
 
 def gil_waiter(start):

@@ -1,0 +1,116 @@
+"""Every command and its flags. Those of the jobs come from the kinds of job and the declared options."""
+
+import argparse
+from functools import cache
+
+from feedbench import __version__
+from feedbench.app.cli import flags, mlpstorage
+from feedbench.app.cli.flags import Parser
+from feedbench.engine import jobs
+from feedbench.engine.jobs.kind import PROCESSES, SIZING
+from feedbench.engine.options import values
+
+FAULTS = ("oom-killed", "memory-growth", "flat-reads", "busy-poll", "crashed", "cache-overflow", "storage-hang")
+_FAMILIES = {
+    "training": "size, generate, verify and read a training dataset",
+    "checkpointing": "size, write and read checkpoints",
+}
+_HANDLERS = {"size": "jobs.size", "start": "jobs.start", "preview": "jobs.preview", "search": "jobs.search"}
+
+
+@cache
+def build() -> Parser:
+    epilog = "mlpstorage's command lines run as they are, as in: feedbench closed training unet3d run file ..."
+    top = Parser(
+        prog="feedbench", description="A terminal console and MPI engine for ML storage benchmarks.", epilog=epilog
+    )
+    top.flag("--version", action="version", version=f"feedbench {__version__}")
+    flags.output_flags(top, False)
+    top.commands(required=False)
+    top.set_defaults(handler="runs.home", results_dir=None, ascii=False)
+    flags.ascii_flag(top)
+
+    demo = top.command("demo", "a small real run in a scratch folder", "demo.demo")
+    flags.option_flag(demo, "results_dir")
+    flags.view_flags(demo)
+    demo.flag("--fault", choices=FAULTS, metavar="KIND", help=f"cause a real failure: {', '.join(FAULTS)}")
+
+    families = _jobs(top)
+    scan = families["training"].command("scan", "index any tree of files, to be read with --index", "scan.scan")
+    flags.path_flag(scan, "folder", metavar="DIR")
+    flags.path_flag(scan, "--index", metavar="FILE", help="the file to write (default: DIR's name and .index)")
+
+    _watch(top.command("watch", "any job under the same console and diagnosis", "watch.watch", job="watch"))
+    doctor = top.command("doctor", "check this host, and a plan's storage", "doctor.doctor", job="")
+    models = list(dict.fromkeys(model for kind in jobs.all_kinds() for model in kind.models()))
+    _plan_flags(doctor, ("--num-accelerators", "-na", *PROCESSES), (*SIZING, "input"), models)
+    _past_runs(top)
+
+    cache = top.command("cache", "look at or empty a node-local cache")
+    cache.commands()
+    for name, summary in (("status", "what it holds"), ("clear", "remove all that is not in use")):
+        flags.path_flag(cache.command(name, summary, f"cache.{name}"), "folder", metavar="DIR")
+
+    completion = top.command("completion", "print a shell's completion script", "completion.completion")
+    completion.flag("shell", choices=("bash", "zsh", "tcsh"))
+
+    init = top.command("init", "accepted for mlpstorage's scripts; does nothing", "runs.init")
+    init.flag("org", metavar="ORG")
+    init.flag("folder", nargs="?", metavar="DIR")
+    return top
+
+
+def _jobs(top: Parser) -> dict[str, Parser]:
+    """Add each kind's commands, and return the parser of each family of them."""
+    families: dict[str, Parser] = {}
+    listed = [(kind, command) for kind in jobs.all_kinds() for command in kind.commands]
+    # They are listed in the order in which they are used, and sizing comes first.
+    for kind, command in sorted(listed, key=lambda each: each[1].action != "size"):
+        if command.family not in families:
+            families[command.family] = top.command(command.family, _FAMILIES.get(command.family, command.summary))
+            families[command.family].commands()
+        parser = families[command.family].command(
+            command.verb, command.summary, _HANDLERS[command.action], job=kind.name
+        )
+        _plan_flags(parser, command.rank_flags, command.groups, kind.models())
+        if command.action != "size":
+            flags.start_flags(parser)
+    return families
+
+
+def _plan_flags(parser: Parser, rank_flags: tuple[str, ...], groups: tuple[str, ...], models: list[str]) -> None:
+    parser.set_defaults(parser=parser, rank_flag=rank_flags[0], groups=groups, official=False)
+    flags.option_flag(parser, "ranks", *rank_flags)
+    flags.option_flags(parser, groups, models)
+    parser.switch("--dry-run", "--what-if", help="show the plan, refuse it if the run would, and run nothing")
+    flags.path_flag(parser, "--plan", metavar="FILE", help="a plan saved from the console; flags override it")
+    flags.path_flag(parser, "--config-file", "-c", metavar="FILE", help="YAML whose settings override flags")
+    mlpstorage.add_flags(parser)
+
+
+def _watch(watch: Parser) -> None:
+    watch.flag("--pid", type=flags.typed(values.pid), help="watch a process that is already running, and all below it")
+    flags.option_flag(watch, "cache_dir", help="the job's node-local cache, which is only looked at")
+    flags.option_flag(watch, "cache_size")
+    watch.switch("--keep-env", help="add nothing to the job's environment")
+    flags.option_flags(watch, ("hosts", "stalls", "results"))
+    flags.start_flags(watch)
+    watch.flag("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the job to start")
+
+
+def _past_runs(top: Parser) -> None:
+    listing = top.command("runs", "list live and past runs", "runs.list_runs")
+    attach = flags.with_run(top.command("attach", "follow a run, or show its result", "runs.attach"))
+    replay = flags.with_run(top.command("replay", "play a recorded run on the live screens", "runs.replay"))
+    stop = flags.with_run(top.command("stop", "stop a run", "runs.stop"))
+    check = flags.with_run(top.command("check", "judge a run, or a tree of results, by the rules", "check.check"))
+    flags.option_flag(check, "edition", help="the edition of the rules (default: the run's own)")
+    report = flags.with_run(top.command("report", "a run's summary, or a page or table of it", "records.report"))
+    flags.path_flag(report, "--html", metavar="FILE", help="write one self-contained page with plots")
+    flags.path_flag(report, "--csv", metavar="FILE", help="write a row for each interval and rank")
+    compare = top.command("compare", "what differed between runs", "records.compare")
+    compare.flag("runs", nargs="+", metavar="RUN", help=flags.RUN_HELP)
+    for parser in (listing, attach, replay, stop, check, report, compare):
+        flags.option_flag(parser, "results_dir")
+    for parser in (attach, replay):
+        flags.view_flags(parser)

@@ -1,0 +1,59 @@
+"""A running job's totals and hosts in words, for the batch printer and the console alike."""
+
+from feedbench.engine.jobs.training.metrics import cache_use
+from feedbench.engine.telemetry.snapshot import HostRow, Snapshot, Totals
+from feedbench.engine.watch.metrics import cache_contents
+from feedbench.workloads import units
+from feedbench.workloads.plan import Plan
+
+
+def position(plan: Plan, totals: Totals) -> list[str]:
+    return plan.position(totals.epoch, totals.step, totals.steps)
+
+
+def progress_line(plan: Plan, snapshot: Snapshot) -> str:
+    totals, parts = snapshot.totals, [f"{units.clock(snapshot.elapsed_s):>7}", snapshot.phase]
+    if snapshot.phase == "starting":
+        return "  ".join(parts)
+    parts += position(plan, totals)
+    if snapshot.phase in ("saving", "loading") and totals.done_percent is not None:
+        moved = (totals.written_bytes or 0) + (totals.read_bytes or 0)
+        parts.append(f"{units.size(moved)} ({units.percent(totals.done_percent, 0)})")
+    if totals.au_percent is not None:
+        parts.append(f"AU {units.percent(totals.au_percent)}")
+    if snapshot.phase not in ("generating", "saving"):
+        parts.append(f"read {units.rate(totals.read_bytes_per_s)}")
+    if snapshot.phase in ("generating", "saving", "running"):
+        parts.append(f"write {units.rate(totals.write_bytes_per_s)}")
+    if totals.cache:
+        parts.append(f"cache hits {units.percent(totals.cache.hit_percent, 0)}")
+    parts.append(f"RSS {units.size(totals.rss_bytes)}")
+    parts += map(host_rates, snapshot.hosts[:1]) if plan.watched else [f"ETA {units.clock(totals.eta_s)}"]
+    return "  ".join(parts)
+
+
+def both_ways(inward: float | None, outward: float | None) -> str:
+    return units.rate(None if inward is None or outward is None else inward + outward)
+
+
+def host_rates(host: HostRow) -> str:
+    disk = both_ways(host.disk_read_bytes_per_s, host.disk_write_bytes_per_s)
+    network = both_ways(host.net_received_bytes_per_s, host.net_sent_bytes_per_s)
+    return f"disk {disk}  net {network}  I/O pressure {units.percent(host.io_pressure_percent, 0)}"
+
+
+def host_line(plan: Plan, hosts: list[HostRow], totals: Totals) -> str:
+    """Describe the host that is under the most I/O pressure, and its cache."""
+    if not hosts:
+        return ""
+    host = max(hosts, key=lambda host: host.io_pressure_percent or 0)
+    name = f"busiest host {host.host}" if len(hosts) > 1 else "host"
+    line = f"{name}  CPU {units.percent(host.cpu_percent, 0)}  {host_rates(host)}"
+    if host.cache and plan.watched:
+        line += f"\ncache {cache_contents(host.cache, plan.cache_bytes)}"
+    elif use := totals.cache:
+        line += f"\ncache {cache_use(use.hit_percent, use.fetched_bytes, totals.read_bytes, use.evicted_bytes)}"
+        if scan := host.cache:
+            held = f"{units.size(scan.used_bytes)} of {units.size(plan.cache_bytes)}"
+            line += f"\n      holds {held}, {units.size(scan.pinned_bytes)} pinned"
+    return line

@@ -1,0 +1,100 @@
+"""Gather each rank's time for each checkpoint, and work out the rates."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Literal
+
+import msgspec
+
+from feedbench.engine.diagnosis import pace
+from feedbench.engine.diagnosis.finding_tracker import RuleGuard
+from feedbench.engine.jobs.checkpointing.messages import Checkpointed
+from feedbench.engine.jobs.checkpointing.metrics import CheckpointMetrics, CheckpointTimes
+from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
+from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, page_cache_percent
+from feedbench.engine.jobs.dlio_summary import DlioPart, mean_and_stdev
+from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.telemetry.rank_messages import Finished
+from feedbench.engine.telemetry.samples import Lap, Phase
+from feedbench.workloads import units
+from feedbench.workloads.units import GIB
+
+_DECODER = msgspec.msgpack.Decoder(Checkpointed)
+_LAPS = 10
+
+
+class CheckpointCollector(Collector[CheckpointPlan]):
+    def __init__(self, plan: CheckpointPlan) -> None:
+        super().__init__(plan)
+        self._by_rank: list[list[Checkpointed]] = [[] for _ in range(plan.ranks)]
+
+    def phase(self) -> Phase:
+        return "loading" if self._done() >= self.plan.workload.checkpoint.num_checkpoints_write else "saving"
+
+    def hear(self, rank: int, data: bytes, elapsed_s: float) -> None:
+        self._by_rank[rank].append(_DECODER.decode(data))
+
+    def laps(self) -> list[Lap]:
+        latest = self._times(since=max(0, self._done() - _LAPS))
+        return [Lap(saving, times.number, times.slowest_s, times.bytes) for saving, times in latest]
+
+    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+        plan = self.plan
+        written, read = sum(rank.written_bytes for rank in finished), sum(rank.read_bytes for rank in finished)
+        figures = self._figures(written, read, page_cache_percent(plan, finished))
+        size, planned = (
+            max(each.bytes or 0 for each in (*figures.writes, *figures.reads)),
+            plan.sharding.checkpoint_bytes,
+        )
+        message = f"Wrote {len(figures.writes)} and read {units.counted(len(figures.reads), 'checkpoint')}"
+        message += f" of {units.size(size)}."
+        if size > 1.01 * planned:
+            message += f" The files that were read are larger than the plan's {units.size(planned)}."
+        cached = pace.page_cache(plan, figures.page_cache_percent, list(range(plan.ranks)))
+        return JobOutcome("completed", message, figures, tuple(cached))
+
+    def partial(self, seen: LastSeen) -> Metrics:
+        return self._figures(seen.total("written_bytes"), seen.total("read_bytes"), seen.cached_percent(self.plan))
+
+    def dlio_summary(self, figures: CheckpointMetrics) -> DlioPart:
+        size = self.plan.sharding.checkpoint_bytes
+        metric = {"checkpoint_size_GB": size / GIB}
+        for verb, times in (("save", figures.writes), ("load", figures.reads)):
+            if times:
+                metric |= mean_and_stdev(verb + "_checkpoint_duration_{}_seconds", [one.rank0_s for one in times])
+                rates = [(one.bytes or size) / GIB / one.rank0_s for one in times]
+                metric |= mean_and_stdev(verb + "_checkpoint_io_{}_GB_per_second", rates)
+        # DLIO writes its defaults for the dataset that such a run does not have.
+        return DlioPart(num_files_train=8, num_samples_per_file=1, epochs=0, data_bytes=size, metric=metric)
+
+    def _done(self) -> int:
+        return min(map(len, self._by_rank))
+
+    def _times(self, since: int = 0) -> Iterator[tuple[bool, CheckpointTimes]]:
+        """Yield each checkpoint that every rank has finished, after whether it was a write."""
+        for records in zip(*(records[since:] for records in self._by_rank), strict=False):
+            first, moved = records[0], sum(record.moved_bytes for record in records)
+            slowest_s = max(record.seconds for record in records)
+            yield (
+                first.saving,
+                CheckpointTimes(number=first.number, bytes=moved, rank0_s=first.seconds, slowest_s=slowest_s),
+            )
+
+    def _figures(self, written: int | None, read: int | None, cached_percent: float | None) -> CheckpointMetrics:
+        writes, reads = ([times for saving, times in self._times() if saving == wanted] for wanted in (True, False))
+        return CheckpointMetrics(
+            checkpoint_bytes=self.plan.sharding.checkpoint_bytes,
+            writes=writes,
+            write_bytes_per_s=_mean_rate(writes, "rank0_s"),
+            slowest_write_bytes_per_s=_mean_rate(writes, "slowest_s"),
+            reads=reads,
+            read_bytes_per_s=_mean_rate(reads, "rank0_s"),
+            slowest_read_bytes_per_s=_mean_rate(reads, "slowest_s"),
+            written_bytes=written,
+            read_bytes=read,
+            page_cache_percent=cached_percent,
+        )
+
+
+def _mean_rate(times: list[CheckpointTimes], clock: Literal["rank0_s", "slowest_s"]) -> float | None:
+    return fmean(one.bytes / getattr(one, clock) for one in times) if times else None

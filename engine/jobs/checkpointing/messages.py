@@ -1,0 +1,11 @@
+"""What a checkpointing rank reports while it runs."""
+
+from msgspec import Struct
+
+
+class Checkpointed(Struct, tag=True):
+    saving: bool
+    number: int
+    seconds: float
+    # Files that another tool wrote can be larger than the plan's.
+    moved_bytes: int

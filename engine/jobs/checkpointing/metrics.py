@@ -1,0 +1,52 @@
+"""The figures of a checkpointing run. DLIO times rank 0 alone, though the slowest rank decides, so both are given."""
+
+import msgspec
+from msgspec import Struct
+
+from feedbench.engine.jobs.metrics import Metrics, ReportPlot, Row, Status
+from feedbench.workloads import units
+
+
+class CheckpointTimes(Struct, kw_only=True):
+    number: int
+    # The first release did not record it.
+    bytes: int | None = None
+    rank0_s: float
+    slowest_s: float
+
+
+class CheckpointMetrics(Metrics, kw_only=True):
+    checkpoint_bytes: int | None = None
+    writes: list[CheckpointTimes] = msgspec.field(default_factory=list)
+    write_bytes_per_s: float | None = None
+    slowest_write_bytes_per_s: float | None = None
+    reads: list[CheckpointTimes] = msgspec.field(default_factory=list)
+    read_bytes_per_s: float | None = None
+    slowest_read_bytes_per_s: float | None = None
+    written_bytes: int | None = None
+    read_bytes: int | None = None
+    page_cache_percent: float | None = None
+
+    def rows(self, status: Status) -> list[Row]:
+        return checkpoint_rows(self)
+
+    def plots(self) -> list[ReportPlot]:
+        return [
+            ReportPlot(
+                f"Checkpoint {name}, by the slowest rank",
+                [(one.number, one.slowest_s) for one in times],
+                units.duration,
+            )
+            for name, times in (("writes", self.writes), ("reads", self.reads))
+        ]
+
+
+def checkpoint_rows(figures: Metrics) -> list[Row]:
+    size = figures.figure("checkpoint_bytes")
+    rows = [("Checkpoint", units.size(size))] if size else []
+    for verb in ("write", "read"):
+        if rate := figures.figure(f"{verb}_bytes_per_s"):
+            slowest = figures.figure(f"slowest_{verb}_bytes_per_s")
+            beside = f", {units.rate(slowest)} by the slowest rank's" if slowest else ""
+            rows.append((verb.capitalize(), f"{units.rate(rate)} by rank 0's clock{beside}"))
+    return rows

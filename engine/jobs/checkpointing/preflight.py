@@ -1,0 +1,42 @@
+"""Preflight of a checkpointing run: what is there to read or replace, and how much room it needs."""
+
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.checkpointing import folder_lock, own_files
+from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
+from feedbench.engine.jobs.preflight import RANK_BYTES, REQUEST_BYTES, Footprint, Lookup, Preflight
+from feedbench.engine.storage import backend_of, store_of
+from feedbench.engine.storage.sampling import spread
+from feedbench.workloads.errors import Refusal
+
+_RANKS_LOOKED_AT = 16
+# A writer, four readers and the main thread.
+_THREADS = 6
+
+
+class CheckpointPreflight(Preflight[CheckpointPlan]):
+    def settle(self, plan: CheckpointPlan, lookup: Lookup) -> CheckpointPlan:
+        if not plan.steps:
+            raise Refusal("There is nothing to do: both checkpoint counts are 0.")
+        # Our own earlier files are replaced, so their space counts as free.
+        lacking = 1.0 if lookup.purpose in ("preview", "doctor") else 1 - _share_there(plan)
+        writes, sharding = plan.workload.checkpoint.num_checkpoints_write, plan.sharding
+        lookup.new_files = round(writes * sum(len(sharding.files(rank)) for rank in range(plan.ranks)) * lacking)
+        return replace(plan, lacking_bytes=round(writes * sharding.checkpoint_bytes * lacking))
+
+    def footprint(self, plan: CheckpointPlan) -> Footprint:
+        return Footprint(_THREADS, RANK_BYTES + _THREADS * REQUEST_BYTES)
+
+
+def _share_there(plan: CheckpointPlan) -> float:
+    """Return the share of the bytes to be written that earlier checkpoints of ours already take."""
+    store, counts = store_of(plan), plan.workload.checkpoint
+    writes, reads = counts.num_checkpoints_write, counts.num_checkpoints_read
+    if reads > writes and store.size(path := plan.paths(0, reads)[0][0]) is None:
+        raise Refusal(f"Checkpoint {reads} cannot be read: there is no {path}. Write it first, or read fewer.")
+    if backend_of(plan.folder).has_locks:
+        folder_lock.refuse_if_held(plan)
+    looked = [(rank, n + 1) for rank in spread(plan.ranks, _RANKS_LOOKED_AT) for n in spread(writes, 10)]
+    files = [file for rank, number in looked for file in plan.paths(rank, number)]
+    there = sum(min(size, own_files.replaceable_bytes(store, path) or 0) for path, size in files)
+    return there / (sum(size for _, size in files) or 1)

@@ -1,0 +1,46 @@
+"""Work out a generation's figures."""
+
+from collections.abc import Sequence
+
+from feedbench.engine.diagnosis.finding_tracker import RuleGuard
+from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
+from feedbench.engine.jobs.datagen.metrics import DatagenMetrics
+from feedbench.engine.jobs.datagen.plan import DatagenPlan
+from feedbench.engine.jobs.metrics import Metrics, merged_requests
+from feedbench.engine.telemetry.rank_messages import Finished
+from feedbench.engine.telemetry.samples import Phase
+from feedbench.workloads import units
+
+
+class DatagenCollector(Collector[DatagenPlan]):
+    partial_note = "Data that was not yet flushed counts as written."
+
+    def phase(self) -> Phase:
+        return "generating"
+
+    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+        written, files = sum(rank.written_bytes for rank in finished), sum(rank.files for rank in finished)
+        wall_s = max(rank.wall_s for rank in finished)
+        requests, latency_s = merged_requests(rank.latency for rank in finished)
+        figures = DatagenMetrics(
+            written_bytes=written,
+            write_bytes_per_s=written / wall_s if written else None,
+            files=files,
+            write_requests=requests,
+            write_latency_s=latency_s,
+            wall_s=wall_s,
+        )
+        kept = self.plan.steps - files
+        resumed = f", {kept:,} of which were already there" if kept else ""
+        return JobOutcome(
+            "completed", f"{self.plan.folder} holds {units.counted(self.plan.steps, 'file')}{resumed}.", figures
+        )
+
+    def partial(self, seen: LastSeen) -> Metrics:
+        requests, latency_s = merged_requests(seen.latency)
+        return DatagenMetrics(
+            written_bytes=seen.total("written_bytes"),
+            write_bytes_per_s=seen.rate("written_bytes"),
+            write_requests=requests,
+            write_latency_s=latency_s,
+        )

@@ -1,0 +1,59 @@
+"""Tell when a training run's AU says more than its reads support."""
+
+from collections.abc import Iterator
+from statistics import fmean
+
+from feedbench.engine.jobs.metrics import Caveat
+from feedbench.engine.jobs.training.arithmetic import RankEpochs
+from feedbench.engine.jobs.training.messages import Epoch
+from feedbench.engine.jobs.training.metrics import TrainingMetrics
+from feedbench.engine.jobs.training.plan import TrainingPlan
+from feedbench.engine.rank.reading import Reading
+from feedbench.workloads import units
+from feedbench.workloads.plan import DatasetPlan
+
+# AU may stand this many points above what the reads support before it counts as overstated.
+_TOLERANCE_POINTS = 2
+# Slow storage delivers a whole read-ahead in one burst, so a step is a pause only if it takes this many bursts.
+_BURSTS = 3
+_SHORTEST_PAUSE_S = 1
+# A pause that is a smaller share of the run moves no figure.
+_LEAST_PAUSE_SHARE = 0.005
+
+
+def of_training(plan: TrainingPlan, figures: TrainingMetrics, epochs: RankEpochs) -> Iterator[Caveat]:
+    if not plan.step_s or figures.au_percent is None:
+        return
+    steps, ahead = plan.steps_per_epoch, Reading(plan).steps_ahead
+    pauses = [max(_pause_s(plan, ahead, record) for record in records) for records in zip(*epochs, strict=True)]
+    overall = f"Over the epochs' whole time, AU is {units.percent(figures.overall_au_percent)}."
+    if sum(pauses) > _LEAST_PAUSE_SHARE * (figures.wall_s or 0):
+        when = f"{units.duration(max(pauses))} in epoch {pauses.index(max(pauses)) + 1}"
+        yield Caveat(
+            "interrupted", f"The run paused for {when}, which the official AU hides or averages away. {overall}"
+        )
+    # A pause lowers the read rate too, so only the other epochs show what the read-ahead did.
+    calm = [epoch for epoch, pause_s in zip(figures.epochs, pauses, strict=True) if not pause_s]
+    overstated = False
+    if calm:
+        names = ("au_percent", "sustained_au_percent", "nominal_au_percent")
+        au, sustained, nominal = (fmean(getattr(epoch, name) for epoch in calm) for name in names)
+        overstated = nominal - sustained > _TOLERANCE_POINTS or sustained < plan.au_threshold_percent <= nominal
+    if overstated or 2 * ahead >= steps:
+        shown = f"The reads support an AU of only {sustained:.0f}%, not {au:.0f}%." if overstated else overall
+        yield Caveat(
+            "short-run",
+            f"An epoch has {steps:,} steps, and the data for up to {min(ahead, steps):,} of them is read during the "
+            f"first, which AU leaves out. {shown} Use more files, so that an epoch is longer.",
+        )
+
+
+def _pause_s(plan: DatasetPlan, ahead: int, record: Epoch) -> float:
+    """How long one rank stood still in one epoch, or 0 if its longest step was in keeping with the others."""
+    if record.longest_compute_s - plan.step_s > _SHORTEST_PAUSE_S:
+        return record.longest_compute_s - plan.step_s
+    # In an epoch that the read-ahead covers, only the first step is ever long, and that is no pause.
+    longest_s = max(record.longest_step_s, record.first_step_s if record.steps > 2 * ahead else 0)
+    usual_s = (record.wall_s - longest_s) / (record.steps - 1)
+    is_pause = longest_s - usual_s > _SHORTEST_PAUSE_S and longest_s > _BURSTS * (ahead + 1) * usual_s
+    return longest_s - usual_s if is_pause else 0

@@ -1,0 +1,85 @@
+"""The training benchmark as a kind of job."""
+
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.dataset.kind import DatasetKind, official_words
+from feedbench.engine.jobs.kind import PREVIEW_SUMMARY, RUNNING, SIZING, Draft, JobCommand, OfficialWords, SizeAnswer
+from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.training.metrics import TrainingMetrics
+from feedbench.engine.jobs.training.plan import TrainingPlan
+from feedbench.engine.options.run_options import Notify, RunOptions
+
+if TYPE_CHECKING:
+    from feedbench.engine.jobs.collector import Collector
+    from feedbench.engine.jobs.form import Form
+    from feedbench.engine.jobs.preflight import Preflight
+
+_ACCELERATORS, _MOST_ACCELERATORS = ("--num-accelerators", "-na"), ("--max-accelerators", "-ma")
+_READING = (*RUNNING, "input")
+
+
+class Training(DatasetKind[TrainingPlan]):
+    name = "training"
+    plan_type = TrainingPlan
+    commands = (
+        JobCommand(
+            "training", "datasize", "the smallest dataset that the rules allow", _MOST_ACCELERATORS, SIZING, "size"
+        ),
+        JobCommand("training", "run", "run the training benchmark", _ACCELERATORS, _READING),
+        JobCommand(
+            "training",
+            "search",
+            "find the most accelerators that meet the AU target",
+            _MOST_ACCELERATORS,
+            _READING,
+            "search",
+        ),
+        JobCommand("training", "configview", PREVIEW_SUMMARY, _ACCELERATORS, _READING, "preview"),
+    )
+    check_names = ("dataset", "loader", "cache")
+
+    def preflight(self) -> "Preflight[TrainingPlan]":
+        from feedbench.engine.jobs.training.preflight import TrainingPreflight
+
+        return TrainingPreflight()
+
+    def collector(self, plan: TrainingPlan) -> "Collector[TrainingPlan]":
+        from feedbench.engine.jobs.training.collector import TrainingCollector
+
+        return TrainingCollector(plan)
+
+    def metrics_type(self) -> type[Metrics]:
+        return TrainingMetrics
+
+    def form(self) -> "Form[TrainingPlan]":
+        from feedbench.engine.jobs.training.form import TrainingForm
+
+        return TrainingForm(self)
+
+    def size(self, drafted: Draft, options: RunOptions, notify: Notify) -> SizeAnswer:
+        from feedbench.engine.jobs.training.size import smallest_dataset
+
+        return smallest_dataset(drafted, options, notify)
+
+    def series(self, plan: TrainingPlan) -> list[tuple[TrainingPlan, str]]:
+        from feedbench.workloads.rules.training import SERIES_RUNS
+
+        return [(plan, f"run {n} of {SERIES_RUNS - 1}" if n else "warm-up") for n in range(SERIES_RUNS)]
+
+    def write_trial(self, options: RunOptions) -> RunOptions:
+        folder = options.data_dir and f"{options.data_dir}/.feedbench-doctor"
+        one_file = ("dataset.num_files_train=1", *options.params)
+        return replace(options, job="datagen", model="retinanet", data_dir=folder, params=one_file)
+
+    def official_words(self, plan: TrainingPlan, storage: str, memory: list[str]) -> OfficialWords:
+        flags = ["--accelerator-type", plan.accelerator, "--num-accelerators", str(plan.ranks), *memory]
+        found = official_words(plan, "run", storage, flags)
+        if plan.edition == "2.0" and plan.model == "unet3d":
+            found.words.extend(["--checkpoint-folder", str(PurePath(plan.folder).parent / "checkpoints")])
+        return found
+
+
+KIND = Training()

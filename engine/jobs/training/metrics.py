@@ -1,0 +1,151 @@
+"""The figures of a training run."""
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from feedbench.engine.jobs.metrics import (
+    Metrics,
+    Percentiles,
+    ReportPlot,
+    Row,
+    Status,
+    epoch_plots,
+    step_rows,
+    transfer_rows,
+)
+from feedbench.engine.telemetry.finding import name_ranks
+from feedbench.workloads import units
+
+_SPLIT = {"compute_s": "compute", "io_wait_s": "I/O wait", "sync_wait_s": "sync wait", "overhead_s": "overhead"}
+_RANKS_LISTED = 8
+LIMITS = {
+    "compute": "the accelerators' compute time: the storage kept up",
+    "storage": "the storage",
+    "client-cpu": "this client's CPU",
+    "slow-rank": "a slow rank",
+}
+
+
+class EpochFigures(Struct, kw_only=True):
+    """The four rates are None for an epoch of one step, because AU leaves the first step out."""
+
+    epoch: int
+    au_percent: float | None = None
+    nominal_au_percent: float | None = None
+    sustained_au_percent: float | None = None
+    samples_per_s: float | None = None
+    read_bytes: int
+    wall_s: float
+
+
+class RankFigures(Struct):
+    rank: int
+    compute_s: float
+    io_wait_s: float
+    sync_wait_s: float
+    overhead_s: float
+    read_bytes: int
+
+
+class CacheFigures(Struct, kw_only=True):
+    """What the readers did with the node-local cache, and what the fullest host's cache held at the end."""
+
+    hits: int
+    misses: int
+    fetched_bytes: int
+    evicted_bytes: int
+    used_bytes: int | None
+    pinned_bytes: int | None
+    shards: int | None
+    pinned_shards: int | None
+    hit_percent: float | None
+    consumed_bytes: int | None
+    limit_bytes: int | None
+
+
+class TrainingMetrics(Metrics, kw_only=True):
+    # By the rules' formula.
+    au_percent: float | None = None
+    # With the planned compute time in place of the measured.
+    nominal_au_percent: float | None = None
+    # What the rate at which the data arrived would support in an epoch of any length.
+    sustained_au_percent: float | None = None
+    samples_per_s: float | None = None
+    # Over the epochs' whole time, first steps and pauses included.
+    overall_au_percent: float | None = None
+    au_threshold_percent: float | None = None
+    steps: int | None = None
+    read_bytes: int | None = None
+    read_bytes_per_s: float | None = None
+    demanded_bytes_per_s: float | None = None
+    read_requests: int | None = None
+    read_latency_s: Percentiles | None = None
+    wall_s: float | None = None
+    epochs: list[EpochFigures] = msgspec.field(default_factory=list)
+    ranks: list[RankFigures] = msgspec.field(default_factory=list)
+    # A key of LIMITS, or None if the run cannot tell.
+    limited_by: str | None = None
+    slow_ranks: list[int] = msgspec.field(default_factory=list)
+    page_cache_percent: float | None = None
+    cache: CacheFigures | UnsetType = UNSET
+    time_to_first_step_s: float | None = None
+
+    def rows(self, status: Status) -> list[Row]:
+        rows = [
+            *self._au_rows(),
+            *step_rows(self.samples_per_s, self.steps, self.time_to_first_step_s),
+            *transfer_rows(
+                "Read", self.read_bytes, self.read_bytes_per_s, self.read_latency_s, self.demanded_bytes_per_s
+            ),
+        ]
+        if self.limited_by:
+            slow = f": {name_ranks(self.slow_ranks)}" if self.slow_ranks else ""
+            rows.append(("Limited by", LIMITS.get(self.limited_by, self.limited_by) + slow))
+        elif status == "passed":
+            rows.append(("Limited by", "this run cannot tell"))
+        if self.read_bytes:
+            cached = self.page_cache_percent
+            unknown = "not measurable on this input path, so it may have answered any share of the reads"
+            rows.append(("Page cache", unknown if cached is None else f"answered {cached:.0f}% of the reads"))
+        if cache := self.cache:
+            held = f"{units.size(cache.used_bytes)} of {units.size(cache.limit_bytes)}"
+            rows.append(
+                ("Cache", cache_use(cache.hit_percent, cache.fetched_bytes, cache.consumed_bytes, cache.evicted_bytes))
+            )
+            rows.append(("Cache at exit", f"{held}, {units.size(cache.pinned_bytes)} pinned"))
+        return rows
+
+    def time_split(self) -> list[list[str]]:
+        """All ranks together come first, and then those that waited longest for I/O."""
+        worst = sorted(self.ranks, key=lambda rank: -rank.io_wait_s)[:_RANKS_LISTED]
+        groups = {"all": self.ranks} if len(self.ranks) > 1 else {}
+        groups |= {str(rank.rank): [rank] for rank in sorted(worst, key=lambda rank: rank.rank)}
+        lines = []
+        for label, ranks in groups.items():
+            seconds = [sum(getattr(rank, name) for rank in ranks) for name in _SPLIT]
+            lines.append([label, *(units.percent(100 * part / sum(seconds)) for part in seconds)])
+        return [["Rank", *_SPLIT.values()], *lines] if lines else []
+
+    def plots(self) -> list[ReportPlot]:
+        return epoch_plots(self.epochs, self.au_threshold_percent)
+
+    def note_caveats(self) -> None:
+        # That would say that the storage kept up, which is just what each caveat puts in doubt.
+        if self.limited_by == "compute":
+            self.limited_by = None
+
+    def _au_rows(self) -> list[Row]:
+        if self.au_percent is None:
+            return []
+        nominal = "" if self.nominal_au_percent is None else f" (nominal {units.percent(self.nominal_au_percent, 2)})"
+        rows = [("AU", units.percent(self.au_percent, 2) + nominal)]
+        if self.overall_au_percent is not None:
+            rows.append(
+                ("Overall AU", f"{units.percent(self.overall_au_percent, 2)}, with first steps and pauses counted")
+            )
+        return rows
+
+
+def cache_use(hit_percent: float | None, fetched: int, consumed: int | None, evicted: int) -> str:
+    moved = f"fetched {units.size(fetched)} for {units.size(consumed)} read"
+    return f"{units.percent(hit_percent, 0)} hits, {moved}, evicted {units.size(evicted)}"

@@ -1,0 +1,50 @@
+"""The plan of a training run."""
+
+from typing import ClassVar
+
+from feedbench.workloads.plan import DatasetPlan
+
+
+class TrainingPlan(DatasetPlan, frozen=True, kw_only=True):
+    scored: ClassVar[bool] = True
+    has_au: ClassVar[bool] = True
+    shares_steps: ClassVar[bool] = False
+    step_title: ClassVar[str] = "Step"
+
+    job: str = "training"
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} on {self.ranks} x {self.accelerator}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.model}-{self.accelerator}"
+
+    @property
+    def steps(self) -> int:
+        return self.steps_per_epoch * self.workload.train.epochs
+
+    @property
+    def total_bytes(self) -> None:
+        return None
+
+    @property
+    def au_threshold_percent(self) -> float:
+        return 100 * self.workload.metric.au
+
+    @property
+    def step_s(self) -> float:
+        return self.workload.train.computation_time
+
+    @property
+    def demanded_bytes_per_s(self) -> float | None:
+        if not self.step_s:
+            return None
+        return self.ranks * self.workload.reader.batch_size * self.workload.dataset.record_bytes / self.step_s
+
+    def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
+        return [f"epoch {epoch or 1}/{self.workload.train.epochs}", *super().position(None, step, steps)]
+
+
+PLAN = TrainingPlan

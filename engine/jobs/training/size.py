@@ -1,0 +1,85 @@
+"""`training datasize`: the smallest dataset that the rules allow, by arithmetic alone."""
+
+import shlex
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.kind import Draft, SizeAnswer
+from feedbench.engine.jobs.training.plan import TrainingPlan
+from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.workloads import catalog, params, units
+from feedbench.workloads.rules.verdict import judge
+from feedbench.workloads.sizing import MEMORY_MULTIPLE, MINIMUM_STEPS, Sizing, minimum_dataset
+
+
+class DatasetSize(Struct):
+    num_files_train: int
+    total_disk_bytes: int
+    bound_by: str
+    files_by_memory: int
+    files_by_steps: int
+    edition: str
+
+
+def smallest_dataset(drafted: Draft, options: RunOptions, notify: Notify) -> SizeAnswer:
+    plan, hosts = drafted.plan, drafted.host_count
+    assert isinstance(plan, TrainingPlan)
+    declared = hosts * (options.host_memory_bytes or 0)
+    if declared and declared < plan.memory_bytes:
+        plan = _with_counted_memory(plan, declared, notify)
+    elif hosts > 1 or options.hosts or options.hostfile:
+        notify("No other host was contacted. A run measures their memory, and needs more files if they have more.")
+    sizing = sizing_of(plan)
+    plan = replace(plan, workload=params.apply(plan.workload, {"dataset.num_files_train": sizing.files}))
+    verdict = judge(replace(plan.facts(), ranks_per_host=None, host_count=hosts))
+    needed = f"{units.counted(sizing.files, 'file')}, {units.size(sizing.disk_bytes)}"
+    notes = [f"{line.detail}." for line in verdict.lines if line.outcome == "whatif"]
+    return SizeAnswer(
+        verdict,
+        f"{plan.title} needs {needed}, in edition {plan.edition}.",
+        _bounds(plan, sizing, hosts, measured=plan.memory_bytes != declared),
+        [*notes, f"Generate them with: {_datagen_command(plan, drafted.given, options.workload_file)}"],
+        DatasetSize(sizing.files, sizing.disk_bytes, sizing.bound_by, sizing.by_memory, sizing.by_steps, plan.edition),
+    )
+
+
+def sizing_of(plan: TrainingPlan) -> Sizing:
+    return minimum_dataset(plan.workload, catalog.edition(plan.edition), plan.ranks, plan.memory_bytes)
+
+
+def _with_counted_memory(plan: TrainingPlan, declared: int, notify: Notify) -> TrainingPlan:
+    """The editions' own tools differ in whether they count what was declared when the host has more."""
+    measured = f"This host has {units.size(plan.memory_bytes)} of memory, more than -cm says"
+    if catalog.edition(plan.edition).datasize_measures:
+        notify(f"{measured}, and the rules count the larger.")
+        return plan
+    as_declared = replace(plan, memory_bytes=declared)
+    if sizing_of(as_declared).files < (for_a_run := sizing_of(plan).files):
+        notify(f"{measured}. A run here counts that, and needs {for_a_run:,} files.")
+    return as_declared
+
+
+def _bounds(plan: TrainingPlan, sizing: Sizing, hosts: int, measured: bool) -> list[tuple[str, ...]]:
+    dataset, per_file = plan.workload.dataset, plan.workload.dataset.num_samples_per_file
+    memory = f"{units.counted(hosts, 'host')} x {plan.memory_bytes / hosts / units.GIB:.6g} GiB"
+    memory += " (measured here)" if measured else ""
+    steps = f"{units.counted(plan.ranks, 'accelerator')} x batch {plan.workload.reader.batch_size:,}"
+    file_size = units.size(dataset.record_bytes * per_file)
+    bounds = {
+        "memory": (sizing.by_memory, f"{MEMORY_MULTIPLE} x {memory} / {file_size} per file"),
+        "steps": (sizing.by_steps, f"{MINIMUM_STEPS} steps x {steps} / {per_file:,} per file"),
+    }
+    return [
+        (f"by {name}", f"{files:,}", how, "<- decides" if name == sizing.bound_by else "")
+        for name, (files, how) in bounds.items()
+    ]
+
+
+def _datagen_command(plan: TrainingPlan, given: list[str], workload_file: Path | None) -> str:
+    source = ["--workload-file", str(workload_file)] if workload_file else ["--model", plan.model]
+    settings = params.flatten(plan.workload)
+    keys = dict.fromkeys(["dataset.num_files_train", *(key for key in given if key.startswith("dataset."))])
+    words = ["feedbench", "training", "datagen", *source, "--data-dir", plan.folder]
+    return shlex.join([*words, "--params", *(f"{key}={settings[key]}" for key in keys)])

@@ -1,0 +1,82 @@
+"""Plan the watching of somebody else's job."""
+
+import os
+import shutil
+from typing import NamedTuple
+
+from feedbench.engine.launch import launcher
+from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.planning import placement
+from feedbench.engine.system import procfs, secrets
+from feedbench.engine.telemetry.protocol import Launch
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import WatchPlan
+
+
+class PlannedWatch(NamedTuple):
+    plan: WatchPlan
+    options: RunOptions
+    # None for a job that is already running.
+    launch: Launch | None
+
+
+def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: bool, notify: Notify) -> PlannedWatch:
+    if bool(command) == bool(pid):
+        raise Refusal("Give either a command, as in `feedbench watch -- python train.py`, or --pid.")
+    if options.cache_size and not options.cache_dir:
+        raise Refusal("--cache-size is the limit of a cache. Give its folder with --cache-dir.")
+    if options.cache_dir and not options.cache_size:
+        notify("Without --cache-size the cache is shown, but cannot be found to be over its limit.")
+    launch = _launch_of(command) if command else None
+    _warn_of_hidden_mpi(command, notify)
+    drafted = WatchPlan(
+        command=secrets.shown_command(_command_of(pid) if pid else command),
+        pid=pid,
+        adds_environment=not keep_env,
+        cache_dir=str(options.cache_dir) if options.cache_dir else None,
+        cache_bytes=options.cache_size,
+        stall_timeout_s=options.stall_timeout or 0,
+    )
+    return PlannedWatch(placement.for_watch(drafted, options), options, launch)
+
+
+def plan_official(options: RunOptions, command: list[str]) -> PlannedWatch:
+    """mlpstorage needs the site's Open MPI, so our own mpirun is kept off its PATH."""
+    launch = _launch_of([shutil.which(command[0]) or command[0], *command[1:]])
+    launch.environment[b"PATH"] = os.fsencode(launcher.site_path())
+    watched = WatchPlan(command=secrets.shown_command(command), stall_timeout_s=options.stall_timeout or 0)
+    return PlannedWatch(watched, options, launch)
+
+
+def _launch_of(command: list[str]) -> Launch:
+    if not shutil.which(command[0]):
+        raise Refusal(f"Cannot run {command[0]!r}: there is no such program, or it is not executable.")
+    # As we were given it: Python adds to its own at start-up.
+    environment = procfs.environment(os.getpid())
+    inherited = [fd for fd in procfs.entries("/proc/self/fd") if fd > 2 and _is_inheritable(fd)]
+    # A pipe or a file is the job's input. A terminal is not, or the job could ask a question that nobody sees.
+    stdin_fd = os.dup(0) if _is_inheritable(0) and not os.isatty(0) else None
+    kept = [fd for fd in (*inherited, stdin_fd) if fd is not None]
+    return Launch(list(map(os.fsencode, command)), environment, os.getcwdb(), kept, stdin_fd)
+
+
+def _is_inheritable(fd: int) -> bool:
+    try:
+        return os.get_inheritable(fd)
+    except OSError:
+        return False
+
+
+def _command_of(pid: int) -> list[str]:
+    stat = procfs.stat(pid)
+    if not stat or stat.ended or procfs.numbers(f"/proc/{pid}/status").get(b"Tgid") != pid:
+        raise Refusal(f"No process has the id {pid}. Find the job's launcher with ps.")
+    words = (procfs.read(f"/proc/{pid}/cmdline") or b"").rstrip(b"\0")
+    return list(map(os.fsdecode, words.split(b"\0"))) if words else [stat.name]
+
+
+def _warn_of_hidden_mpi(command: list[str], notify: Notify) -> None:
+    if any(word in ("mpirun", "mpiexec") or os.path.basename(word) == "mlpstorage" for word in command):
+        first, hidden = shutil.which("mpirun"), shutil.which("mpirun", path=launcher.site_path())
+        if hidden and hidden != first:
+            notify(f"The job will find feedbench's own {first}, which hides {hidden}. Deactivate this environment.")
