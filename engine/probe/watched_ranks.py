@@ -84,7 +84,7 @@ class WatchedRanks:
 
     def serve(self, ready: Container[object]) -> None:
         if self._tree.endings.fileno() in ready:
-            for process in list(self._tree.ended()):
+            for process in self._tree.ended():
                 self._on_end(process)
 
     def sample(self) -> list[RankSample]:
@@ -117,10 +117,15 @@ class WatchedRanks:
     def _refresh(self) -> None:
         now = time.monotonic()
         for process in list(self._tree.processes.values()):
+            if process.pid not in self._tree.processes:
+                continue
             if not process.refresh():
-                self._on_end(process)
+                # Others may have ended before it, and the order matters.
+                for ended in dict.fromkeys([*self._tree.ended(), process]):
+                    self._on_end(ended)
                 continue
             if process.young:
+                self._tree.watch_link(process)
                 process.cgroup = self._host.cgroup_of(process.pid)
             if not process.still:
                 process.waits = {}

@@ -13,6 +13,7 @@ FAULT_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, s
 
 _SET_PDEATHSIG, _SET_TIMERSLACK, _SET_CHILD_SUBREAPER = 1, 29, 36
 _MFD_CLOEXEC = 1
+_IN_CLOSE = 0x18
 # System calls with these numbers on every architecture.
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
@@ -85,6 +86,14 @@ def pidfd(pid: int) -> int:
 
 def kill_by_pidfd(fd: int) -> None:
     _checked(libc.syscall(_PIDFD_SEND_SIGNAL, fd, int(signal.SIGKILL), None, 0))
+
+
+def inotify() -> int:
+    return _checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def watch_for_close(inotify_fd: int, path: str) -> int:
+    return _checked(libc.inotify_add_watch(inotify_fd, os.fsencode(path), _IN_CLOSE))
 
 
 def _prctl(option: int, value: int) -> None:

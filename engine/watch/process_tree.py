@@ -5,11 +5,11 @@ import fcntl
 import os
 import select
 import struct
-from collections.abc import Iterator
 
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.threads import Spin
+from feedbench.engine.watch.hang_ups import HangUps
 from feedbench.engine.watch.storage_waits import Wait
 from feedbench.engine.watch.tracking import MARK_VARIABLE
 
@@ -25,6 +25,8 @@ RANK_VARIABLES = (
 _GET_INFO, _INFO_EXIT, _INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
 # Between fork and exec a process has its parent's environment, and a wrapper may yet move it to a cgroup.
 _LOOKS_WHILE_YOUNG = 3
+# How long the ends of other ranks are held back for one that began to exit before them.
+_EXIT_PATIENCE_MS = 2000
 
 
 class Process:
@@ -33,6 +35,8 @@ class Process:
         self.pidfd: int | None = None
         # Its rank under each launcher that has given it one, by place in RANK_VARIABLES.
         self.ranks: dict[int, int] = {}
+        # Its link to MPICH's launcher.
+        self.launcher_fd: int | None = None
         self.cgroup: Cgroup | None = None
         self.io: procfs.Io | None = None
         self.resident: procfs.Resident | None = None
@@ -46,7 +50,7 @@ class Process:
         self._looks = 0
 
     def refresh(self) -> bool:
-        """False once it has ended."""
+        """Read its counters again, and return False once it has ended."""
         stat = procfs.stat(self.pid)
         if not stat or stat.started_s != self.stat.started_s:
             return False
@@ -75,6 +79,16 @@ class Process:
         for launcher, (name, witness) in enumerate(RANK_VARIABLES):
             if witness in environment and (text := environment.get(name, b"")).isdigit() and len(text) < 10:
                 self.ranks[launcher] = int(text)
+        if (text := environment.get(b"PMI_FD", b"")).isdigit() and len(text) < 10:
+            self.launcher_fd = int(text)
+
+    def ends_shortly(self) -> bool:
+        """Wait for a process that is exiting, which has no command line any more, and say whether it has ended."""
+        if self.pidfd is None or procfs.read(f"/proc/{self.pid}/cmdline"):
+            return False
+        poller = select.poll()
+        poller.register(self.pidfd, select.POLLIN)
+        return bool(poller.poll(_EXIT_PATIENCE_MS))
 
     def exit_code(self) -> int | None:
         """Negative for a signal. An older kernel tells only until the parent has waited for it."""
@@ -100,6 +114,7 @@ class Tree:
         self.endings = select.epoll()
         self._by_pidfd: dict[int, Process] = {}
         self._seen = set(others)
+        self._hang_ups = HangUps()
 
     def discover(self) -> list[Process]:
         """Only pids that are new since the last time are looked at, so a busy host costs little."""
@@ -116,9 +131,13 @@ class Tree:
     def _starts_a_branch(self, pid: int, stat: procfs.Stat) -> bool:
         return pid == self._root or stat.parent == self._adopter
 
-    def ended(self) -> Iterator[Process]:
-        for pidfd, _ in self.endings.poll(0):
-            yield self._by_pidfd[pidfd]
+    def ended(self) -> list[Process]:
+        """Return the processes that have ended, with the one whose end caused the others' first."""
+        ended = [self._by_pidfd[pidfd] for pidfd, _ in self.endings.poll(0)]
+        if not ended:
+            return []
+        closed = [process for pid in self._hang_ups.take() if (process := self.processes.get(pid))]
+        return list(dict.fromkeys([*(process for process in closed if process.ends_shortly()), *ended]))
 
     def remove(self, process: Process) -> None:
         del self.processes[process.pid]
@@ -137,6 +156,13 @@ class Tree:
             process.pidfd = linux.pidfd(process.pid)
             self._by_pidfd[process.pidfd] = process
             self.endings.register(process.pidfd, select.EPOLLIN)
+        self.watch_link(process)
+
+    def watch_link(self, process: Process) -> None:
+        """A young process may have its launcher's variables only after its exec, so it is tried again."""
+        if process.launcher_fd is not None:
+            with contextlib.suppress(OSError):
+                self._hang_ups.watch(process.pid, process.launcher_fd)
 
 
 class RemoteRanks(Tree):

@@ -44,6 +44,11 @@ def exception():
 
 
 def killed():
+    # Freeing this takes the kernel a while, after it has closed the link to the launcher. So the launcher has
+    # killed the other ranks, and they have ended, before this one has.
+    os.dup2(ballast := os.memfd_create("ballast"), 0)
+    os.close(ballast)
+    os.posix_fallocate(0, 0, 1 << 30)
     os.kill(os.getpid(), 9)
 
 
