@@ -40,6 +40,7 @@ def test_a_runs_own_config_is_a_workload_file(cli, tmp_path):
     assert "nearest known one" in cli.run("training configview --workload-file", config).result["message"]
 
 
+@pytest.mark.slow
 def test_report_and_compare(cli, tmp_path):
     data = tmp_path / "<b>data"
     cli.datagen(data, "retinanet", 1200, *SMALL["retinanet"])
