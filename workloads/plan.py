@@ -124,6 +124,11 @@ class WatchPlan(Plan, frozen=True, kw_only=True):
     command: tuple[str, ...]
     pid: int | None = None
     adds_environment: bool = True
+    # How long a job that shows no sign of a fault may make no progress before that is critical.
+    quiet_limit_s: float = 60
+    step_pattern: str | None = None
+    # What the watcher has no right to see, as sentences.
+    unseen: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:

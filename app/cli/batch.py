@@ -30,6 +30,7 @@ class Printer:
         self._first_s: float | None = None
         self._printed_s = 0.0
         self._log: Tail | None = None
+        self._status_lines: list[str] = []
 
     def show(self, event: Event | None) -> None:
         while self._log and (entries := self._log.lines()):
@@ -60,6 +61,8 @@ class Printer:
         due = now - self._first_s < _EAGER_S or now - self._printed_s > _LINE_EVERY_S - 0.5
         if due and snapshot.phase != "ending":
             self._printed_s = now
+            self._out.passed_on(line for line in snapshot.status_lines if line not in self._status_lines)
+            self._status_lines = snapshot.status_lines
             self._out.lines([live_text.progress_line(plan, snapshot)])
 
 

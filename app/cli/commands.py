@@ -93,7 +93,7 @@ def _watch(watch: Parser) -> None:
     flags.option_flag(watch, "cache_dir", help="the job's node-local cache, which is only looked at")
     flags.option_flag(watch, "cache_size")
     watch.switch("--keep-env", help="add nothing to the job's environment")
-    flags.option_flags(watch, ("hosts", "stalls", "results"))
+    flags.option_flags(watch, ("watching", "hosts", "stalls", "results"))
     flags.start_flags(watch)
     watch.flag("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the job to start")
 
@@ -108,6 +108,7 @@ def _past_runs(top: Parser) -> None:
     report = flags.with_run(top.command("report", "a run's summary, or a page or table of it", "records.report"))
     flags.path_flag(report, "--html", metavar="FILE", help="write one self-contained page with plots")
     flags.path_flag(report, "--csv", metavar="FILE", help="write a row for each interval and rank")
+    flags.path_flag(report, "--workload", metavar="FILE", help="write a workload file that imitates a watched job")
     compare = top.command("compare", "what differed between runs", "records.compare")
     compare.flag("runs", nargs="+", metavar="RUN", help=flags.RUN_HELP)
     for parser in (listing, attach, replay, stop, check, report, compare):

@@ -81,7 +81,9 @@ def _faulty_job(fault: str, options: RunOptions, scratch: Path, cleanup: ExitSta
         if limited := cleanup.enter_context(cgroup.limited(_MEMORY_LIMIT)):
             command.append(str(limited))
         else:
-            out.notice("No cgroup can be made without root, so the job will grow for a while but not be killed.")
+            out.notice(
+                "No cgroup can be made without root, so the job will not be killed. The forecast takes a minute."
+            )
     here = Launching()
     words = launcher.ranks(here, (), 3, command, scratch).words if kind == "busy-poll" else command
     planned = api.plan_watch(replace(options, hosts=("localhost",)), words, log.info)

@@ -15,7 +15,7 @@ from feedbench.workloads.errors import Refusal
 def report(args: Namespace, out: Output) -> int:
     record = _one(args.run, args, out)
     result = record.result
-    written = export(record, args.html, args.csv)
+    written = export(record, args.html, args.csv, args.workload)
     lines = [f"{record.title}, by {record.producer}", *summary.result_lines(result)]
     lines += ["", *verdicts.lines(result.verdict, everything=False)] if result.verdict else []
     return out.answer(result.message, [*lines, *(f"Wrote {path}" for path in written)], **identity(record))

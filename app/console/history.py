@@ -37,7 +37,7 @@ class Timeline:
             self._first += excess
             for values in self._series.values():
                 del values[:excess]
-        figures = (rate_of(totals), totals.au_percent, totals.rss_bytes)
+        figures = (rate_of(totals), totals.au_percent, totals.memory_bytes)
         for values, figure in zip(self._series.values(), figures, strict=True):
             values.extend([_UNKNOWN] * (second + 1 - self._first - len(values)))
             for at in range(max(0, since - self._first), second + 1 - self._first):
@@ -73,8 +73,8 @@ class RankHistory:
         for row in rows:
             if (rate := rate_of(row)) is not None:
                 rates[row.rank] = rate
-            if row.rss_bytes is not None:
-                sizes[row.rank] = row.rss_bytes
+            if row.memory_bytes is not None:
+                sizes[row.rank] = row.memory_bytes
         self._rates.append(rates)
         # It fades, so that one burst does not flatten every row for good.
         self.peak_rate = max(0.97 * self.peak_rate, max(rates))

@@ -16,10 +16,18 @@ _MOST_GROWTH = 480 * MIB
 _SHARD_BYTES = 2 * MIB
 
 
-def index_every_sample(cgroup: str | None) -> None:
+def keep_every_batch() -> None:
+    """Far from any limit, only a climb that lasts is forecast."""
+    kept = []
+    for step in range(_MOST_GROWTH // MIB):
+        kept.append(os.urandom(MIB))
+        print(f"\rstep {step + 1}/{_MOST_GROWTH // MIB}", end="", flush=True)
+        time.sleep(0.18)
+
+
+def index_every_sample(cgroup: str) -> None:
     """A lookup entry for each sample, built before the first step."""
-    if cgroup:
-        Path(cgroup, "cgroup.procs").write_text(str(os.getpid()))
+    Path(cgroup, "cgroup.procs").write_text(str(os.getpid()))
     print("Building the sample index", flush=True)
     index: list[bytes] = []
     while len(index) * MIB < _MOST_GROWTH:
@@ -97,7 +105,7 @@ def leak_reader_counts(cache: Path) -> None:
 
 def main(kind: str, scratch: Path, cgroup: str | None = None) -> None:
     {
-        "memory-growth": lambda: index_every_sample(cgroup),
+        "memory-growth": lambda: index_every_sample(cgroup) if cgroup else keep_every_batch(),
         "flat-reads": lambda: wait_for_a_decoding_worker(scratch),
         "busy-poll": lambda: arrive_late_at_a_barrier(scratch),
         "crashed": lambda: crash_in_native_code(scratch),

@@ -56,18 +56,18 @@ def _table(lines: Iterable[Sequence[str]]) -> str:
 def _plots(record: Record) -> Iterator[str]:
     metrics = record.result.metrics
     series: dict[str, list[Point]] = {
-        name: [] for name in ("read_bytes_per_s", "write_bytes_per_s", "au_percent", "rss_bytes")
+        name: [] for name in ("read_bytes_per_s", "write_bytes_per_s", "au_percent", "memory_bytes")
     }
     if record.journal:
         with closing(journal.JournalReader(record.journal)) as reader:
             for elapsed_s, pulse in zip(reader.pulses.seconds, reader.pulses, strict=True):
-                for name, points in series.items() if pulse.phase != "ending" or not series["rss_bytes"] else ():
+                for name, points in series.items() if pulse.phase != "ending" or not series["memory_bytes"] else ():
                     points.append((elapsed_s, getattr(pulse.totals, name)))
     demand = ("demand", rate) if (rate := metrics.figure("demanded_bytes_per_s")) else None
     target = ("target", percent) if (percent := metrics.figure("au_threshold_percent")) else None
     yield plot("Reads", series["read_bytes_per_s"], units.rate, units.clock, demand)
     yield plot("Writes", series["write_bytes_per_s"], units.rate, units.clock)
     yield plot("AU so far", series["au_percent"], units.percent, units.clock, target)
-    yield plot("RSS of all ranks", series["rss_bytes"], units.size, units.clock)
+    yield plot("Memory of all ranks", series["memory_bytes"], units.size, units.clock)
     for own in metrics.plots():
         yield plot(own.title, own.points, own.show, "{:g}".format, own.mark)

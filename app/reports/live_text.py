@@ -23,11 +23,13 @@ def progress_line(plan: Plan, snapshot: Snapshot) -> str:
         parts.append(f"AU {units.percent(totals.au_percent)}")
     if snapshot.phase not in ("generating", "saving"):
         parts.append(f"read {units.rate(totals.read_bytes_per_s)}")
+    if totals.storage_read_bytes_per_s is not None:
+        parts.append(f"({units.rate(totals.storage_read_bytes_per_s)} from storage)")
     if snapshot.phase in ("generating", "saving", "running"):
         parts.append(f"write {units.rate(totals.write_bytes_per_s)}")
     if totals.cache:
         parts.append(f"cache hits {units.percent(totals.cache.hit_percent, 0)}")
-    parts.append(f"RSS {units.size(totals.rss_bytes)}")
+    parts.append(f"{totals.memory_name} {units.size(totals.memory_bytes)}")
     parts += map(host_rates, snapshot.hosts[:1]) if plan.watched else [f"ETA {units.clock(totals.eta_s)}"]
     return "  ".join(parts)
 

@@ -9,6 +9,8 @@ from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.telemetry.samples import RankSample
 
 _COLLECTIVE = re.compile(r"\b(?:P?MPI_[A-Z]\w+|MPIR_\w+_impl|ompi_\w+|c10d::\w+|gloo::\w+|nccl\w+)|distributed_c10d")
+# A rank that waits for DistributedDataParallel's gradients has this in place of a collective.
+_BACKWARD = re.compile(r"_engine_run_backward|_distributed_broadcast_coalesced")
 _MPI_CALL = re.compile(r"\bP?(MPI_[A-Z]\w+)")
 _PYTHON_FRAME = re.compile(r"\S+ \(\S+\.py:\d+\)")
 
@@ -27,6 +29,7 @@ def blame(window: Window, live: list[RankSample], spinning: list[int]) -> Blame:
     # Only the main thread's: a library's helper threads are always inside it.
     places = {rank: stack.main_thread for rank, stack in window.stacks.items() if stack.captured}
     inside = {rank for rank, text in places.items() if _COLLECTIVE.search(text)}
+    inside |= {rank for rank, text in places.items() if _BACKWARD.search(text) and rank not in spinning}
     if inside and (outside := sorted(places.keys() - inside)):
         return Blame(outside)
     quiet = sorted({rank.rank for rank in live}.difference(spinning))

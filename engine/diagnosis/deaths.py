@@ -1,4 +1,4 @@
-"""The first death. Any later one is its consequence."""
+"""Name the deaths that are causes. The supervisor has already left out those that only follow them."""
 
 import errno
 import signal
@@ -20,9 +20,11 @@ _ADVICE: dict[FindingKind, str] = {
 }
 
 
-def examine(window: Window) -> Observation | None:
-    if not (death := window.death):
-        return None
+def examine(window: Window) -> list[Observation]:
+    return [_observed(window, death) for death in window.deaths]
+
+
+def _observed(window: Window, death: Death) -> Observation:
     kind = _kind(death)
     evidence = {name: value for name, value in msgspec.structs.asdict(death).items() if value is not None}
     # The last tick before the end.

@@ -5,10 +5,10 @@ from typing import ParamSpec, TypeVar
 
 import msgspec
 
-from feedbench.engine.diagnosis import deaths, lost_hosts, pace, resources, stalls
+from feedbench.engine.diagnosis import deaths, lost_hosts, pace, resources, stalls, watched_pace
 from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.system.logs import log
-from feedbench.engine.telemetry.finding import Finding, FindingKind, Observation
+from feedbench.engine.telemetry.finding import Finding, Observation
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads.plan import Plan
 
@@ -45,15 +45,16 @@ class RuleGuard:
 
 def diagnose(window: Window, paced: list[Observation], guard: RuleGuard) -> list[Observation]:
     """In order of importance."""
-    lost, death, cache = (guard(rule, window) for rule in (lost_hosts.examine, deaths.examine, resources.cache))
+    lost, cache = guard(lost_hosts.examine, window), guard(resources.cache, window)
+    died = guard(deaths.examine, window) or []
     if window.now.phase == "ending":
-        return [found for found in (lost, death, cache) if found]
+        return [found for found in (lost, *died, cache) if found]
     # The others stall because of a silent host, and its own ranks' last samples would mislead.
     blind = any(host.gone or host.silent_s > 2 for host in window.now.hosts)
     stall = None if blind else guard(stalls.examine, window)
     paces = [found for found in paced if not (stall or blind) or found.kind == "page-cache"]
     others = (guard(resources.memory, window), guard(resources.disk, window), cache)
-    return [found for found in (lost, death, stall, *others, *paces) if found]
+    return [found for found in (lost, *died, stall, *others, *paces) if found]
 
 
 def _with_host(found: Observation, tick: Tick) -> Observation:
@@ -71,8 +72,11 @@ class FindingTracker:
         self.window, self.guard = Window(plan), RuleGuard()
         # The latest word on each, in the order in which they were raised.
         self.findings: dict[str, Finding] = {}
-        self._open: dict[FindingKind, Finding] = {}
-        self._missed: dict[FindingKind, int] = {}
+        # By their cause.
+        self._open: dict[str, Finding] = {}
+        self._missed: dict[str, int] = {}
+        # Whom each open finding last blamed. It may name nobody for a while, as its evidence changes.
+        self._blamed: dict[str, set[int]] = {}
         self._stacks_asked: set[int] = set()
         self._paced: list[Observation] = []
         self._unpaced = 0
@@ -80,28 +84,34 @@ class FindingTracker:
     def add(self, entry: Tick | Death | Stack) -> list[Finding]:
         """Returns the findings that have changed."""
         if isinstance(entry, Death):
-            self.window.death = entry
+            self.window.deaths.append(entry)
             return []
         if isinstance(entry, Stack):
             self.window.stacks[entry.rank] = entry
             return []
         self.window.add(entry)
-        seen: dict[FindingKind, Observation] = {}
+        seen: dict[str, Observation] = {}
         self._unpaced += _RANKS_PACED_A_TICK
         if self._unpaced >= len(entry.ranks):
-            self._paced, self._unpaced = self.guard(pace.examine, self.window) or [], 0
+            rule = watched_pace.examine if self.window.watched else pace.examine
+            self._paced, self._unpaced = self.guard(rule, self.window) or [], 0
         for observation in diagnose(self.window, self._paced, self.guard):
-            seen.setdefault(observation.kind, observation)
+            seen.setdefault(self._cause_of(observation), observation)
         # What is open when a run ends stays so, except for a cache, which gets a last look.
         judged = ["cache-overflow"] if entry.phase == "ending" else list(self._open)
-        cleared = self._clear(kind for kind in self._open if kind in judged and kind not in seen)
+        cleared = self._clear(cause for cause in self._open if cause in judged and cause not in seen)
         return cleared + self.note(seen.values())
 
     def note(self, observations: Iterable[Observation]) -> list[Finding]:
         now_s, changed = self.window.now.elapsed_s, []
         for seen in (_with_host(found, self.window.now) for found in observations):
-            self._missed.pop(seen.kind, None)
-            old = self._open.get(seen.kind)
+            self._missed.pop(cause := self._cause_of(seen), None)
+            old = self._open.get(cause)
+            if old and self._is_another_fault(cause, seen):
+                changed.append(self._close(cause))
+                old = None
+            if seen.culprits:
+                self._blamed[cause] = set(seen.culprits)
             if old and not self._worth_updating(old, seen):
                 continue
             new = Finding(
@@ -111,7 +121,7 @@ class FindingTracker:
                 elapsed_s=now_s,
                 raised_s=old.raised_s if old else now_s,
             )
-            self._open[seen.kind] = self.findings[new.id] = new
+            self._open[cause] = self.findings[new.id] = new
             changed.append(new)
         return changed
 
@@ -125,9 +135,21 @@ class FindingTracker:
         self._stacks_asked.update(due)
         return due
 
+    def _cause_of(self, seen: Observation) -> str:
+        """Observations of one cause are one finding. Seen from outside, its kind can change as the evidence grows."""
+        if seen.is_death:
+            return f"death of {seen.evidence.get('pid')} in {seen.culprits}"
+        if self.window.watched and (seen.is_stall or seen.kind in ("straggler", "slowdown")):
+            return "stall" if seen.is_stall else "pace"
+        return seen.kind
+
+    def _is_another_fault(self, cause: str, seen: Observation) -> bool:
+        apart = cause in self._blamed and seen.culprits and self._blamed[cause].isdisjoint(seen.culprits)
+        return bool(apart) and self.window.watched and not seen.is_stall
+
     def _worth_updating(self, old: Finding, seen: Observation) -> bool:
         def substance(found: Observation) -> object:
-            return found.severity, found.culprits, found.evidence.get("stacks")
+            return found.kind, found.severity, found.culprits, found.evidence.get("stacks")
 
         now = self.window.now
         wait_s = (
@@ -137,14 +159,19 @@ class FindingTracker:
             old.summary != seen.summary and now.elapsed_s - old.elapsed_s >= wait_s - 0.5
         )
 
-    def _clear(self, absent: Iterable[FindingKind]) -> list[Finding]:
-        now, cleared = self.window.now, []
-        for kind in list(absent):
-            old = self._open[kind]
-            self._missed[kind] = self._missed.get(kind, 0) + 1
-            patience = _CRITICAL_PATIENCE if old.severity == "critical" and kind != "memory-growth" else _PATIENCE
-            if self._missed[kind] >= patience or now.phase == "ending":
-                del self._open[kind], self._missed[kind]
-                self.findings[old.id] = msgspec.structs.replace(old, state="cleared", elapsed_s=now.elapsed_s)
-                cleared.append(self.findings[old.id])
+    def _clear(self, absent: Iterable[str]) -> list[Finding]:
+        cleared = []
+        for cause in list(absent):
+            old = self._open[cause]
+            self._missed[cause] = self._missed.get(cause, 0) + 1
+            patience = _CRITICAL_PATIENCE if old.severity == "critical" and old.kind != "memory-growth" else _PATIENCE
+            if self._missed[cause] >= patience or self.window.now.phase == "ending":
+                cleared.append(self._close(cause))
         return cleared
+
+    def _close(self, cause: str) -> Finding:
+        old = self._open.pop(cause)
+        self._missed.pop(cause, None)
+        self._blamed.pop(cause, None)
+        self.findings[old.id] = msgspec.structs.replace(old, state="cleared", elapsed_s=self.window.now.elapsed_s)
+        return self.findings[old.id]

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.storage import backend_of
+from feedbench.engine.system import mounts
 from feedbench.engine.telemetry.finding import Observation, name_ranks, subject
 from feedbench.engine.telemetry.samples import RankSample, ReaderLoad
 from feedbench.workloads import units
@@ -15,9 +16,6 @@ from feedbench.workloads.words import sentence
 
 LimitedBy = Literal["compute", "storage", "client-cpu", "slow-rank"]
 
-_IN_MEMORY = ("tmpfs", "ramfs")
-# Where the kernel counts what it fetches for a process. On FUSE, Lustre or GPFS a zero would prove nothing.
-_COUNTS_FETCHES = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "cifs", "smb3")
 _CACHED_PERCENT = 50
 _SHORT_TICKS, _LEAST_S = 9, 5
 # Readers that need a CPU for this much of their requests' time are not waiting for storage.
@@ -57,11 +55,11 @@ def cached_percent(plan: OwnPlan, read: float, fetched: float | None) -> float |
     """The share of the bytes read that came from this host's memory, if that can be known."""
     if plan.cache_dir:
         return None
-    if plan.file_system in _IN_MEMORY:
+    if plan.file_system in mounts.IN_MEMORY:
         return 100
     if plan.direct or not backend_of(plan.folder).has_page_cache:
         return 0
-    if plan.file_system not in _COUNTS_FETCHES or fetched is None or not read:
+    if plan.file_system not in mounts.COUNTS_IO or fetched is None or not read:
         return None
     return max(0, 100 * (1 - fetched / read))
 
@@ -127,7 +125,9 @@ def page_cache(plan: OwnPlan, percent: float | None, ranks: list[int]) -> list[O
             kind="page-cache",
             severity="info",
             summary=f"{percent:.0f}% of reads came from memory, not from the storage.",
-            advice=f"The data is on {plan.file_system}, which is memory." if plan.file_system in _IN_MEMORY else advice,
+            advice=f"The data is on {plan.file_system}, which is memory."
+            if plan.file_system in mounts.IN_MEMORY
+            else advice,
             ranks=ranks,
             evidence={"page_cache_percent": round(percent, 1), "file_system": plan.file_system},
         )

@@ -1,5 +1,6 @@
 """What is running out: memory, disk space, and room in a node-local cache."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,11 +14,13 @@ from feedbench.workloads import units
 from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.units import MIB
 
-# Growth is believed after this many ticks, or after fewer when the limit is this near.
-_STEADY_TICKS, _URGENT_TICKS, _URGENT_S = 10, 3, 45
-_TREND_POINTS = 8
-_LEAST_GROWTH = 48 * MIB
+# Imports, buffers and a dataset that is being loaded all climb for a while and then stop. So the younger a climb is,
+# the nearer the limit has to be. Each pair is a climb's age in ticks, and the most seconds that may be left.
+_YOUNG_CLIMBS = ((3, 12), (10, 20), (30, 60))
+# In points of the trend, which are 10 s apart: how long a climb has to last across steps, and without any.
+_LASTING_WITH_STEPS, _LASTING = 6, 24
 _HORIZON_S = 24 * 3600
+_LEAST_GROWTH = 24 * MIB
 _FULL_BYTES = MIB
 # Without a plan we cannot know when a job's writing ends, so only a near end of space counts.
 _FILLING_S, _FILLING_TICKS = 45, 7
@@ -29,11 +32,11 @@ def memory(window: Window) -> Observation | None:
     # Our own ranks grow only while they start.
     ticks = [tick for tick in window.ticks if tick.phase != "starting"]
     trend = [tick for tick in window.trend if tick.phase != "starting"]
-    for history, points, horizon_s in (
-        (ticks, _STEADY_TICKS, _HORIZON_S),
-        (ticks, _URGENT_TICKS, _URGENT_S),
-        (trend, _TREND_POINTS, _HORIZON_S),
-    ):
+    stepping = len(trend) > _LASTING_WITH_STEPS and 0 < (trend[-_LASTING_WITH_STEPS - 1].step or 0) < (
+        trend[-1].step or 0
+    )
+    lasting = (trend, _LASTING_WITH_STEPS if stepping else _LASTING, _HORIZON_S)
+    for history, points, horizon_s in (lasting, *((ticks, *climb) for climb in reversed(_YOUNG_CLIMBS))):
         if len(history) <= points:
             continue
         recent = history[-points - 1 :]
@@ -48,7 +51,7 @@ def _growth(
     ticks: Sequence[Tick], series: list[list[RankSample]], host: HostSample, horizon_s: float
 ) -> Observation | None:
     grown = _private(series[-1]) - _private(series[0])
-    if not host.memory or grown < _LEAST_GROWTH * (len(ticks) > _STEADY_TICKS or 0.5):
+    if not host.memory or grown < _LEAST_GROWTH * (2 if horizon_s == _HORIZON_S else 1):
         return None
     private = list(map(_private, series))
     rises = [after - before > grown / len(ticks) / 4 for before, after in pairwise(private)]
@@ -61,6 +64,10 @@ def _growth(
     if (left_s := limit.free_bytes / rate) > horizon_s:
         return None
     here = {rank.rank for rank in host.ranks}
+    read = sum(value for rank, value in span.by_rank(lambda rank: rank.read_bytes).items() if rank in here)
+    # Memory that grows as fast as the reads is a dataset being loaded, which ends when the dataset does.
+    if horizon_s == _HORIZON_S and 0.7 < rate / (read or math.inf) < 1.5:
+        return None
     rates = {rank: value for rank, value in span.by_rank(lambda rank: rank.private_bytes).items() if rank in here}
     fastest = max(rates.values())
     culprits = [rank for rank, value in rates.items() if value >= fastest / 4]

@@ -1,7 +1,9 @@
 """Why a run has stopped. One stall gets one finding: the most specific that fits."""
 
+import math
 from typing import Any
 
+from feedbench.engine.diagnosis import quiet_jobs
 from feedbench.engine.diagnosis.blame import blame
 from feedbench.engine.diagnosis.window import FLUSH_S, STALL_S, Window
 from feedbench.engine.telemetry.finding import FindingKind, Observation, name_ranks, subject
@@ -19,6 +21,16 @@ _TRICKLE_SHARE = 0.01
 
 def examine(window: Window) -> Observation | None:
     if found := _cause(window, early_s=0):
+        # A watched job's culprit is known only from its stacks, so it is worth a short wait for them.
+        awaited = window.watched and set(_wanted(window, found)).difference(window.stacks)
+        if (
+            awaited
+            and window.idle_s < min(window.limit_s + _HEAD_START_S, window.timeout_s or math.inf)
+            and found.kind != "storage-hang"
+            and "stopped_pids" not in found.evidence
+        ):
+            return None
+        found = quiet_jobs.graded(window, found) if window.watched else found
         shown = [rank for rank in _telling(found) if rank in window.stacks]
         found.evidence |= {"idle_s": round(window.idle_s, 1), "limit_s": round(window.limit_s, 1)}
         found.evidence |= window.span(max(window.idle_s - 1, 3)).evidence()
@@ -27,8 +39,10 @@ def examine(window: Window) -> Observation | None:
 
 
 def stacks_wanted(window: Window) -> list[int]:
-    if not (found := _cause(window, _HEAD_START_S)):
-        return []
+    return _wanted(window, found) if (found := _cause(window, _HEAD_START_S)) else []
+
+
+def _wanted(window: Window, found: Observation) -> list[int]:
     # A watched job's stacks are also how its culprits are found.
     compared = found.ranks[:_STACKS_COMPARED] if window.watched and found.kind != "storage-hang" else []
     return list(dict.fromkeys([*_telling(found), *compared]))
@@ -109,6 +123,17 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation:
     decoding = [rank.rank for rank in live if workers_cpu[rank.rank] > _BUSY_CORES / 2] or (
         spinning if read > 1000 else []
     )
+    if files := {rank.rank: rank.outside.reread_file for rank in live if rank.outside.reread_file}:
+        file = next(iter(files.values()))
+        return _stall(
+            "flat-reads",
+            live,
+            list(files),
+            f"no step has ended for {idle} and nothing comes from storage: the busy readers of {name_ranks(files)} "
+            f"read {file} from the page cache again and again, at {units.rate(read)}",
+            "The client is the limit, and faster storage will not help. The stack shows what the readers compute.",
+            file=file,
+        )
     if decoding:
         return _stall(
             "flat-reads",
@@ -126,9 +151,8 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation:
             else "the ranks are in different collectives"
         )
         advice = "Compare the stacks. Uneven shards, or an exception on one rank, give ranks different step counts."
-        return _stall(
-            "busy-poll" if spinning else "straggler", live, culprits, f"{which}, and none has moved for {idle}", advice
-        )
+        summary = f"{which}, and none has moved for {idle}"
+        return _stall("busy-poll" if spinning else "straggler", live, culprits, summary, advice, mismatched=True)
     if spinning:
         late = sorted(set(culprits).difference(spinning)) or (culprits if len(culprits) < len(spinning) else [])
         busy = sorted(set(spinning).difference(late))
@@ -136,10 +160,7 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation:
         summary += f", waiting for {name_ranks(late)}" if late else _others_wait(live, busy)
         advice = f"Look at the stack of {name_ranks(culprits)}." if culprits else "Compare the stacks."
         advice += " Ranks that spin in a barrier are only waiting." if late or not culprits else ""
-        found = _stall("busy-poll", live, culprits, summary, advice, spinning_ranks=spinning)
-        # A watched job may have reason to compute in silence, unless others are kept waiting.
-        found.severity = "warning" if window.watched and len(live) == 1 else "critical"
-        return found
+        return _stall("busy-poll", live, culprits, summary, advice, spinning_ranks=spinning)
     if 0 < len(culprits) < len(live):
         summary = f"{subject(culprits, 'has', 'have')} not reached the sync for {idle}{_others_wait(live, culprits)}"
         return _stall("straggler", live, culprits, summary, f"Look at the stack of {name_ranks(culprits)}.")

@@ -2,13 +2,15 @@
 
 from collections import deque
 
+from feedbench.engine.diagnosis.rhythm import Rhythm
+from feedbench.engine.diagnosis.signs_of_life import SignsOfLife
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
-from feedbench.workloads.plan import Plan
+from feedbench.workloads.plan import Plan, WatchPlan
 from feedbench.workloads.units import KIB
 
 _TICKS = 31
-_TREND_EVERY_S, _TREND_POINTS = 30, 9
+_TREND_EVERY_S, _TREND_POINTS = 10, 25
 
 # How long nothing may happen before it is a stall.
 STALL_S = 8
@@ -18,10 +20,6 @@ FLUSH_S = 120
 _STEPS_OF_GRACE = 3
 _LONG_GAP_S = 2
 
-# A watched job's reads are a trickle below this share of a rate that it has kept up for some ticks,
-_TRICKLE_SHARE, _SUSTAINED_TICKS = 0.01, 5
-# or below this rate while it keeps a CPU busy, or at a rate that is only a rank polling some lock file.
-_BUSY_TRICKLE, _POLLING = 256 * KIB, KIB
 # A host's ssh sessions and daemons stay below this.
 _NETWORK_NOISE = 64 * KIB
 
@@ -33,7 +31,9 @@ class Window:
         self.ticks: deque[Tick] = deque(maxlen=_TICKS)
         # Far apart, for what grows slowly.
         self.trend: deque[Tick] = deque(maxlen=_TREND_POINTS)
-        self.death: Death | None = None
+        self.deaths: list[Death] = []
+        self.quiet_limit_s = plan.quiet_limit_s if isinstance(plan, WatchPlan) else 0
+        self.rhythm, self._signs = Rhythm(), SignsOfLife()
         self.stacks: dict[int, Stack] = {}
         # When each rank that is stopped, or has a stopped worker, was last seen otherwise.
         self.stopped_since: dict[int, float] = {}
@@ -41,7 +41,6 @@ class Window:
         self.calm_since = 0.0
         self.progressed_s = self._stepped_s = 0.0
         self._gaps: deque[float] = deque(maxlen=8)
-        self._best_rates: list[float] = []
 
     @property
     def now(self) -> Tick:
@@ -63,7 +62,7 @@ class Window:
     @property
     def limit_s(self) -> float:
         """How long this run, in this phase, may show no progress."""
-        base = _WATCHED_STALL_S if self.watched else STALL_S
+        base = min(_WATCHED_STALL_S, max(3, self.quiet_limit_s)) if self.watched else STALL_S
         limit = max(base, _STEPS_OF_GRACE * self.plan.step_s, 2 * self._usual_gap_s)
         if self.now.phase == "starting":
             limit = _START_UP_S
@@ -76,7 +75,7 @@ class Window:
     def _usual_gap_s(self) -> float:
         """One long gap may have been a stall. Two are the job's habit."""
         longest = sorted((0.0, 0.0, *self._gaps))
-        return longest[-1] if longest[-1] < STALL_S else longest[-2]
+        return longest[-1] if longest[-1] < STALL_S and not self.watched else longest[-2]
 
     @property
     def timeout_s(self) -> float:
@@ -96,6 +95,8 @@ class Window:
             span = Span(before, tick)
             stepped = tick.phase != before.phase or tick.logged != before.logged
             stepped = stepped or any(old.step != new.step or old.pid != new.pid for old, new in span.pairs)
+            if self.watched:
+                self.rhythm.add(before, tick, span)
             if stepped:
                 self._stepped_s = now_s
             if self._moved(span, tick) or stepped:
@@ -117,7 +118,7 @@ class Window:
             if sent > _NETWORK_NOISE or span.host_rate(lambda load: load.disk_written_bytes):
                 return True
         if self.watched:
-            return self._watched_job_moved(span, tick)
+            return self._signs.seen(self.now, tick, span)
         if tick.phase == "starting":
             return bool(span.rate(lambda rank: rank.rss_bytes))
         return bool(
@@ -127,28 +128,3 @@ class Window:
                 )
             )
         )
-
-    def _watched_job_moved(self, span: Span, tick: Tick) -> bool:
-        cpu = span.rate(lambda rank: rank.cpu_s)
-        # A process's read counter misses sockets, so the host's stands in, unless the job is fast asleep.
-        network = span.host_rate(lambda load: load.net_received_bytes) or 0
-        read = span.rate(lambda rank: rank.read_bytes) + (
-            network if network > _NETWORK_NOISE and self._awake(tick) else 0
-        )
-        self._best_rates = sorted([*self._best_rates, read], reverse=True)[:_SUSTAINED_TICKS]
-        sustained = self._best_rates[-1] if len(self._best_rates) == _SUSTAINED_TICKS else 0
-        busy = cpu > 0.5 or any(rank.spinning for rank in tick.ranks)
-        floor = max(_TRICKLE_SHARE * sustained, _BUSY_TRICKLE if busy else _POLLING * len(tick.ranks))
-        # It misses mmap too, which shows as bytes fetched or as page faults.
-        read = max(read, span.rate(lambda rank: rank.fetched_bytes), span.rate(lambda rank: rank.faulted_bytes))
-        if all(rank.read_bytes is None for rank in tick.ranks):
-            # Another user's job, whose counters we may not read. Unknown is not zero.
-            return bool(cpu or span.host_rate(lambda load: load.disk_read_bytes))
-        # With no steps to go by, a log line or a message to a loader's worker is the only sign of one.
-        counts_steps = any(rank.step for rank in tick.ranks)
-        written = span.rate(lambda rank: rank.written_bytes)
-        return read > floor or written > (_BUSY_TRICKLE if counts_steps else _POLLING * tick.repeating)
-
-    def _awake(self, tick: Tick) -> bool:
-        """CPU time comes in hundredths of a second, so a light reader shows only over several ticks."""
-        return bool(Span(self.ticks[max(0, len(self.ticks) - 3)], tick).rate(lambda rank: rank.cpu_s))

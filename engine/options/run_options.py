@@ -263,6 +263,27 @@ class RunOptions(Struct, frozen=True, kw_only=True):
         ),
     ] = None
 
+    quiet_limit: Annotated[
+        float,
+        Option(
+            "watching",
+            "how long a job with no sign of a fault may make no progress before that is critical (default: 60)",
+            values.seconds,
+            metavar="SECONDS",
+            saved=False,
+        ),
+    ] = 60
+    step_pattern: Annotated[
+        str | None,
+        Option(
+            "watching",
+            "finds steps in the job's output, by the named groups step and, optionally, steps",
+            values.step_pattern,
+            metavar="REGEX",
+            saved=False,
+        ),
+    ] = None
+
     def texts(self) -> dict[str, str]:
         """Return the options that are set, as a saved plan writes them."""
         return {

@@ -47,6 +47,15 @@ def seconds(text: str) -> float:
     return float(number)
 
 
+def step_pattern(text: str) -> str:
+    try:
+        if "step" not in re.compile(text).groupindex:
+            raise ValueError(r"it needs a group named step, as in 'iter (?P<step>\d+)'")
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression: {error}") from None
+    return text
+
+
 def size(text: str) -> int:
     if not 0 < (number := int(_parsed(units.parse_size, text))) < 2**63:
         raise ValueError(f"{text} is not a size above zero")

@@ -2,7 +2,10 @@
 
 import os
 import shutil
+from collections.abc import Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from feedbench.engine.launch import launcher
 from feedbench.engine.options.run_options import Notify, RunOptions
@@ -23,6 +26,8 @@ class PlannedWatch(NamedTuple):
 def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: bool, notify: Notify) -> PlannedWatch:
     if bool(command) == bool(pid):
         raise Refusal("Give either a command, as in `feedbench watch -- python train.py`, or --pid.")
+    if pid and options.step_pattern:
+        raise Refusal("--step-pattern needs the job's output, which --pid cannot see. Start the job under watch.")
     if options.cache_size and not options.cache_dir:
         raise Refusal("--cache-size is the limit of a cache. Give its folder with --cache-dir.")
     if options.cache_dir and not options.cache_size:
@@ -36,7 +41,14 @@ def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: boo
         cache_dir=str(options.cache_dir) if options.cache_dir else None,
         cache_bytes=options.cache_size,
         stall_timeout_s=options.stall_timeout or 0,
+        quiet_limit_s=options.quiet_limit,
+        step_pattern=options.step_pattern,
+        unseen=tuple(_unseen(pid)),
     )
+    for text in drafted.unseen:
+        notify(text)
+    if not placement.entries(options) and any(os.path.basename(word) == "srun" for word in command):
+        options = replace(options, hosts=tuple(placement.allocated(options)))
     return PlannedWatch(placement.for_watch(drafted, options), options, launch)
 
 
@@ -44,8 +56,23 @@ def plan_official(options: RunOptions, command: list[str]) -> PlannedWatch:
     """mlpstorage needs the site's Open MPI, so our own mpirun is kept off its PATH."""
     launch = _launch_of([shutil.which(command[0]) or command[0], *command[1:]])
     launch.environment[b"PATH"] = os.fsencode(launcher.site_path())
+    # A line for each step costs DLIO time, and this run's figures may be submitted.
+    launch.environment.setdefault(b"DLIO_LOG_LEVEL", b"warning")
     watched = WatchPlan(command=secrets.shown_command(command), stall_timeout_s=options.stall_timeout or 0)
     return PlannedWatch(watched, options, launch)
+
+
+def _unseen(pid: int | None) -> Iterator[str]:
+    if pid and procfs.io(pid) is None:
+        yield (
+            f"This user may not see the ranks, reads or stacks of pid {pid}, so stalls may be missed. "
+            "Watch it as its owner or as root."
+        )
+    elif os.geteuid() and int(procfs.read("/proc/sys/kernel/yama/ptrace_scope") or 0):
+        yield (
+            "kernel.yama.ptrace_scope keeps this user from seeing the job's stacks and the file that it waits for, "
+            "so a stall's culprit may be missed. Set it to 0, or watch as root."
+        )
 
 
 def _launch_of(command: list[str]) -> Launch:

@@ -15,9 +15,9 @@ import zmq
 from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.own_ranks import OwnRanks
 from feedbench.engine.probe.stacks import StackTaker
-from feedbench.engine.probe.storage_checks import CacheWatcher, SpaceWatcher
+from feedbench.engine.probe.storage_checks import CacheWatcher, ForeignReader, SpaceWatcher
 from feedbench.engine.probe.watched_ranks import WatchedRanks
-from feedbench.engine.system import cgroup, linux
+from feedbench.engine.system import cgroup, linux, procfs
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import (
     End,
@@ -99,15 +99,18 @@ class Probe:
         match protocol.decoder(ToProbe).decode(self._supervisor.recv()):
             case Assignment() as assignment:
                 self._ranks = OwnRanks(assignment, self._orders, self._listener, self._host, self._poller, self._send)
-                self._cache = CacheWatcher(folder, ours=True) if (folder := self._ranks.cache_dir) else None
+                self._cache = CacheWatcher(folder, None) if (folder := self._ranks.cache_dir) else None
             case Watch(plan) as watch:
                 self._ranks = WatchedRanks(watch, self._orders, self._host, self._poller, self._send)
-                self._cache = CacheWatcher(plan.cache_dir, ours=False) if plan.cache_dir else None
+                root = None if self._orders.keys else procfs.stat(watch.pid)
+                started_unix_s = time.time() - (procfs.uptime_s() - root.started_s if root else 0)
+                reader = ForeignReader(started_unix_s, plan.cache_bytes)
+                self._cache = CacheWatcher(plan.cache_dir, reader) if plan.cache_dir else None
             case TakeStacks(numbers) if self._ranks:
                 for take in filter(None, map(self._ranks.stack_taker, numbers)):
                     self._stacks.ask(take)
-            case Sample():
-                self._sample(last=False)
+            case Sample(closely):
+                self._sample(last=False, closely=closely)
             case End(stopped):
                 if stopped and isinstance(self._ranks, WatchedRanks):
                     self._ranks.end_marked()
@@ -117,11 +120,15 @@ class Probe:
                 return False
         return True
 
-    def _sample(self, last: bool) -> None:
+    def _sample(self, last: bool, closely: bool = False) -> None:
         for stack in self._stacks.taken():
             self._send(stack)
         clock_s, ranks = time.monotonic() - self._started, self._ranks
-        sample = HostSample(self._orders.host, clock_s, ranks.sample() if ranks else [], self._host.load())
+        sample = HostSample(self._orders.host, clock_s, [], self._host.load())
+        if isinstance(ranks, WatchedRanks):
+            sample.ranks, sample.files = ranks.sample(closely), ranks.files
+        elif ranks:
+            sample.ranks = ranks.sample()
         self._host.age_oom_kills()
         if ranks:
             sample.memory = cgroup.nearest_limit(ranks.cgroups())

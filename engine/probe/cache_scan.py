@@ -1,7 +1,9 @@
-"""One look at a node-local cache, changing nothing: python -m feedbench.engine.probe.cache_scan DIR.
+"""Look at a node-local cache and change nothing: python -m feedbench.engine.probe.cache_scan DIR [STARTED LIMIT].
 
 litdata keeps a reader count in SHARD.cnt and deletes a shard only at zero. The count names no
-owner, so one that a dead reader never lowered keeps its shard for ever.
+owner, so one that a dead reader never lowered keeps its shard for ever. A live reader also counts
+the shards that it has fetched ahead and not yet opened. So a count is taken for an orphan's only
+if it is older than the job, or if more than the cache's whole limit has been counted since.
 """
 
 import contextlib
@@ -15,9 +17,10 @@ from feedbench.engine.system import procfs
 _BOOKKEEPING = (".cnt", ".lock", ".json")
 
 
-def scan(root: str) -> dict[str, int]:
+def scan(root: str, started_unix_s: float, limit_bytes: int) -> dict[str, int]:
     used = shards = 0
     pinned: dict[str, int] = {}
+    counted_at: dict[str, float] = {}
     for folder, _, names, fd in os.fwalk(root) if os.path.isdir(root) else ():
         present = set(names)
         for name in names:
@@ -27,8 +30,14 @@ def scan(root: str) -> dict[str, int]:
                     size = os.stat(name, dir_fd=fd, follow_symlinks=False).st_size
                     used, shards = used + size, shards + 1
                     if f"{name}.cnt" in present and _count(f"{name}.cnt", fd):
-                        pinned[os.path.join(folder, name)] = size
-    orphaned = pinned.keys() - _held(root) if pinned else set()
+                        counted_at[path := os.path.join(folder, name)] = os.stat(f"{name}.cnt", dir_fd=fd).st_mtime
+                        pinned[path] = size
+    stale, newer_bytes = set(), 0
+    for path in sorted(pinned, key=counted_at.__getitem__, reverse=True):
+        if counted_at[path] < started_unix_s or 0 < limit_bytes < newer_bytes:
+            stale.add(path)
+        newer_bytes += pinned[path]
+    orphaned = stale - _held(root) if stale else stale
     return {
         "used_bytes": used,
         "shards": shards,
@@ -60,11 +69,11 @@ def _held(root: str) -> set[str | None]:
 
 if __name__ == "__main__":
     os.nice(10)
-    if sys.argv[2] == "ours":
+    if not sys.argv[2:]:
         import msgspec
 
         from feedbench.engine.storage.cache import cache_folder
 
         print(msgspec.json.encode(cache_folder.scan(Path(sys.argv[1], cache_folder.ROOT))).decode())
     else:
-        print(json.dumps(scan(os.path.realpath(sys.argv[1]))))
+        print(json.dumps(scan(os.path.realpath(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]))))

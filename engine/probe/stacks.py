@@ -5,6 +5,8 @@ import subprocess
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
 from queue import SimpleQueue
 
 import msgspec
@@ -39,34 +41,47 @@ class StackTaker:
             self._taken.put(self._asked.get()())
 
 
-class _Frame(Struct):
+class SpiedFrame(Struct):
     name: str
     filename: str
     short_filename: str | None
     line: int
 
 
-class _Thread(Struct):
+class SpiedThread(Struct):
     os_thread_id: int | None
     thread_name: str | None
     owns_gil: bool
-    frames: list[_Frame]
+    active: bool
+    frames: list[SpiedFrame]
+
+
+def dump(pid: int, mode: str) -> list[SpiedThread] | str:
+    """Return the threads, the main one first, or else py-spy's complaint."""
+    try:
+        command = [str(_program()), "dump", "--json", mode, "--pid", str(pid)]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DEADLINE_S)
+        if done.returncode:
+            return done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        threads = msgspec.json.decode(done.stdout, type=list[SpiedThread])
+    except (subprocess.TimeoutExpired, msgspec.DecodeError, OSError) as error:
+        return type(error).__name__
+    return sorted(threads, key=lambda thread: thread.os_thread_id != pid and thread.thread_name != "MainThread")
+
+
+@cache
+def _program() -> Path | None:
+    return installed.file("py-spy", "py-spy")
 
 
 def spy(rank: int, pid: int, can_pause: bool) -> Stack:
     """Native frames show which collective a rank is in, but need it paused, which one that is stuck never is."""
-    if (program := installed.file("py-spy", "py-spy")) is None:
+    if (program := _program()) is None:
         return Stack(rank, "No stack: py-spy is not installed.", captured=False)
     for mode in ("--native", "--nonblocking") if can_pause else ("--nonblocking",):
-        try:
-            command = [str(program), "dump", "--json", mode, "--pid", str(pid)]
-            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_DEADLINE_S)
-            if not done.returncode:
-                return Stack(rank, _described(pid, msgspec.json.decode(done.stdout, type=list[_Thread])))
-            complaint = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        except (subprocess.TimeoutExpired, msgspec.DecodeError, OSError) as error:
-            complaint = type(error).__name__
-    if "permi" in complaint.lower():
+        if not isinstance(complaint := dump(pid, mode), str):
+            return Stack(rank, _described(pid, complaint))
+    if "permi" in str(complaint).lower():
         advice = f"Take it with: sudo {program} dump --native --pid {pid}"
         return Stack(rank, f"No stack: py-spy is not permitted to read pid {pid}. {advice}", captured=False)
     return Stack(rank, f"No stack: pid {pid} is not Python, or py-spy cannot read it ({complaint}).", captured=False)
@@ -92,10 +107,10 @@ def spy_with_workers(rank: int, pid: int, can_pause: bool, workers: list[int]) -
     return Stack(rank, "\n\n".join([main, *blocks, *others]))
 
 
-def _described(pid: int, threads: list[_Thread]) -> str:
+def _described(pid: int, threads: list[SpiedThread]) -> str:
     """The main thread first, and a blank line after each. Threads that are at the same place are shown once."""
     blocks: Counter[str] = Counter()
-    for thread in sorted(threads, key=lambda t: t.os_thread_id != pid and t.thread_name != "MainThread"):
+    for thread in threads:
         gil = ", holds the GIL" if thread.owns_gil else ""
         lines = [f"{thread.thread_name or 'Thread'} of pid {pid}{gil} (most recent call first):"]
         # A native frame with no symbol says nothing.

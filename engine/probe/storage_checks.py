@@ -1,9 +1,10 @@
-"""Looking at storage on the probe's behalf. Each look is a child process that the probe never waits for."""
+"""Run storage checks in child processes, so that a hung mount cannot block the probe."""
 
 import os
 import signal
 import subprocess
 import time
+from typing import NamedTuple
 
 import msgspec
 
@@ -68,19 +69,31 @@ class SpaceWatcher:
         return self._latest
 
 
+class ForeignReader(NamedTuple):
+    """The watched job whose cache it is."""
+
+    started_unix_s: float
+    limit_bytes: int | None
+
+
 class CacheWatcher:
-    def __init__(self, folder: str, ours: bool) -> None:
-        self._command = linux.python_module("probe.cache_scan", folder, "ours" if ours else "theirs")
+    def __init__(self, folder: str, reader: ForeignReader | None) -> None:
+        """Without a `reader`, the cache is feedbench's own."""
+        self._folder, self._reader = folder, reader
         self._repeated = RepeatedCommand()
         self._latest: CacheScan | None = None
 
     def sample(self, clock_s: float, last: bool) -> CacheScan | None:
+        command = linux.python_module("probe.cache_scan", self._folder)
+        if reader := self._reader:
+            # Once the job has ended, nobody will lower any count.
+            command += [str(time.time() if last else reader.started_unix_s), str(reader.limit_bytes or 0)]
         if last:
             self._latest, repeated, deadline = None, RepeatedCommand(), time.monotonic() + LAST_SCAN_S
-            while (output := repeated.poll(self._command)) is None and time.monotonic() < deadline:
+            while (output := repeated.poll(command)) is None and time.monotonic() < deadline:
                 time.sleep(0.02)
         else:
-            output = self._repeated.poll(self._command)
+            output = self._repeated.poll(command)
         if output:
             self._latest = msgspec.structs.replace(msgspec.json.decode(output, type=CacheScan), clock_s=clock_s)
         return self._latest

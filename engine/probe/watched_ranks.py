@@ -5,7 +5,6 @@ import contextlib
 import os
 import shutil
 import signal
-import stat
 import time
 from collections import deque
 from collections.abc import Callable, Container
@@ -16,18 +15,20 @@ import zmq
 
 from feedbench.engine.probe import stacks
 from feedbench.engine.probe.host import HostCounters
-from feedbench.engine.system import procfs
+from feedbench.engine.probe.job_inspector import JobInspector
+from feedbench.engine.system import mounts, procfs, tcp
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.linux import FAULT_SIGNALS
 from feedbench.engine.telemetry.protocol import FromProbe, Gone, Orders, Watch
-from feedbench.engine.telemetry.samples import Death, RankSample, Stack
-from feedbench.engine.watch import storage_waits, tracking
-from feedbench.engine.watch.process_tree import Process, RemoteRanks, Tree
+from feedbench.engine.telemetry.samples import Death, FileSizes, RankSample, Stack
+from feedbench.engine.watch import byte_counts, descriptors, storage_waits, tracking
+from feedbench.engine.watch.process import Process
+from feedbench.engine.watch.process_tree import RemoteRanks, Tree
+from feedbench.engine.watch.rank_numbers import RankNumbers
 from feedbench.engine.watch.watched_rank import Tracked, WatchedRank
 
 _WORKER_NAMES = ("python", "pt_data_")
-_CODE_SUFFIXES = (".py", ".pyc", ".so", ".log")
-_FILE_LOOKS_A_SAMPLE = 6
+_DESCRIPTORS_A_SAMPLE, _PROCESSES_A_SAMPLE = 300, 12
 _WAIT_LOOK_EVERY = 3
 _MAX_WRITTEN_FOLDERS = 8
 _LINGER_S = 5
@@ -51,9 +52,12 @@ class WatchedRanks:
                 self._made = True
                 self._track_dir.mkdir()
         else:
-            self._tree = Tree(watch.pid, watch.adopter, [*watch.others, os.getpid()])
+            self._tree = Tree(watch.pid, watch.adopter, [*watch.others, os.getpid()], str(self._track_dir))
         self._ranks: dict[int, WatchedRank] = {}
-        self._launcher: int | None = None
+        self._numbers, self._inspector = RankNumbers(), JobInspector(self._among_others)
+        # The counters of the processes that belong to no rank, and the ranks whose last moments these will inherit.
+        self._launchers_io = self._root_io = byte_counts.NOTHING
+        self._just_ended: list[WatchedRank] = []
         self._turns: deque[Process] = deque()
         self._written: dict[str, None] = dict.fromkeys(filter(None, [watch.plan.cache_dir]))
         self._root_gone = False
@@ -79,7 +83,7 @@ class WatchedRanks:
         if found := self._tree.discover():
             for process in found:
                 process.cgroup = self._host.cgroup_of(process.pid)
-            self._turns.extend(found)
+            self._turns.extendleft(found)
             self._regroup({pid for pid, process in self._tree.processes.items() if process.io})
 
     def serve(self, ready: Container[object]) -> None:
@@ -87,16 +91,25 @@ class WatchedRanks:
             for process in self._tree.ended():
                 self._on_end(process)
 
-    def sample(self) -> list[RankSample]:
+    @property
+    def files(self) -> FileSizes | None:
+        return self._inspector.files
+
+    def sample(self, closely: bool = False) -> list[RankSample]:
         self.serve([self._tree.endings.fileno()])
         self.discover()
         known = {pid for pid, process in self._tree.processes.items() if not process.young}
         self._refresh()
         self._regroup(known)
-        self._look_at_files()
-        tracked = self._tracked()
+        live = [rank for rank in self._ranks.values() if rank.members]
+        self._inspector.take_answers(live)
+        self._look_at_descriptors(live)
+        self._count_last_moments(live)
+        tracked, sizes = self._tracked(), self._inspector.sizes
         ranks = (self._ranks[number] for number in sorted(self._ranks))
-        return [rank.sample(tracked) if rank.members else rank.last_sample(tracked) for rank in ranks]
+        samples = [rank.sample(tracked, sizes) if rank.members else rank.last_sample(tracked) for rank in ranks]
+        self._inspector.ask(live, closely)
+        return samples
 
     def cgroups(self) -> list[Cgroup | None]:
         return [process.cgroup for process in self._tree.processes.values()]
@@ -137,17 +150,17 @@ class WatchedRanks:
     def _regroup(self, known: Container[int]) -> None:
         """A process that was `known` and now leads a rank counts from now: its children's past is in its counters."""
         processes = list(self._tree.processes.values())
-        launcher = self._choose_launcher(processes)
+        launcher = self._numbers.choose(self._tree.processes, self._ranks)
         groups: dict[int, list[Process]] = {}
         for process in processes:
             # A launcher alone is no rank, where those are on other hosts.
             if (launcher is None and not self._among_others) or launcher in process.ranks:
                 groups.setdefault(0 if launcher is None else process.ranks[launcher], []).append(process)
-        if launcher != self._launcher:
+        if launcher != self._numbers.launcher:
             # The ranks stay on show for a while, because their launcher is most likely about to exit too.
             if launcher is None and self._ranks and procfs.uptime_s() - self._last_end_s < _LINGER_S:
                 return
-            self._ranks, self._launcher = {}, launcher
+            self._ranks, self._numbers.launcher = {}, launcher
         for number, members in groups.items():
             rank = self._ranks.get(number)
             if rank and rank.top is members[0]:
@@ -156,33 +169,24 @@ class WatchedRanks:
             elif not (rank and rank.end and members[0].stat.started_s < self._last_end_s):
                 self._ranks[number] = WatchedRank(number, members, from_now=members[0].pid in known)
 
-    def _choose_launcher(self, processes: list[Process]) -> int | None:
-        """The one that tells most ranks apart, and of equals the outermost: a script may pass RANK on."""
-        told: dict[int, set[int]] = {}
-        for process in processes:
-            for launcher, number in process.ranks.items():
-                told.setdefault(launcher, set()).add(number)
-        # Ranks that have ended still count, or the choice would change as a job goes down.
-        if self._launcher in told:
-            told[self._launcher].update(self._ranks)
-        return max(told, key=lambda launcher: len(told[launcher]), default=None)
-
     def _on_end(self, process: Process) -> None:
         code = process.exit_code()
         self._tree.remove(process)
         rank = next((rank for rank in self._ranks.values() if process in rank.members), None)
         if rank:
-            leads = process in (rank.top, rank.main) and (self._launcher is not None or process is rank.top)
+            leads = process in (rank.top, rank.main) and (self._numbers.launcher is not None or process is rank.top)
             # A job may well kill some other program that it started, after a timeout say.
             loads = process.stat.name == rank.main.stat.name or process.stat.name.startswith(_WORKER_NAMES)
             fatal = code is not None and -code in FAULT_SIGNALS | ({signal.SIGKILL} if loads else set())
             if (code != 0 and leads) or fatal:
                 self._send(self._death(rank, process, code))
-            rank.members = [] if process is rank.top else [m for m in rank.members if m is not process]
+            rank.member_ended(process)
             if not rank.members:
+                self._just_ended += [rank] * (process.pid != self._root)
                 rank.end = "dead" if code else "done"
                 self._last_end_s = procfs.uptime_s()
         if process.pid == self._root:
+            self._root_io = byte_counts.total([None if rank else process.io])
             self._on_root_gone(code)
 
     def _on_root_gone(self, code: int | None) -> None:
@@ -203,30 +207,42 @@ class WatchedRanks:
             rss_bytes=process.resident.total if process.resident else None,
         )
 
-    def _look_at_files(self) -> None:
-        """A few processes at a time, in turn."""
+    def _look_at_descriptors(self, live: list[WatchedRank]) -> None:
+        """Look at a few processes in turn, and count the bytes of all sockets that are known."""
         self._turns = deque(process for process in self._turns if process.pid in self._tree.processes)
-        for _ in range(min(_FILE_LOOKS_A_SAMPLE, len(self._turns))):
+        rank_of, left = {member: rank for rank in live for member in rank.members}, _DESCRIPTORS_A_SAMPLE
+        for _ in range(min(_PROCESSES_A_SAMPLE, len(self._turns))):
             process = self._turns[0]
             self._turns.rotate(-1)
-            for fd in procfs.entries(f"/proc/{process.pid}/fd")[3:][-64:]:
-                path = procfs.open_path(process.pid, fd)
-                if not path or path.endswith((*_CODE_SUFFIXES, " (deleted)")) or path.startswith(str(self._track_dir)):
-                    continue
-                process.last_file = path
-                if _open_for_writing(process.pid, fd) and len(self._written) < _MAX_WRITTEN_FOLDERS:
-                    self._written[os.path.dirname(path)] = None
+            found = process.descriptors = descriptors.look(process.pid)
+            process.last_file = next(reversed([*found.written, *found.read]), process.last_file)
+            self._written |= dict.fromkeys(
+                map(os.path.dirname, found.written[: _MAX_WRITTEN_FOLDERS - len(self._written)])
+            )
+            if (rank := rank_of.get(process)) and not process.still:
+                rank.rereads.saw(found.read)
+                self._inspector.saw(found.read)
+                kinds = {descriptors.file_system(os.path.dirname(path)) for path in found.read}
+                rank.storage_counted &= kinds <= {*mounts.COUNTS_IO, *mounts.IN_MEMORY, "overlay"}
+            if (left := left - found.count) <= 0:
+                break
+        if connected := [member for member in rank_of if member.descriptors and member.descriptors.sockets]:
+            moved = tcp.bytes_moved()
+            for member in connected:
+                member.count_sockets(moved)
+
+    def _count_last_moments(self, live: list[WatchedRank]) -> None:
+        """A launcher waits for a rank before its last counters can be read, but then has them in its own."""
+        members = {member for rank in live for member in rank.members}
+        others = (process.io for process in self._tree.processes.values() if process not in members)
+        before, self._launchers_io = self._launchers_io, byte_counts.total([self._root_io, *others])
+        ended, self._just_ended = self._just_ended, []
+        unseen = byte_counts.less(self._launchers_io, byte_counts.total([before, *(rank.counts.raw for rank in ended)]))
+        for rank in ended:
+            rank.counts.add_unseen(procfs.Io(*(count // len(ended) for count in unseen)))
 
     def _tracked(self) -> Tracked:
         wanted = {*self._tree.processes, *(rank.latest.pid for rank in self._ranks.values())}
         pids = wanted.intersection(procfs.entries(str(self._track_dir)))
         files = ((pid, procfs.read(f"{self._track_dir}/{pid}")) for pid in pids if pid)
         return {pid: array.array("q", data) for pid, data in files if data and len(data) == tracking.FILE_BYTES}
-
-
-def _open_for_writing(pid: int, fd: int) -> bool:
-    """The link's own mode shows how the file was opened, and asking for it touches no storage."""
-    try:
-        return bool(os.lstat(f"/proc/{pid}/fd/{fd}").st_mode & stat.S_IWUSR)
-    except OSError:
-        return False

@@ -44,7 +44,8 @@ class Replay:
         elapsed_s, pulse, nth = self.seconds[position], self.journal.pulses[position], self.tick_number(position)
         findings = {found.id: found for found in self._changes[: self.journal.findings.count_until(elapsed_s)]}
         shown = snapshot.latest(findings.values())
-        seen = Snapshot(elapsed_s, pulse.phase, pulse.totals, *self.rows(nth), shown, self._tick(nth).checkpoints)
+        rows, tick = self.rows(nth), self._tick(nth)
+        seen = Snapshot(elapsed_s, pulse.phase, pulse.totals, *rows, shown, tick.checkpoints, tick.status_lines)
         return Update(position, seen, pulse.output_bytes, None if rank is None else self._detail(rank, nth, elapsed_s))
 
     def recorded(self) -> Iterator[Snapshot]:

@@ -19,6 +19,8 @@ class Children:
     def __init__(self) -> None:
         linux.adopt_orphans()
         self._started: dict[int, subprocess.Popen[bytes]] = {}
+        # This child is left a zombie when it ends, so that its last counters can be read. Others then wait too.
+        self.held: int | None = None
 
     def start(self, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
         """With no terminal and no input, so that nothing can ask a question that nobody sees."""
@@ -30,7 +32,10 @@ class Children:
     def reap(self) -> None:
         """Adopted orphans too, which no Popen waits for."""
         with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while (
+                peeked := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            ) and peeked.si_pid != self.held:
+                ended = os.waitpid(peeked.si_pid, 0)
                 if child := self._started.pop(ended[0], None):
                     child.returncode = os.waitstatus_to_exitcode(ended[1])
 

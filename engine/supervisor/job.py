@@ -36,7 +36,8 @@ class SupervisedJob(ABC):
     def tick(self, hosts: list[HostSample], elapsed_s: float, last: bool) -> Tick: ...
 
     @abstractmethod
-    def first_death(self) -> Death | None: ...
+    def deaths(self) -> list[Death]:
+        """Return those that are causes, and not consequences. The list only grows."""
 
     @abstractmethod
     def ending(self) -> Ending | None:

@@ -147,7 +147,7 @@ class Supervisor:
             if (left := due - time.monotonic()) > 0:
                 self._serve(min(left, 0.25))
             else:
-                self._tick(Sample(), _ANSWER_S)
+                self._tick(Sample(self._findings.window.rhythm.wants_samples), _ANSWER_S)
                 due = max(due + protocol.TICK_S, time.monotonic() + protocol.TICK_S / 5)
         self._tick(End(stopped=ending.status in ("stopped", "stalled")), self._job.last_sample_s)
         self._recorder.findings(self._findings.note(ending.observations))
@@ -237,7 +237,7 @@ class Supervisor:
         # Where a host is lost or has given up, deaths on the others are its consequences.
         lost = any(host.gone or (host.silent_s and tick.phase == "ending") for host in tick.hosts)
         lost = lost or bool(self._paused and not self._run.plan.watched)
-        if not lost and (death := self._job.first_death()) and death is not self._findings.window.death:
+        for death in [] if lost else self._job.deaths()[len(self._findings.window.deaths) :]:
             self._record(death)
         self._recorder.findings(self._findings.add(tick))
         if due := self._findings.stacks_due():

@@ -89,8 +89,8 @@ class OwnJob(SupervisedJob):
         self._first_working = self._first_working or (self._last if started else None)
         return self._last
 
-    def first_death(self) -> Death | None:
-        return self._death
+    def deaths(self) -> list[Death]:
+        return [self._death] if self._death else []
 
     def ending(self) -> Ending | None:
         """Success takes every rank's finish record and a clean exit."""

@@ -23,7 +23,7 @@ class Recorder:
         self._journal = journal.JournalWriter(path)
         self.latencies: dict[int, dict[int, int]] = {}
         self._stacks: dict[int, tuple[Stack, float]] = {}
-        self._death: Death | None = None
+        self._deaths: dict[int, Death] = {}
         self._tick: Tick | None = None
         self._skipped = self._written = 0
         self._changed = False
@@ -33,7 +33,7 @@ class Recorder:
         if isinstance(entry, Stack):
             self._stacks[entry.rank] = entry, elapsed_s
         else:
-            self._death = entry
+            self._deaths[entry.rank] = entry
             log.error("%s", deaths.describe(entry))
 
     def findings(self, changed: Iterable[Finding]) -> None:
@@ -62,13 +62,12 @@ class Recorder:
 
     def detail(self, rank: int) -> Detail:
         stack, stack_s = self._stacks.get(rank, (None, None))
-        death = self._death if self._death and self._death.rank == rank else None
         return Detail(
             rank,
             self._tick.sample_of(rank) if self._tick else None,
             self.latencies.get(rank, {}),
             stack,
             stack_s,
-            death,
+            self._deaths.get(rank),
             latency_width=1,
         )

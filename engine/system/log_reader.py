@@ -5,6 +5,8 @@ import os
 import re
 from pathlib import Path
 
+from feedbench.engine.system import procfs
+
 _CHUNK_BYTES = 1 << 18
 _LINE_END = re.compile(rb"\r\n|[\r\n]")
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -91,3 +93,8 @@ def last_lines(path: Path, until: int | None = None) -> list[str]:
 
 def _text(line: bytes) -> str:
     return _COLOURS.sub("", line.decode(errors="replace")).expandtabs()
+
+
+def status_lines(path: Path) -> list[str]:
+    """Return the lines that a job is still drawing, from the file in which the output copier keeps them."""
+    return [text for line in (procfs.read(str(path)) or b"").split(b"\n") if (text := _text(line).rstrip()[:300])]

@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from feedbench.engine.system import procfs
 
+IN_MEMORY = ("tmpfs", "ramfs")
+# Where the kernel counts what it fetches and writes for a process. On FUSE, Lustre or GPFS a zero would prove nothing.
+COUNTS_IO = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "cifs", "smb3")
+
 
 class Mount(NamedTuple):
     point: str

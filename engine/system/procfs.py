@@ -20,6 +20,9 @@ class Stat(NamedTuple):
     # Seconds after boot. With the pid, it identifies a process for good.
     started_s: float
     wait_status: int
+    threads: int
+    # It goes up whenever the process has waited for a child.
+    children_faults: int
 
     @property
     def ended(self) -> bool:
@@ -42,6 +45,8 @@ class Io(NamedTuple):
     written: int
     # What the kernel had to fetch from storage, mmap included.
     fetched: int
+    # What it has given the kernel to write to storage.
+    dirtied: int
 
 
 def read(path: str) -> bytes | None:
@@ -75,6 +80,8 @@ def stat(pid: int | str) -> Stat | None:
         cpu_s=sum(map(int, fields[11:15])) / TICKS_PER_S,
         started_s=int(fields[19]) / TICKS_PER_S,
         wait_status=int(fields[49]),
+        threads=int(fields[17]),
+        children_faults=int(fields[8]),
     )
 
 
@@ -84,8 +91,12 @@ def resident(pid: int) -> Resident | None:
 
 
 def io(pid: int) -> Io | None:
-    fields = (read(f"/proc/{pid}/io") or b"").split()
-    return Io(int(fields[1]), int(fields[3]), int(fields[9])) if fields else None
+    return parse_io(read(f"/proc/{pid}/io") or b"")
+
+
+def parse_io(data: bytes) -> Io | None:
+    fields = data.split()
+    return Io(int(fields[1]), int(fields[3]), int(fields[9]), int(fields[11])) if fields else None
 
 
 def fetched(pids: Iterable[int]) -> int | None:
@@ -120,8 +131,12 @@ def open_path(pid: int, fd: int) -> str | None:
         path = os.readlink(b"/proc/%d/fd/%d" % (pid, fd)).decode(errors="replace")
     except OSError:
         return None
-    special = path.startswith(("/dev/", "/proc/", "/sys/", "/memfd:")) and not path.startswith("/dev/shm/")
-    return path if path.startswith("/") and not special else None
+    return path if is_file(path) else None
+
+
+def is_file(link: str) -> bool:
+    special = link.startswith(("/dev/", "/proc/", "/sys/", "/memfd:")) and not link.startswith("/dev/shm/")
+    return link.startswith("/") and not special
 
 
 def is_alive(pid: int, started_s: float) -> bool:

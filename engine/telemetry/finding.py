@@ -1,6 +1,6 @@
 """A finding, and the words that all of them share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 from typing import Any, Literal
 
@@ -22,11 +22,18 @@ FindingKind = Literal[
     "disk-full",
     "page-cache",
     "cache-overflow",
+    "slowdown",
 ]
 # info explains a figure, warning is trouble ahead, and critical is a run that has stopped or died.
 Severity = Literal["info", "warning", "critical"]
 
 _SPANS_NAMED = 4
+_ACTIVITIES = {
+    "data_wait": "waiting for data",
+    "decoding": "decoding",
+    "computing": "computing",
+    "sync_wait": "waiting for other ranks",
+}
 
 
 class Observation(Struct, kw_only=True):
@@ -43,6 +50,10 @@ class Observation(Struct, kw_only=True):
     @property
     def is_stall(self) -> bool:
         return "idle_s" in self.evidence
+
+    @property
+    def is_death(self) -> bool:
+        return "phase" in self.evidence
 
 
 class Finding(Observation, kw_only=True):
@@ -67,3 +78,9 @@ def name_ranks(ranks: Iterable[int]) -> str:
 def subject(ranks: list[int], singular: str, plural: str) -> str:
     """Ranks and their verb."""
     return f"{name_ranks(ranks)} {singular if len(ranks) == 1 else plural}"
+
+
+def time_shares(percent: Mapping[str, float]) -> str:
+    """Say where a watched job's time goes, the largest share first."""
+    shares = sorted(percent.items(), key=lambda share: -share[1])
+    return ", ".join(f"{value:.0f}% {_ACTIVITIES.get(name, name)}" for name, value in shares if value >= 0.5)

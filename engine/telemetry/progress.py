@@ -23,6 +23,7 @@ class ProgressTracker:
         self._before: Tick | None = None
         self._progress: deque[tuple[float, float]] = deque(maxlen=_ETA_TICKS)
         self._moved = [0, 0]
+        self._stored = 0
         self._total_bytes = plan.total_bytes if isinstance(plan, OwnPlan) else None
 
     def add(self, tick: Tick, findings: Iterable[Finding]) -> Snapshot:
@@ -33,8 +34,13 @@ class ProgressTracker:
         for change in changes:
             self._moved[0] += change.moved(lambda rank: rank.read_bytes)
             self._moved[1] += change.moved(lambda rank: rank.written_bytes)
-        totals = self._totals(tick, rows)
-        return Snapshot(tick.elapsed_s, tick.phase, totals, rows, hosts, snapshot.latest(findings), tick.checkpoints)
+        totals, shown = self._totals(tick, rows), snapshot.latest(findings)
+        if self._plan.watched:
+            self._stored += sum(change.moved(lambda rank: rank.outside.storage_read_bytes) for change in changes)
+            totals.storage_read_bytes_per_s = _total(row.storage_read_bytes_per_s for row in rows)
+            totals.storage_read_bytes = None if totals.storage_read_bytes_per_s is None else self._stored
+            totals.pss_bytes = _total(row.pss_bytes for row in rows)
+        return Snapshot(tick.elapsed_s, tick.phase, totals, rows, hosts, shown, tick.checkpoints, tick.status_lines)
 
     def _totals(self, tick: Tick, rows: list[RankRow]) -> Totals:
         ranks = tick.ranks
@@ -54,7 +60,7 @@ class ProgressTracker:
             written_bytes=self._moved[1] if measured else None,
             cache=total_use(rank.cache for rank in ranks) if self._plan.cache_dir else None,
         )
-        if logged := tick.logged:
+        if (logged := tick.logged) and not any(rank.times for rank in ranks):
             totals.epoch, totals.steps, totals.au_percent = logged.epoch, logged.steps, logged.au_percent
             totals.step = logged.step
         if isinstance(self._plan, OwnPlan):

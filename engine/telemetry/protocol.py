@@ -33,6 +33,8 @@ class Launch(Struct, tag=True):
     # Descriptors that the user's shell gave us, open in the supervisor under the same numbers, and which is the input.
     inherited_fds: list[int] = []
     stdin_fd: int | None = None
+    # The columns and rows of the user's terminal, if the job's output is shown on one.
+    terminal: tuple[int, int] | None = None
 
 
 class LauncherParams(Struct, tag=True):
@@ -105,6 +107,9 @@ class Gone(Struct, tag=True):
 
 class Sample(Struct, tag=True):
     """Asked once a tick. It also tells a probe that its supervisor lives."""
+
+    # The diagnosis has a suspicion, and wants a watched job's stacks sampled more often.
+    closely: bool = False
 
 
 class End(Struct, tag=True):

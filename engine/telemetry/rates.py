@@ -35,6 +35,10 @@ class Change:
                 cpu_percent=self._rate(old.cpu_s, new.cpu_s, 100),
                 io_wait_percent=waited and min(waited, 100),
                 workers=new.workers.count if new.workers else 0,
+                storage_read_bytes_per_s=self._rate(old.outside.storage_read_bytes, new.watched.storage_read_bytes)
+                if new.watched
+                else None,
+                pss_bytes=new.pss_bytes,
             )
 
     def host_row(self) -> HostRow:

@@ -77,6 +77,38 @@ class Times(Struct, array_like=True, gc=False):
         return self.compute_s + self.io_wait_s + self.sync_wait_s
 
 
+# What a sample of a rank's stack shows it doing.
+Activity = Literal["data_wait", "decoding", "computing", "sync_wait"]
+
+
+class Outside(Struct, array_like=True, gc=False, frozen=True):
+    """What is known only of a watched rank."""
+
+    # None where the file system does not tell.
+    storage_read_bytes: int | None = None
+    # All that it wrote, to pipes and terminals too. It is a sign of life, and no measure of storage.
+    output_bytes: int = 0
+    socket_bytes: int = 0
+    # Of its reads, those of the same cached files again by busy processes, and one such file.
+    reread_bytes: int = 0
+    reread_file: str | None = None
+    # Reads that may have come from a pipe, and so are not counted.
+    doubtful_bytes: int = 0
+    # All its processes are blocked, and none on a timer.
+    parked: bool = False
+    # The stack samples since the last tick.
+    activities: tuple[Activity, ...] = ()
+
+
+class FileSizes(Struct):
+    """A sample of the files that a watched job reads."""
+
+    count: int
+    mean_bytes: float
+    stdev_bytes: float
+    example: str
+
+
 class RankSample(Struct, array_like=True, gc=False):
     rank: int
     pid: int | None = None
@@ -103,6 +135,16 @@ class RankSample(Struct, array_like=True, gc=False):
     readers: ReaderLoad | None = None
     workers: Workers | None = None
     cache: CacheUse | None = None
+    # Its processes' share of the memory that they use, in which a shared page counts once.
+    pss_bytes: int | None = None
+    watched: Outside | None = None
+
+    @property
+    def outside(self) -> Outside:
+        return self.watched or _UNSEEN
+
+
+_UNSEEN = Outside()
 
 
 def earlier_samples(before: list[RankSample], now: list[RankSample]) -> list[RankSample]:
@@ -160,6 +202,7 @@ class HostSample(Struct, array_like=True):
     silent_s: float = 0
     # Why its probe has ended, if it has.
     gone: str | None = None
+    files: FileSizes | None = None
 
 
 class Logged(Struct, array_like=True):
@@ -169,6 +212,8 @@ class Logged(Struct, array_like=True):
     step: int | None = None
     steps: int | None = None
     au_percent: float | None = None
+    # Steps compare only while this stays the same. Another bar counts something else.
+    counter: int = 0
 
 
 class Lap(Struct):
@@ -193,10 +238,24 @@ class Tick(Struct, dict=True):
     phase: Phase
     hosts: list[HostSample]
     logged: Logged | None = None
-    # A watched job prints one line over and over.
+    # A watched job prints the same lines over and over, or redraws a bar.
     repeating: bool = False
     # The latest few.
     checkpoints: list[Lap] = []
+    # How many of a watched job's lines have said something new, and those that it is still drawing.
+    news: int = 0
+    status_lines: list[str] = []
+
+    @cached_property
+    def counter(self) -> int | None:
+        """Say what counts a watched job's steps: `feedbench.track` is 0, and a counter in its output is above that."""
+        return 0 if any(rank.times for rank in self.ranks) else self.logged.counter if self.logged else None
+
+    @property
+    def step(self) -> int | None:
+        if self.logged and self.counter:
+            return self.logged.step
+        return min((rank.step for rank in self.ranks if rank.step is not None), default=None)
 
     @cached_property
     def ranks(self) -> list[RankSample]:

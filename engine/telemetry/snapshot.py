@@ -24,6 +24,12 @@ class RankRow(Struct, gc=False):
     cpu_percent: float | None
     io_wait_percent: float | None
     workers: int
+    storage_read_bytes_per_s: float | None = None
+    pss_bytes: int | None = None
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return self.pss_bytes or self.rss_bytes
 
 
 class HostRow(Struct):
@@ -54,6 +60,17 @@ class Totals(Struct):
     written_bytes: int | None
     cache: CacheUse | None = None
     overall_au_percent: float | None = None
+    storage_read_bytes: int | None = None
+    storage_read_bytes_per_s: float | None = None
+    pss_bytes: int | None = None
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return self.pss_bytes or self.rss_bytes
+
+    @property
+    def memory_name(self) -> str:
+        return "PSS" if self.pss_bytes else "RSS"
 
 
 class Snapshot(Struct):
@@ -65,6 +82,8 @@ class Snapshot(Struct):
     # The latest few, cleared ones too.
     findings: list[Finding]
     checkpoints: list[Lap]
+    # What a watched job is still drawing, such as a progress bar.
+    status_lines: list[str] = []
 
 
 class Detail(Struct):

@@ -1,4 +1,4 @@
-"""What a watched job's output tells: DLIO's progress, Python's stacks, and launchers' reports of a death."""
+"""Read a watched job's output for its progress, Python's stacks, and launchers' reports of a death."""
 
 import re
 import signal
@@ -9,11 +9,9 @@ from msgspec.structs import replace
 
 from feedbench.engine.telemetry.samples import Death, Logged
 from feedbench.engine.watch.rank_lines import FATAL, TRACEBACK, RankLines
+from feedbench.engine.watch.step_counter import StepCounter
 
 _NUMBER = r"(\d{1,15}(?:\.\d+)?)"
-_EPOCH = re.compile(r"Starting epoch (\d{1,9}): (\d{1,15}) steps expected")
-_BLOCK_END = re.compile(r"Ending (?:block|epoch) \d+ - (\d{1,15}) steps completed")
-_RANK_STEP = re.compile(r"Rank (\d{1,9}) step (\d{1,15}) processed")
 _AU = re.compile(rf"Training\]? Accelerator Utilization \[AU\] \(%\): {_NUMBER}")
 _SAMPLES = re.compile(rf"Training\]? Throughput \(samples/second\): {_NUMBER}")
 
@@ -23,6 +21,17 @@ _OS_ERROR = re.compile(r"\[Errno (\d{1,4})\] [^:]*(?:: '(.+)')?")
 _OPEN_MPI_DEATH = re.compile(r"process rank (\d{1,9}) with PID \d+ on node \S+ exited on\s*(?:signal (\d{1,2}))?")
 _TORCHRUN_DEATH = re.compile(r"failed \(exitcode: (-?\d{1,3})\) local_rank: (\d{1,9})")
 _ABORT = re.compile(r"called MPI_Abort\(.*\) - process (\d{1,9})|MPI_ABORT was invoked on rank (\d{1,9})")
+# torch.multiprocessing.spawn prints a rank's traceback from the parent, below this line.
+_SPAWN_REPORT = re.compile(r"-- Process (\d{1,9}) terminated with the following error")
+_WORKER_WRAPPER = re.compile(r"Caught \w+ in (?:DataLoader worker|pin memory thread|replica)")
+# What a rank raises because another process has died.
+_CONSEQUENCE = re.compile(
+    r"Connection (?:closed|reset) by|Read error \[|NCCL.*(?:[Rr]emote|abort)|DataLoader worker \(pid|SignalException"
+    r"|ChildFailedError|ProcessRaisedException|ProcessExitedException|gloo.*Broken pipe"
+)
+# Clocks, rates and spinners change in a line although nothing has happened.
+_TICKING = re.compile(r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|[\d.]+ ?(?:it/s|s/it|\w*B/s)|[\u2800-\u28ff]")
+_LINES_REMEMBERED = 8
 _STACK_LINES = 80
 # A rank may take this long from printing its stack to being gone.
 _DYING_S = 5
@@ -35,49 +44,52 @@ class _Stack:
     rank: int | None
     lines: list[str] = field(default_factory=list)
     error: str | None = None
+    # The error is torch's wrapper, and the worker's own traceback follows.
+    wrapped: bool = False
 
 
 class JobLog:
-    def __init__(self) -> None:
+    def __init__(self, step_pattern: str | None = None) -> None:
+        self.steps = StepCounter(step_pattern)
         self.au_percent: float | None = None
         self.samples_per_s: float | None = None
-        # Over all epochs. DLIO prints them only with DLIO_LOG_LEVEL=info.
-        self.rank_steps: dict[int, int] = {}
         # The rank and its code, negative for a signal.
         self.reported_death: tuple[int, int | None] | None = None
         self._aborted_rank: int | None = None
-        # How often the last line has come again.
-        self.repeats = 0
-        self._last_line = ""
+        # How many lines have said something new, and whether the last one did not.
+        self.news, self.repeating = 0, False
+        self._recent: deque[str] = deque(maxlen=_LINES_REMEMBERED)
+        self._status: list[str] = []
         self._lines = RankLines()
-        self._epoch: int | None = None
-        self._earlier_steps = self._epoch_steps = self._expected_steps = 0
+        self._reported_rank: int | None = None
         self._stacks: deque[_Stack] = deque(maxlen=64)
         self._open: dict[int | None, _Stack] = {}
 
     def progress(self) -> Logged | None:
-        if self._epoch is None:
-            return None
-        before = self._earlier_steps
-        return Logged(self._epoch, before + self._epoch_steps, before + self._expected_steps, self.au_percent)
+        logged = self.steps.progress()
+        return logged and replace(logged, au_percent=self.au_percent)
 
     def add(self, line: str, at: float) -> None:
-        self.repeats = self.repeats + 1 if line == self._last_line else 0
-        self._last_line = line
+        if gist := _TICKING.sub("", line[:300]).strip():
+            self.repeating = gist in self._recent
+            self.news += not self.repeating
+            self._recent.append(gist)
         for rank, text in self._lines.add(line):
             self._follow_stack(rank, text, at)
+            self.steps.add(text)
             self._read(text)
 
+    def add_status(self, lines: list[str]) -> None:
+        """Take the lines that the job is still drawing."""
+        # Only numbers count, because a bar's animation goes on in a stall.
+        gist = [" ".join(re.findall(r"\d+", _TICKING.sub("", line))) for line in lines]
+        self.news += bool(set(gist).difference(self._status, [""]))
+        self._status = gist
+        self.steps.add_status(lines)
+
     def _read(self, line: str) -> None:
-        if match := _RANK_STEP.search(line):
-            self.rank_steps[int(match[1])] = self._earlier_steps + int(match[2])
-            self._epoch_steps = max(self._epoch_steps, int(match[2]))
-        elif match := _EPOCH.search(line):
-            # A first epoch again is the next run of a series.
-            self._earlier_steps = self._earlier_steps + self._epoch_steps if int(match[1]) > 1 else 0
-            self._epoch, self._epoch_steps, self._expected_steps = int(match[1]), 0, int(match[2])
-        elif match := _BLOCK_END.search(line):
-            self._epoch_steps = int(match[1])
+        if match := _SPAWN_REPORT.search(line):
+            self._reported_rank = int(match[1])
         elif match := _AU.search(line):
             self.au_percent = float(match[1])
         elif match := _SAMPLES.search(line):
@@ -89,9 +101,10 @@ class JobLog:
         elif (match := _ABORT.search(line)) and self._aborted_rank is None:
             self._aborted_rank = int(match[1] or match[2])
 
-    def aborting_rank(self, at: float) -> int | None:
-        """MPI's own word may be lost as it kills the ranks, and then a labelled traceback tells."""
-        raised = (stack.rank for stack in self._stacks if stack.error and abs(stack.at - at) < _ABORT_S)
+    def aborting_rank(self, at: float, within_s: float = _ABORT_S) -> int | None:
+        """Return the rank whose exception brought the job down. MPI's own word may be lost as it kills the ranks."""
+        near = (stack for stack in self._stacks if stack.rank is not None and abs(stack.at - at) < within_s)
+        raised = (stack.rank for stack in near if stack.error and not is_consequence(stack.error))
         return next(raised, None) if self._aborted_rank is None else self._aborted_rank
 
     def explain(self, death: Death, at: float) -> Death:
@@ -103,6 +116,8 @@ class JobLog:
             return replace(death, stack="\n".join(fatal.lines).strip(), signal=number and int(number))
         # Earlier exceptions were handled, and later ones are consequences. One that ends Python gives code 1.
         errors = [stack for stack in near if stack.error]
+        errors = [stack for stack in errors if stack.rank == death.rank] or errors
+        errors = [stack for stack in errors if not is_consequence(stack.error)] or errors
         raised = next((stack for stack in reversed(errors) if stack.at <= at), errors[0] if errors else None)
         if death.code not in (None, 1) or death.oom_evidence or not raised:
             return death
@@ -112,13 +127,23 @@ class JobLog:
 
     def _follow_stack(self, rank: int | None, line: str, at: float) -> None:
         if line.startswith((FATAL, TRACEBACK)):
-            self._stacks.append(stack := _Stack(at, rank, [line]))
-            self._open[rank] = stack
+            self._stacks.append(stack := _Stack(at, self._reported_rank if rank is None else rank, [line]))
+            self._open[rank], self._reported_rank = stack, None
         elif opened := self._open.get(rank):
+            if opened.wrapped and line.startswith(f"Original {TRACEBACK}"):
+                opened.lines, opened.wrapped = [TRACEBACK], False
+                return
             if _STACK_LINE.match(line):
                 opened.lines += [line] * (len(opened.lines) < _STACK_LINES)
                 return
-            if opened.lines[0].startswith(TRACEBACK):
+            if opened.wrapped:
+                opened.wrapped = False
+            elif opened.lines[0].startswith(TRACEBACK):
                 opened.lines.append(line)
-                opened.error = line.removesuffix(".")[:300]
-            del self._open[rank]
+                opened.error, opened.wrapped = line.removesuffix(".")[:300], bool(_WORKER_WRAPPER.search(line))
+            if not opened.wrapped:
+                del self._open[rank]
+
+
+def is_consequence(error: str | None) -> bool:
+    return bool(error and _CONSEQUENCE.search(error))

@@ -1,12 +1,27 @@
 """The figures of a watched job."""
 
+from msgspec import Struct
+
 from feedbench.engine.jobs.metrics import Metrics, Row, Status, step_rows, transfer_rows
-from feedbench.engine.telemetry.samples import CacheScan
+from feedbench.engine.telemetry.finding import time_shares
+from feedbench.engine.telemetry.samples import CacheScan, FileSizes
 from feedbench.workloads import units
 
 
 class WatchedCache(CacheScan):
     limit_bytes: int | None = None
+
+
+class JobShape(Struct):
+    """What a workload needs in order to imitate the job. The figures are for one rank and one step."""
+
+    ranks: int
+    workers: int
+    step_s: float
+    step_bytes: float
+    # Only `feedbench.track` measures this.
+    data_wait_s: float | None
+    files: FileSizes | None
 
 
 class WatchMetrics(Metrics, kw_only=True):
@@ -18,15 +33,36 @@ class WatchMetrics(Metrics, kw_only=True):
     written_bytes: int | None = None
     peak_rss_bytes: int | None = None
     cache: WatchedCache | None = None
+    storage_read_bytes: int | None = None
+    peak_pss_bytes: int | None = None
+    steps_per_s: float | None = None
+    # The share of the stack samples that showed each activity.
+    time_percent: dict[str, float] | None = None
+    stack_samples: int = 0
+    shape: JobShape | None = None
 
     def rows(self, status: Status) -> list[Row]:
         rows = (
             [] if self.au_percent is None else [("AU", f"{units.percent(self.au_percent, 2)} (from the job's own log)")]
         )
         rows += step_rows(self.samples_per_s, self.steps)
-        rows += transfer_rows("Read", self.read_bytes) + transfer_rows("Write", self.written_bytes)
-        if self.peak_rss_bytes:
-            rows.append(("Peak RSS", units.size(self.peak_rss_bytes)))
+        if self.steps_per_s:
+            rows.append(
+                ("Steps/s", f"{self.steps_per_s:,.3g}" if self.steps_per_s < 100 else f"{self.steps_per_s:,.0f}")
+            )
+        if self.read_bytes is not None:
+            stored = self.storage_read_bytes
+            source = "" if stored is None else f", of which {units.size(stored)} from storage and the rest from memory"
+            rows.append(("Read", units.size(self.read_bytes) + source))
+        rows += transfer_rows("Write", self.written_bytes)
+        if self.peak_pss_bytes:
+            rows.append(("Peak memory", f"{units.size(self.peak_pss_bytes)} (PSS, which counts shared pages once)"))
+        elif self.peak_rss_bytes:
+            rows.append(("Peak RSS", f"{units.size(self.peak_rss_bytes)}, with shared pages counted for each process"))
+        if self.time_percent:
+            rows.append(("Time", f"{time_shares(self.time_percent)} (from {self.stack_samples:,} stack samples)"))
+        else:
+            rows.append(("Time", "cannot tell where it went, because too few stacks could be sampled"))
         if self.cache:
             rows.append(("Cache at exit", cache_contents(self.cache, self.cache.limit_bytes)))
         return rows

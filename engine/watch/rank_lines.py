@@ -12,6 +12,8 @@ _LINE_CHARS, _LABELLED_CHARS = 2000, 20_000
 
 # torch and srun -l label whole lines.
 _WHOLE = re.compile(r"\[rank(\d{1,9})\]: ?| *(\d{1,9}): ")
+# A bar leaves its line unfinished, so a stack begins in the middle of it.
+_AFTER_A_BAR = re.compile(rf"(?<=\S)(?<!Original) *(?:\[rank(\d{{1,9}})\]: )?(?={FATAL}|{re.escape(TRACEBACK)})")
 _MPICH = re.compile(r"\[(\d{1,9})\] ")
 _OPEN_MPI = re.compile(r"\[\d+,(\d{1,9})\]<std\w+>:")
 
@@ -35,6 +37,8 @@ class RankLines:
                 found = [(rank, text.removeprefix(" ")) for rank, text in found]
         elif first := _WHOLE.match(line):
             found = [(int(first[1] or first[2]), line[first.end() :])]
+        elif after := _AFTER_A_BAR.search(line[:_LINE_CHARS]):
+            found = [(None, line[: after.start()]), (int(after[1]) if after[1] else None, line[after.end() :])]
         else:
             found = [(None, line)]
         return [(rank, text[:_LINE_CHARS]) for rank, text in found]

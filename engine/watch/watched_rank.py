@@ -3,15 +3,19 @@
 import time
 from collections.abc import Mapping, Sequence
 
-from feedbench.engine.telemetry.samples import RankSample, Request, State, Times, Workers
+from feedbench.engine.telemetry.samples import Activity, Outside, RankSample, Request, State, Times, Workers
 from feedbench.engine.watch import tracking
-from feedbench.engine.watch.process_tree import Process
+from feedbench.engine.watch.byte_counts import ByteCounts
+from feedbench.engine.watch.process import Process
+from feedbench.engine.watch.rereads import Rereads
 
 # The counters of `feedbench.track`, by pid.
 Tracked = Mapping[int, Sequence[int]]
 
 # A rank's work is done by what these start.
 _WRAPPERS = {"sh", "bash", "dash", "zsh", "time", "timeout", "sudo", "uv", "make", "strace", "perf", "nsys"}
+# In CPU seconds per sample.
+_BUSY, _IDLE = 0.5, 0.05
 
 
 class WatchedRank:
@@ -20,8 +24,13 @@ class WatchedRank:
         self.top = members[0]
         self.end: State | None = None
         self.latest = RankSample(number)
-        self._counted = [0.0] * 5
-        self._base = self._sums() if from_now else self._counted
+        self.counts, self.rereads = ByteCounts(members, from_now), Rereads()
+        self._base = self._counted = self._sums() if from_now else [0.0, 0.0]
+        # Whether the kernel shows its reads, and whether it counts those from storage on the file system in use.
+        self._visible, self.storage_counted = False, True
+        # Its memory has been measured at least once.
+        self.measured = False
+        self.activities: list[Activity] = []
 
     @property
     def main(self) -> Process:
@@ -32,27 +41,39 @@ class WatchedRank:
         main = self.main
         return [member for member in self.members if member is not main and member.stat.name not in _WRAPPERS]
 
-    def sample(self, tracked: Tracked) -> RankSample:
+    def member_ended(self, process: Process) -> None:
+        if process is self.top:
+            self._count()
+            self.members = []
+        else:
+            self.counts.member_ended(process, self.members)
+            self.members = [member for member in self.members if member is not process]
+
+    def sample(self, tracked: Tracked, file_sizes: Mapping[str, int]) -> RankSample:
         # A worker's counters pass to its parent when it ends, a moment after they go, and never come back to an orphan.
         self._counted = list(map(max, self._counted, self._sums()))
-        read, written, fetched, faulted, cpu_s = (
-            now - base for now, base in zip(self._counted, self._base, strict=True)
-        )
+        faulted, cpu_s = (now - base for now, base in zip(self._counted, self._base, strict=True))
+        self._count()
+        before, used_s = self.latest, cpu_s - (self.latest.cpu_s or 0)
+        busy = used_s > _BUSY or any(member.spin.spinning for member in self.members)
+        read, fetched = self.counts.read - (before.read_bytes or 0), self.counts.fetched - (before.fetched_bytes or 0)
+        self.rereads.add(read, fetched, busy and self.storage_counted, file_sizes)
+        parked = used_s < _IDLE and all(member.still > 1 and member.is_parked() for member in self.members)
+        memory = [member.memory() for member in self.members] if self.measured else []
         main, now = self.main, time.monotonic()
         resident = [member.resident for member in self.members if member.resident]
         waits = {wait: since for member in self.members for wait, since in member.waits.items()}
         oldest = min(waits, key=waits.__getitem__, default=None)
-        visible = any(member.io for member in self.members)
         sample = RankSample(
             rank=self.number,
             pid=main.pid,
             state="stopped" if main.stat.stopped else "io-wait" if waits or main.stat.state == "D" else "running",
-            read_bytes=int(read) if visible else None,
-            written_bytes=int(written) if visible else None,
-            fetched_bytes=int(fetched) if visible else None,
             faulted_bytes=int(faulted),
+            pss_bytes=sum(pss for pss, _ in memory) if memory else None,
             rss_bytes=sum(memory.total for memory in resident) if resident else None,
-            private_bytes=sum(memory.total - memory.mapped for memory in resident) if resident else None,
+            # Unmeasured, the largest process stands for all, because its workers share its pages.
+            private_bytes=sum(private for _, private in memory)
+            or max((each.total - each.mapped for each in resident), default=None),
             cpu_s=cpu_s,
             spinning=main.spin.spinning,
             flushing=any(wait.flush for wait in waits),
@@ -67,27 +88,41 @@ class WatchedRank:
             sample.times = Times((words[tracking.WAITED_NS] + (time.monotonic_ns() - since if since else 0)) / 1e9)
             if sample.state == "running":
                 sample.state = "io-wait" if since else "computing"
-        self.latest = sample
+        self.latest = self._with_bytes(sample, parked)
         return sample
 
     def last_sample(self, tracked: Tracked) -> RankSample:
         old = self.latest
         words = tracked.get(old.pid or 0)
-        return RankSample(
+        sample = RankSample(
             self.number,
             old.pid or self.top.pid,
             self.end or "done",
             step=words[tracking.STEPS] if words else old.step,
             epoch=old.epoch,
-            read_bytes=old.read_bytes,
-            written_bytes=old.written_bytes,
             times=old.times,
         )
+        return self._with_bytes(sample, parked=False)
+
+    def _count(self) -> None:
+        self.counts.update(self.members)
+        self._visible |= any(member.io for member in self.members)
+
+    def _with_bytes(self, sample: RankSample, parked: bool) -> RankSample:
+        counts, activities, self.activities = self.counts, tuple(self.activities), []
+        if self._visible:
+            sample.read_bytes, sample.written_bytes, sample.fetched_bytes = counts.read, counts.written, counts.fetched
+        sample.watched = Outside(
+            storage_read_bytes=counts.fetched if self._visible and self.storage_counted else None,
+            output_bytes=counts.output,
+            socket_bytes=counts.sockets,
+            reread_bytes=self.rereads.bytes,
+            reread_file=self.rereads.file,
+            doubtful_bytes=counts.doubtful,
+            parked=parked,
+            activities=activities,
+        )
+        return sample
 
     def _sums(self) -> list[float]:
-        io = [member.io for member in self.members if member.io]
-        return [
-            *(sum(counters[field] for counters in io) for field in range(3)),
-            sum(member.faulted_bytes for member in self.members),
-            sum(member.stat.cpu_s for member in self.members),
-        ]
+        return [sum(member.faulted_bytes for member in self.members), sum(member.stat.cpu_s for member in self.members)]

@@ -54,6 +54,10 @@ class Job:
                 return event
         raise AssertionError(f"no such {name}; the last events: {self.events[-2:]}; {self.stderr}")
 
+    def next(self):
+        self.events.append(json.loads(next(self._lines("an event"))))
+        return self.events[-1]
+
     def stepping(self, step=2):
         """The first progress event in which every rank has come this far."""
         return self.until("progress", lambda event: all((rank["step"] or 0) >= step for rank in event["ranks"]))
@@ -66,7 +70,7 @@ class Job:
         return [event for event in self.all("finding") if event["state"] == "raised" and event["severity"] != "info"]
 
     def finish(self):
-        self.result = self.until("result")
+        self.result = (self.all("result") or [self.until("result")])[0]
         assert not list(self._lines("the end of the output"))
         self.code = self.process.wait(COMMAND_DEADLINE_S)
         self.metrics = self.result.get("metrics")

@@ -79,6 +79,11 @@ def test_srun_inside_an_allocation_with_no_ssh(cli, cluster, tmp_path, needs):
     needs(all(map(shutil.which, ("slurmctld", "slurmd", "salloc", "munged"))), "Slurm")
     cli.wrapper = cluster.start_slurm()
     all_jobs_work(cli, tmp_path, "")
+    # From n1, whose own rank is then a child of Slurm's daemon and not of srun.
+    cli.wrapper = [*cluster.inside("n1"), *cli.wrapper[len(cluster.inside("head")) :]]
+    job = cli.run("watch -- srun -n 2 sh -c", "sleep 5; [ $SLURM_PROCID != 0 ] || kill -SEGV $$")
+    assert {rank["host"] for event in job.all("progress") for rank in event["ranks"]} == {"n1", "n2"}
+    assert [(alarm["kind"], alarm["culprits"]) for alarm in job.alarms()] == [("crashed", [0])]
 
 
 def test_this_host_among_them_and_results_that_only_it_sees(cli, cluster, data):

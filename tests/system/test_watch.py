@@ -55,7 +55,9 @@ def test_the_environment_is_only_added_to(cli, tmp_path):
     cli.env |= {"LANG": "C", "NO_COLOR": "1"}
     assert seen("--keep-env") == cli.env
     added = dict(seen("").items() - cli.env.items())
-    assert (set(added), added["PYTHONFAULTHANDLER"]) == ({"PYTHONFAULTHANDLER", "FEEDBENCH_TRACK_DIR"}, "1")
+    assert set(added) == {"PYTHONFAULTHANDLER", "PYTHONUNBUFFERED", "DLIO_LOG_LEVEL", "FEEDBENCH_TRACK_DIR"} - set(
+        cli.env
+    )
 
 
 def test_secrets_reach_the_job_and_nothing_else(cli, tmp_path):
@@ -126,7 +128,7 @@ def test_a_loop_that_waits_for_a_deadlocked_worker_shows_that_workers_stack_firs
     code = """if True:
         import multiprocessing, threading
         def decode(_):
-            all_busy.wait(60)
+            all_busy.wait()
             if multiprocessing.current_process().name.endswith("-3"):
                 lock.acquire()
         (lock := threading.Lock()).acquire()

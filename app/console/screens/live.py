@@ -55,7 +55,7 @@ class Live(RunPage):
         "rank": "One process that stands for one accelerator. ! marks the culprit of a finding.",
         "Trend": "A rank's throughput over its last samples. All rows have one scale, and _ is zero.",
         "Wait": "The share of the last second in which the rank waited for data.",
-        "RSS": "The memory that the processes hold.",
+        "RSS": "The memory that the processes hold. PSS, for a watched job, counts shared pages only once.",
         "░": "In a graph: between the least and the most of that column's seconds.",
     }
 
@@ -104,7 +104,8 @@ class Live(RunPage):
         wanted, seen, note = self._filter.value, self.following.snapshot, ""
         if self._output.display:
             lowered = wanted.lower() if self._view is self._output else ""
-            self._output.show([line for line in self.following.log if lowered in line.lower()])
+            lines = [*self.following.log, *(seen.status_lines if seen else ())]
+            self._output.show([line for line in lines if lowered in line.lower()])
         if seen:
             self.query_one("#host-line", Text).show(live_text.host_line(self.following.plan, seen.hosts, seen.totals))
             note = "" if self._view is self._output else self._show_ranks(seen, wanted)

@@ -86,7 +86,10 @@ class RankDetail(RunPage):
         split.show(_split(detail.sample.times if detail.sample else None, split.size.width))
         _histogram(self.query_one("#latency", Graph), detail.latency, detail.latency_width)
         memory = self.query_one("#memory", Graph)
-        memory.show(f"RSS {units.size(row.rss_bytes if row else None)}", history.sizes(self._rank))
+        memory.show(
+            f"{'PSS' if row and row.pss_bytes else 'RSS'} {units.size(row.memory_bytes if row else None)}",
+            history.sizes(self._rank),
+        )
         memory.border_subtitle = f"last {units.clock(history.sizes_span_s)}"
         self.query_one("#stack", Text).show(Content("\n\n").join([self._stack(detail), self._output()]))
 

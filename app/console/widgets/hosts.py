@@ -29,7 +29,7 @@ _COLUMNS: list[TableColumn[HostLine]] = [
         widest=11,
     ),
     TableColumn("Throughput", 10, lambda line: units.rate(line.rate), 1),
-    TableColumn("RSS", 8, lambda line: units.size(line.rss_bytes), 6),
+    TableColumn("Memory", 8, lambda line: units.size(line.rss_bytes), 6),
     TableColumn("Free RAM", 8, lambda line: units.size(line.host.memory_free_bytes), 5),
     TableColumn("CPU", 4, lambda line: units.percent(line.host.cpu_percent, 0), 2),
     TableColumn(
@@ -56,6 +56,6 @@ class HostTable(Table[HostLine]):
             own = by_host.get(host.host, [])
             rates = [rate for row in own if (rate := rate_of(row)) is not None]
             troubled = sum(row.rank in blamed or row.state in BAD_STATES for row in own)
-            rss_bytes = sum(row.rss_bytes or 0 for row in own) or None
+            rss_bytes = sum(row.memory_bytes or 0 for row in own) or None
             lines.append(HostLine(host, len(own), troubled, sum(rates) if rates else None, rss_bytes))
         self.show(sorted(lines, key=lambda line: not line.troubled))

@@ -43,7 +43,7 @@ class Overview(Vertical):
         verb = _VERBS.get(seen.phase, plan.verb)
         demand = plan.demanded_bytes_per_s
         self._draw(self._rate, "rate", f"{verb} {units.rate(rate_of(totals))}", ("demand", demand) if demand else None)
-        self._draw(self._rss, "rss", f"RSS {units.size(totals.rss_bytes)}")
+        self._draw(self._rss, "rss", f"{totals.memory_name} {units.size(totals.memory_bytes)}")
         au, threshold = totals.au_percent, plan.au_threshold_percent
         self._au.display = plan.has_au or au is not None
         self._facts.display = not self._au.display
@@ -72,7 +72,9 @@ class Overview(Vertical):
         totals = seen.totals
         where = "  ".join(live_text.position(self._plan, totals))
         if totals.done_percent is None:
-            return Content(where) or Content.styled("The job reports no steps. feedbench.track() would.", "$text-muted")
+            return Content(where) or Content.styled(
+                "No steps were found in the job's output. --step-pattern can find them.", "$text-muted"
+            )
         left = f"{units.percent(totals.done_percent, 0):>4}"
         left += "" if totals.eta_s is None else f"  ETA {units.clock(totals.eta_s)}"
         width = self._progress.size.width - len(where + left) - 3
@@ -94,7 +96,8 @@ class Overview(Vertical):
         plan, totals = self._plan, seen.totals
         if not plan.watched:
             return jobs.kind_named(plan.job).live_panel(plan, seen)
-        moved = [("read", units.size(totals.read_bytes)), ("written", units.size(totals.written_bytes))]
+        counts = {"read": totals.read_bytes, "from storage": totals.storage_read_bytes, "written": totals.written_bytes}
+        moved = [(label, units.size(count)) for label, count in counts.items()]
         cores = sum(row.cpu_percent or 0 for row in seen.ranks) / 100
         workers = sum(row.workers for row in seen.ranks)
         return "Job", [("CPU", f"{cores:.1f} cores"), *moved, ("workers", f"{workers:,}")]

@@ -18,7 +18,7 @@ ORDERS: dict[str, Callable[[RankRow], float] | None] = {
     "by throughput": lambda row: rate_of(row) or 0,
     "by step": lambda row: row.step or 0,
     "by I/O wait": lambda row: -(row.io_wait_percent or 0),
-    "by RSS": lambda row: -(row.rss_bytes or 0),
+    "by memory": lambda row: -(row.memory_bytes or 0),
     "by CPU": lambda row: -(row.cpu_percent or 0),
 }
 
@@ -54,7 +54,7 @@ class RankTable(Table[RankRow]):
             TableColumn(plan.step_title, 7, lambda row: "-" if row.step is None else f"{row.step:,}", 1, widest=9),
             TableColumn("Throughput", 10, lambda row: units.rate(rate_of(row)), 2),
             self._trend_column,
-            TableColumn("RSS", 8, lambda row: units.size(row.rss_bytes), 3),
+            TableColumn("Memory" if plan.watched else "RSS", 8, lambda row: units.size(row.memory_bytes), 3),
             TableColumn("CPU", 5, lambda row: units.percent(row.cpu_percent, 0), 4),
             TableColumn("Wait", 4, lambda row: units.percent(row.io_wait_percent, 0), 6),
             TableColumn("PID", 7, lambda row: str(row.pid or "-"), 8),

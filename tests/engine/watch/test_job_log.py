@@ -19,7 +19,7 @@ def test_dlios_progress():
         STAMP + "Starting epoch 2: 50 steps expected",
         STAMP + "Rank 1 step 7 processed 7 samples in 0.3s)",
     )
-    assert (log.progress(), log.rank_steps) == (Logged(2, 57, 100, 98.8312), {1: 57})
+    assert (log.progress(), log.steps.rank_steps) == (Logged(2, 57, 100, 98.8312, counter=1), {1: 57})
     log.add("[METRIC] Training Throughput (samples/second): 45.8026 (0.0219)", 0)
     assert log.samples_per_s == 45.8026
 
@@ -40,3 +40,36 @@ def test_interleaved_tracebacks_go_to_their_own_ranks():
     )
     death = log.explain(Death(rank=1, host="a", pid=1, exit_code=1), 0)
     assert (death.errno, death.file) == (5, "/d/f")
+
+
+def test_a_loader_workers_own_exception_replaces_torchs_wrapper():
+    lines = [
+        "Traceback (most recent call last):",
+        '  File "train.py", line 9, in <module>',
+        "OSError: Caught OSError in DataLoader worker process 0.",
+        "Original Traceback (most recent call last):",
+        '  File "data.py", line 4, in __getitem__',
+        "OSError: [Errno 5] Input/output error: '/d/7.jpeg'",
+    ]
+    log = log_of(
+        "Epoch 0:  4%|#  | 4/99 [00:01<00:09]" + "\n".join(f"[rank1]: {line}" for line in lines[:1]),
+        *(f"[rank1]: {line}" for line in lines[1:]),
+    )
+    death = log.explain(Death(rank=1, host="a", pid=1, exit_code=1), 0)
+    assert (death.errno, death.file, "data.py" in death.stack, "Caught" in death.error) == (5, "/d/7.jpeg", True, False)
+
+
+def test_a_rank_that_only_lost_its_peer_did_not_bring_the_job_down():
+    head = "Traceback (most recent call last):"
+    log = log_of(f"[rank0]: {head}", "[rank0]: RuntimeError: [pair.cc:534] Connection closed by peer [127.0.0.1]:9")
+    assert log.aborting_rank(0) is None
+    for line in ("-- Process 1 terminated with the following error:", head, "ValueError: bad batch"):
+        log.add(line, 0)
+    assert log.aborting_rank(0) == 1
+
+
+def test_a_clock_that_ticks_in_a_line_is_no_news():
+    log = log_of("12:00:01 waiting for the lock", "12:00:02 waiting for the lock")
+    for clock in ("0:00:03", "0:00:04"):
+        log.add_status([f"Epoch 0/1 ━━━╸━━━ 12/80 {clock} • 0:00:09 9.10it/s"])
+    assert (log.news, log.repeating) == (2, True)
