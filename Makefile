@@ -23,7 +23,8 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py $(if $(DLIO),--dlio "$(DLIO)")
 
 bench-diagnosis: .venv/installed-dev
-	$(BIN)/python benchmarks/diagnosis.py
+	$(BIN)/pip install --quiet --editable '.[real-jobs]'
+	$(BIN)/python benchmarks/diagnosis.py $(if $(DLIO),--dlio "$(DLIO)")
 
 bench-console: .venv/installed-dev
 	$(BIN)/python benchmarks/console.py

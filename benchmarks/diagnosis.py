@@ -11,7 +11,9 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
+import watch_real_jobs
 from harness import Table, workspace
 from support.datasets import SMALL
 from support.faults import FAULTS, Stage
@@ -96,6 +98,7 @@ def cost(table, cli, what, job, seconds=30):
         for name in ("supervisor", "probe", "watch.output_copier")
         for process in cli.processes(f"engine.{name}")
     ]
+    # A scan of the cache is a short-lived child of the probe, whose time the probe's own includes.
     watchers = [process for process in watchers if "cache_scan" not in " ".join(process.cmdline())]
 
     def used():
@@ -128,9 +131,13 @@ def costs(table, data, disk):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--disk", default="/var/tmp", help="needs 5 GB free (default: %(default)s)")
-    parser.add_argument(
-        "--parts", nargs="+", default=["faults", "healthy", "cost"], choices=["faults", "healthy", "cost"]
-    )
+    parts = ["faults", "healthy", "cost", "real"]
+    parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
+    parser.add_argument("--python", default=sys.executable, help="one that has the real-jobs extra")
+    parser.add_argument("--dlio", help="an environment with DLIO at 14f7a02, which has the rereading stall")
+    parser.add_argument("--hosts", nargs="+", default=["quiet", "busy"], choices=["quiet", "busy"])
+    parser.add_argument("--only", nargs="+", default=[""], help="real jobs, such as lightning or trainer-deadlock")
+    parser.add_argument("--keep", type=lambda text: Path(text).absolute(), help="keep the real jobs' run folders here")
     args = parser.parse_args()
     table = Table()
     with workspace(args.disk) as (cli, data):
@@ -141,6 +148,8 @@ def main():
             false_alarms(table, args.disk)
         if "cost" in args.parts:
             costs(table, data, args.disk)
+        if "real" in args.parts:
+            watch_real_jobs.run(table, data, args)
     sys.exit(bool(table.missed))
 
 

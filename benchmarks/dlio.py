@@ -19,8 +19,8 @@ LOADED_BY_TORCH = ("retinanet", "unet3d")
 _OURS_ALONE = ("dataset.seed", "dataset.num_files_generated", "dataset.parquet", "reader.transfer_size", "storage.")
 
 
-def run(installed, data, model, files, ranks, changes, generate=False):
-    """Returns its figures under our names."""
+def command(installed, scratch, data, model, files, ranks, changes, generate=False):
+    """Write its workload file into `scratch`, and return the command that runs it."""
     workload = params.apply(catalog.workload(model, "b200"), changes | {"dataset.num_files_train": files})
     settings = {key: value for key, value in params.flatten(workload).items() if not key.startswith(_OURS_ALONE)}
     settings |= {key: int(value) for key, value in settings.items() if key.startswith("dataset.record_length")}
@@ -34,19 +34,20 @@ def run(installed, data, model, files, ranks, changes, generate=False):
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[name] = value
+    (scratch / "workload").mkdir()
+    (scratch / "workload/compared.yaml").write_text(yaml.dump(tree))
+    program = [f"{installed}/bin/dlio_benchmark", "workload=compared", f"++hydra.run.dir={scratch}/out"]
+    return launcher.ranks(Launching(), (), ranks, [*program, f"--config-dir={scratch}"], scratch).words
+
+
+def run(installed, data, model, files, ranks, changes, generate=False):
+    """Return its figures under our names."""
+    workload = params.apply(catalog.workload(model, "b200"), changes)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        (scratch / "workload").mkdir()
-        (scratch / "workload/compared.yaml").write_text(yaml.dump(tree))
-        program = [
-            f"{installed}/bin/dlio_benchmark",
-            "workload=compared",
-            f"++hydra.run.dir={scratch}/out",
-            f"--config-dir={scratch}",
-        ]
-        command = launcher.ranks(Launching(), (), ranks, program, scratch).words
+        words = command(installed, scratch, data, model, files, ranks, changes, generate)
         done = subprocess.run(
-            command, cwd=scratch, env=os.environ | launcher.rank_variables(Launching()), capture_output=True, text=True
+            words, cwd=scratch, env=os.environ | launcher.rank_variables(Launching()), capture_output=True, text=True
         )
         assert not done.returncode, done.stderr[-3000:]
         if generate:
