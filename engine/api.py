@@ -13,6 +13,7 @@ from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.engine.planning.inspection import Inspection
 from feedbench.engine.planning.official import command as official_command
 from feedbench.engine.planning.official import installed_command
+from feedbench.engine.planning.official import settings as official_settings
 from feedbench.engine.planning.planner import Planned, estimate, inspect, size
 from feedbench.engine.planning.planner import make as plan
 from feedbench.engine.records import sequence
@@ -39,6 +40,7 @@ __all__ = [
     "installed_command",
     "load",
     "official_command",
+    "official_settings",
     "plan",
     "plan_official",
     "plan_watch",

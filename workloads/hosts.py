@@ -1,5 +1,7 @@
 """Host lists: mlpstorage's forms, ranges such as node[01-16], and hostfiles."""
 
+import contextlib
+import ipaddress
 import os
 import re
 from bisect import bisect_right
@@ -23,12 +25,37 @@ _SPAN = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
 _SLOTS = re.compile(r"(?:\s+slots\s*=\s*|\s*:\s*|[\s,]+)(\d+)(?![^\s,])", re.IGNORECASE)
 _MAX_SLOTS = re.compile(r"\s+max[-_]slots\s*=\s*\d+", re.IGNORECASE)
 # A line of /etc/hosts: an address, a name, and perhaps other names for the same host.
-_ADDRESSED = re.compile(r"\d+(?:\.\d+){3} ([a-z][\w.-]*)(?: [a-z][\w.-]*)*(:\d+)?", re.IGNORECASE)
+_ADDRESSED = re.compile(r"(?:\d+(?:\.\d+){3}|\[[\da-f:]+\]) ([a-z][\w.-]*)(?: [a-z][\w.-]*)*(:\d+)?", re.IGNORECASE)
+# An IPv6 address has at least two colons. It stands in brackets if a count follows.
+_IPV6 = re.compile(r"\[?((?:[\da-f]*:){2}[\da-f:.]*)(%[\w.-]+)?(?:\](?::([1-9]\d{0,5}))?)?", re.IGNORECASE | re.ASCII)
+
+
+def entry(name: str, ranks: int = 0) -> str:
+    return (f"[{name}]" if ":" in name else name) + (f":{ranks}" if ranks else "")
+
+
+def split(text: str) -> tuple[str, int]:
+    """Return an entry's host, and its ranks or 0."""
+    if ipv6 := _IPV6.fullmatch(text):
+        if ipv6[2]:
+            raise Refusal(f"{text[:80]} is link-local, which other hosts cannot use. Give an address with a route.")
+        with contextlib.suppress(ValueError):
+            return str(ipaddress.IPv6Address(ipv6[1])), int(ipv6[3] or 0)
+        raise Refusal(f"Cannot read the IPv6 address {text[:80]!r}. With ranks, write it as in [fd00::1]:4.")
+    if text.isdecimal():
+        raise Refusal(f"{text[:80]} is a number, not a host's name. Give a host its ranks as NAME:{text[:80]}.")
+    if not (found := _ENTRY.fullmatch(text)):
+        raise Refusal(f"Cannot read the host {text[:80]!r}. Write NAME, NAME:RANKS or a range such as node[01-16].")
+    return found[1], int(found[2] or 0)
+
+
+def name_of(text: str) -> str:
+    return split(text)[0]
 
 
 def names(words: Sequence[str]) -> list[str]:
-    """Each is NAME or NAME:RANKS."""
-    entries = (entry for word in words for written in _WORD.findall(word) for entry in _expanded(written))
+    """Return the entries, each NAME or NAME:RANKS."""
+    entries = (text for word in words for written in _WORD.findall(word) for text in _expanded(written))
     if len(found := list(islice(entries, MAX_HOSTS + 1))) > MAX_HOSTS:
         raise Refusal(f"That is more than {MAX_HOSTS:,} hosts. Check the ranges.")
     return found
@@ -36,13 +63,10 @@ def names(words: Sequence[str]) -> list[str]:
 
 def load(path: Path) -> list[str]:
     """MPICH's and Open MPI's hostfiles, and a scheduler's that names a host once for each rank."""
-    entries = []
+    entries: list[tuple[str, int]] = []
     for number, line in enumerate(text_file.read(path).splitlines(), 1):
-        text = _SLOTS.sub(r":\1", _MAX_SLOTS.sub("", " ".join(line.partition("#")[0].split())))
-        if addressed := _ADDRESSED.fullmatch(text):
-            text = "".join(addressed.groups(""))
         try:
-            entries += [_checked(entry) for entry in names([text])]
+            entries += map(split, names([_as_entries(line)]))
         except Refusal as refusal:
             raise Refusal(f"In {path}, line {number}: {refusal}") from None
         if len(entries) > 25 * MAX_HOSTS:
@@ -50,27 +74,35 @@ def load(path: Path) -> list[str]:
     if not entries:
         raise Refusal(f"{path} names no host. Write one on each line.")
     counts: Counter[str] = Counter()
-    for name, _, count in (entry.partition(":") for entry in entries):
-        counts[name] += int(count or 1)
-    bare = set(entries)
-    return names([name if count == 1 and name in bare else f"{name}:{count}" for name, count in counts.items()])
+    for name, count in entries:
+        counts[name] += count or 1
+    bare = {name for name, count in entries if not count}
+    return names([entry(name, 0 if count == 1 and name in bare else count) for name, count in counts.items()])
+
+
+def _as_entries(line: str) -> str:
+    words = line.partition("#")[0].split()
+    # An IPv6 address is set aside, because its colons would pass for that of a count.
+    address = entry(*split(words[0])) if words and _IPV6.fullmatch(words[0]) else ""
+    text = address + _SLOTS.sub(r":\1", _MAX_SLOTS.sub("", " ".join(["", *words[1:]] if address else words)))
+    return "".join(addressed.groups("")) if (addressed := _ADDRESSED.fullmatch(text)) else text
 
 
 def within_slots(entries: Sequence[str], ranks: int) -> list[str]:
     """In a hostfile a count is the most that a host takes. Fewer ranks are dealt as evenly as the counts allow."""
-    slots = [int(_checked(entry).partition(":")[2] or 1) for entry in entries]
+    slots = [split(text)[1] or 1 for text in entries]
     if sum(slots) <= ranks:
         return list(entries)
     level = bisect_right(range(ranks + 1), ranks, key=lambda level: sum(min(level, most) for most in slots)) - 1
     dealt = [min(level, most) for most in slots]
     for at in [at for at, most in enumerate(slots) if most > level][: ranks - sum(dealt)]:
         dealt[at] += 1
-    return [f"{entry.partition(':')[0]}:{count}" for entry, count in zip(entries, dealt, strict=True) if count]
+    return [entry(name_of(text), count) for text, count in zip(entries, dealt, strict=True) if count]
 
 
 def spread(entries: Sequence[str], ranks: int) -> tuple[Host, ...]:
     """`name:N` gives a host N ranks. The others share the rest, and earlier ones take the remainder."""
-    given = [(name, int(count or 0)) for name, _, count in (_checked(entry).partition(":") for entry in entries)]
+    given = list(map(split, entries))
     left, sharers = ranks - sum(count for _, count in given), [at for at, (_, count) in enumerate(given) if not count]
     if given and (left < len(sharers) or (left and not sharers)):
         shown = " ".join(entries[:8]) + " ..." * (len(entries) > 8)
@@ -84,23 +116,17 @@ def spread(entries: Sequence[str], ranks: int) -> tuple[Host, ...]:
 
 def is_this_one(name: str) -> bool:
     own = os.uname().nodename.lower()
-    return name.lower() in ("localhost", own, own.partition(".")[0]) or bool(re.fullmatch(r"127(\.\d+){3}", name))
+    known = ("localhost", "::1", own, own.partition(".")[0], os.environ.get("SLURMD_NODENAME", own).lower())
+    return name.lower() in known or bool(re.fullmatch(r"127(\.\d+){3}", name))
 
 
-def _checked(entry: str) -> str:
-    if entry.isdecimal():
-        raise Refusal(f"{entry[:80]} is a number, not a host's name. Give a host its ranks as NAME:{entry[:80]}.")
-    if not _ENTRY.fullmatch(entry):
-        raise Refusal(f"Cannot read the host {entry[:80]!r}. Write NAME, NAME:RANKS or a range such as node[01-16].")
-    return entry
-
-
-def _expanded(entry: str) -> Iterator[str]:
-    if not (brackets := _BRACKETS.search(entry)) or len(entry) > _MAX_ENTRY or entry.count("[") > 4:
-        yield entry
+def _expanded(text: str) -> Iterator[str]:
+    brackets = _BRACKETS.search(text)
+    if not brackets or len(text) > _MAX_ENTRY or text.count("[") > 4 or _IPV6.fullmatch(text):
+        yield text
         return
     for part in brackets[1].split(","):
         if not (span := _SPAN.fullmatch(part)) or int(span[2] or span[1]) < int(span[1]):
-            raise Refusal(f"Cannot read the range in {entry[:80]!r}. Write it as in node[01-16,20].")
+            raise Refusal(f"Cannot read the range in {text[:80]!r}. Write it as in node[01-16,20].")
         for number in range(int(span[1]), int(span[2] or span[1]) + 1):
-            yield from _expanded(f"{entry[: brackets.start()]}{number:0{len(span[1])}}{entry[brackets.end() :]}")
+            yield from _expanded(f"{text[: brackets.start()]}{number:0{len(span[1])}}{text[brackets.end() :]}")

@@ -15,6 +15,7 @@ from feedbench.workloads.index import Index, open_index
 from feedbench.workloads.layout import Layout
 from feedbench.workloads.manifest import Manifest
 from feedbench.workloads.rules.facts import Facts, Unofficial
+from feedbench.workloads.units import MIB
 from feedbench.workloads.workload import Workload
 
 
@@ -182,10 +183,21 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     series: bool = False
     # Without keys in the environment, ask the cloud instance's metadata service for some.
     instance_credentials: bool = False
+    # Of an object store: its servers, over which the ranks are spread, and the proxy that requests go through.
+    endpoints: tuple[str, ...] = ()
+    proxy: str | None = None
+    verifies_tls: bool = True
+    # What direct I/O must be aligned to, as the storage told preflight.
+    direct_alignment: int = 4096
 
     @property
     def direct(self) -> bool:
         return False
+
+    @property
+    def request_bytes(self) -> int:
+        """The size of the largest request."""
+        return 4 * MIB
 
     @property
     def total_bytes(self) -> int | None:
@@ -297,6 +309,10 @@ class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
     @property
     def direct(self) -> bool:
         return self.workload.reader.odirect
+
+    @property
+    def request_bytes(self) -> int:
+        return self.workload.reader.transfer_size
 
     @property
     def uses_torch(self) -> bool:

@@ -36,7 +36,7 @@ def start(args: Namespace, out: Output) -> int:
         return _show(planned, planned.official_command, out)
     if planned.verdict and planned.plan.scored:
         out.lines(verdicts.lines(planned.verdict, everything=False))
-    out.lines(_official_lines(planned.official_command))
+    out.lines(_official_lines(planned, planned.official_command))
     return session.start(planned, args, out)
 
 
@@ -61,8 +61,15 @@ def _start_official(args: Namespace, out: Output) -> int:
     return _show(planned, words, out) if args.dry_run else session.start(api.plan_official(options, words), args, out)
 
 
-def _official_lines(words: list[str] | None) -> list[str]:
-    return [f"The official command: {shlex.join(secrets.shown_command(words))}"] if words else []
+def _official_lines(planned: api.Planned, words: list[str] | None) -> list[str]:
+    if not words:
+        return []
+    lines = [f"The official command: {shlex.join(secrets.shown_command(words))}"]
+    if settings := api.official_settings(planned.plan):
+        lines.append("It needs a file called .env in the folder that it is run from, with these lines:")
+        keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "...")
+        lines += (f"  {name}={value}" for name, value in (settings | keys).items())
+    return lines
 
 
 def _show(planned: api.Planned, words: list[str] | None, out: Output) -> int:
@@ -71,11 +78,12 @@ def _show(planned: api.Planned, words: list[str] | None, out: Output) -> int:
     settings = [(key, str(v)) for key, v in params.flatten(plan.workload).items() if not isinstance(v, tuple)]
     rows = [("folder", plan.folder), *jobs.kind_named(plan.job).plan_rows(plan), *settings]
     lines = [plan.title, *table(rows, "  "), *(verdicts.lines(verdict, everything=True) if verdict else [])]
-    lines += _official_lines(words)
+    lines += _official_lines(planned, words)
     fields: dict[str, Any] = {"division": verdict and verdict.division, "verdict": verdict}
     fields |= {
         "plan": secrets.redact_plan(plan),
         "official_command": words and shlex.join(secrets.shown_command(words)),
+        "official_settings": api.official_settings(plan) if words else None,
     }
     if planned.refusal:
         out.lines(lines)

@@ -27,6 +27,8 @@ def progress_line(plan: Plan, snapshot: Snapshot) -> str:
         parts.append(f"({units.rate(totals.storage_read_bytes_per_s)} from storage)")
     if snapshot.phase in ("generating", "saving", "running"):
         parts.append(f"write {units.rate(totals.write_bytes_per_s)}")
+    if totals.retries:
+        parts.append(f"retries {totals.retries:,}")
     if totals.cache:
         parts.append(f"cache hits {units.percent(totals.cache.hit_percent, 0)}")
     parts.append(f"{totals.memory_name} {units.size(totals.memory_bytes)}")
@@ -51,6 +53,8 @@ def host_line(plan: Plan, hosts: list[HostRow], totals: Totals) -> str:
     host = max(hosts, key=lambda host: host.io_pressure_percent or 0)
     name = f"busiest host {host.host}" if len(hosts) > 1 else "host"
     line = f"{name}  CPU {units.percent(host.cpu_percent, 0)}  {host_rates(host)}"
+    if totals.retries:
+        line += f"\nretries {totals.retries:,}: the server has throttled, failed or not answered"
     if host.cache and plan.watched:
         line += f"\ncache {cache_contents(host.cache, plan.cache_bytes)}"
     elif use := totals.cache:

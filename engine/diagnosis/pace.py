@@ -20,6 +20,12 @@ _CACHED_PERCENT = 50
 _SHORT_TICKS, _LEAST_S = 9, 5
 # Readers that need a CPU for this much of their requests' time are not waiting for storage.
 _CPU_SHARE = 0.3
+# Ranks that use this much of the CPUs that they may use are held up by them, whatever their readers wait for.
+_CPUS_FULL = 0.85
+FEWER_REQUESTS = (
+    "If it throttles, more readers will make that worse: lower storage.storage_options.prefetch_window, "
+    "or raise the server's limit."
+)
 _STEPS_TO_COMPARE = 4
 # A rank has slow reads of its own only if they take this many times as long as the others'.
 _SLOWER_REQUESTS = 2
@@ -49,6 +55,9 @@ class Stretch(NamedTuple):
     au_percent: float | None
     read_bytes_per_s: float
     cached_percent: float | None
+    retries: float = 0
+    # On the busiest host, the share of their usable CPUs that the ranks used.
+    cpus_used: float = 0
 
 
 def cached_percent(plan: OwnPlan, read: float, fetched: float | None) -> float | None:
@@ -81,7 +90,8 @@ def limited_by(plan: DatasetPlan, stretch: Stretch) -> tuple[LimitedBy, list[int
         return "slow-rank", slow_host
     on_io = sum(rank.io_wait for rank in ranks) > 0.5 * sum(rank.own_wait for rank in ranks)
     from_memory = (stretch.cached_percent or 0) > 95
-    return "storage" if on_io and not from_memory and (_cpu_share(ranks) or 0) < _CPU_SHARE else "client-cpu", []
+    has_cpu = (_cpu_share(ranks) or 0) < _CPU_SHARE and stretch.cpus_used < _CPUS_FULL
+    return "storage" if on_io and not from_memory and has_cpu else "client-cpu", []
 
 
 def _slow_host(plan: DatasetPlan, ranks: list[Spent]) -> list[int]:
@@ -173,6 +183,8 @@ def _stretch(plan: DatasetPlan, span: Span) -> Stretch:
         au_percent=100 * computed / counted if counted else None,
         read_bytes_per_s=read,
         cached_percent=cached_percent(plan, read, span.rate(lambda rank: rank.fetched_bytes) if measured else None),
+        retries=span.rate(lambda rank: rank.retries) * span.seconds,
+        cpus_used=span.cpus_used(),
     )
 
 
@@ -208,7 +220,7 @@ def _shortfall(plan: DatasetPlan, stretch: Stretch, numbers: list[int]) -> Obser
         kind="client-bound",
         severity="info",
         summary=f"{au} because of this client's CPU, not the storage: it reads {rates}.",
-        advice="Emulate fewer accelerators on each host, or free the host of other work.",
+        advice="Emulate fewer accelerators on each host, give the ranks more CPUs, or free the host of other work.",
         ranks=numbers,
         evidence={name: value and round(value, 1) for name, value in evidence.items()},
     )
@@ -218,6 +230,9 @@ def _shortfall(plan: DatasetPlan, stretch: Stretch, numbers: list[int]) -> Obser
         found.advice = (
             "Raise reader.read_threads if the storage has room for more requests; else emulate fewer accelerators."
         )
+        if stretch.retries:
+            found.summary += f" It made feedbench send {units.counted(round(stretch.retries), 'request')} again."
+            found.advice, found.evidence["retries"] = FEWER_REQUESTS, round(stretch.retries)
     elif limit == "slow-rank":
         blamed = set(slow)
         on_io = all(rank.waits_on_io for rank in stretch.ranks if rank.rank in blamed)

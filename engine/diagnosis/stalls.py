@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from feedbench.engine.diagnosis import quiet_jobs
+from feedbench.engine.diagnosis import pace, quiet_jobs
 from feedbench.engine.diagnosis.blame import blame
 from feedbench.engine.diagnosis.window import FLUSH_S, STALL_S, Window
 from feedbench.engine.telemetry.finding import FindingKind, Observation, name_ranks, subject
@@ -82,12 +82,17 @@ def _hang(window: Window, live: list[RankSample], stalled: bool, early_s: float)
         return None
     rank, oldest = max(requests.items(), key=lambda pair: pair[1].age_s)
     others = f", and {subject(sorted(requests.keys() - {rank}), 'is', 'are')} stuck too" if len(requests) > 1 else ""
+    advice = "Check the mount and its server: look at dmesg on this host, and read the same file from another."
+    span = window.span(oldest.age_s)
+    if retries := round(span.rate(lambda rank: rank.retries) * span.seconds):
+        others += f". The server throttles, fails or is silent, and requests were sent again {retries:,} times"
+        advice = f"Look at the server's log. {pace.FEWER_REQUESTS}"
     return _stall(
         "storage-hang",
         live,
         sorted(requests),
         f"rank {rank}'s request for {oldest.file or 'a file'} has not come back for {oldest.age_s:.0f} s{others}",
-        "Check the mount and its server: look at dmesg on this host, and read the same file from another.",
+        advice,
         file=oldest.file,
         age_s=round(oldest.age_s, 1),
     )

@@ -14,6 +14,23 @@ def page_cache(plan: OwnPlan, percent: float | None) -> Iterator[Caveat]:
         yield Caveat("page-cache", f"The storage was not measured. {found.summary} {found.advice}")
 
 
+def of_connection(plan: OwnPlan, retries: float | None) -> Iterator[Caveat]:
+    if retries:
+        yield Caveat(
+            "retries",
+            f"Requests were sent again {units.counted(int(retries), 'time')}, because the server throttled, failed or "
+            f"did not answer. The waits count in the figures. {pace.FEWER_REQUESTS}",
+        )
+    if plan.proxy:
+        yield Caveat(
+            "proxy",
+            f"Requests went through the proxy {plan.proxy}, so it is part of what was measured. "
+            "To go round it, add the server to no_proxy.",
+        )
+    if not plan.verifies_tls:
+        yield Caveat("unverified-tls", "The server's certificate was not checked, because of --no-verify-ssl.")
+
+
 def of_stalls(findings: Iterable[Finding]) -> Iterator[Caveat]:
     if stalls := [found for found in findings if found.is_stall]:
         text = f"The run stalled at {units.clock(stalls[0].raised_s)} ({stalls[0].kind})"

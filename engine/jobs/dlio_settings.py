@@ -94,5 +94,5 @@ def _check_storage_type(options: RunOptions, folder: str, keys: dict[str, str]) 
     if options.o_direct and not backend.has_direct_io:
         raise Refusal(f"{folder} is object storage. Leave out --o-direct.")
     names_a_server = "storage.storage_options.endpoint_url" in keys and not backend.is_mounted
-    if names_a_server and not (options.official or s3_settings.endpoint()):
+    if names_a_server and not (options.official or s3_settings.endpoints()):
         raise Refusal("feedbench takes the S3 server from AWS_ENDPOINT_URL. Set that to the workload's endpoint_url.")

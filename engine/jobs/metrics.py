@@ -47,6 +47,8 @@ class Metrics(Struct, kw_only=True):
     """The fields are the JSON's, with their units in their names. A figure that was not measured is None."""
 
     cache_drops: list[HostDrops] | UnsetType = UNSET
+    # Requests that were sent again. None where that cannot be known, as for uploads in parts.
+    retries: int | UnsetType | None = UNSET
     # Why summary.json could not be written.
     summary_error: str | UnsetType | None = UNSET
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from feedbench.engine.launch import ipv6_login, slurm
 from feedbench.engine.system import installed
 from feedbench.workloads import hosts as host_lists
 from feedbench.workloads.errors import Refusal
@@ -15,8 +16,6 @@ from feedbench.workloads.plan import Host, Launching
 
 RANK_VARIABLES = {"mpich": "PMI_RANK", "openmpi": "OMPI_COMM_WORLD_RANK", "slurm": "SLURM_PROCID"}
 _SSH_OPTIONS = ("-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=15")
-# Steps of ours share the allocation's CPUs, and take none of its other resources.
-_SRUN = ("--overlap", "--overcommit", "--cpu-bind=none", "--mem=0", "--chdir=/", "--export=ALL", "--quiet")
 _LIBRARIES = {"mpich": ("libmpi.so.12", "libmpich.so.12"), "openmpi": ("libmpi.so.40",), "slurm": ()}
 _REMEDIES = {
     r"Host key verification failed": "Its host key is not known. Log in to it once with ssh, or use ssh-keyscan",
@@ -48,44 +47,62 @@ def on_host(how: Launching, host: str, program: list[str]) -> list[str]:
     if host_lists.is_this_one(host):
         return program
     if how.kind == "slurm":
-        return [_found("srun"), *_SRUN, "--mpi=none", "--unbuffered", "-N1", "-n1", f"--nodelist={host}", *program]
+        where = f"--nodelist={slurm.node_names([host])[0]}"
+        return [_found("srun"), *slurm.FLAGS, "--mpi=none", "--unbuffered", "-N1", "-n1", where, *program]
     return [_found("ssh"), *_SSH_OPTIONS, "--", host, f"exec {shlex.join(program)}"]
 
 
 def ranks(how: Launching, hosts: Sequence[Host], count: int, program: list[str], scratch: Path) -> Command:
     """Ranks fill `hosts` in order. With no hosts, all are on this one. `scratch` may get a hostfile."""
-    environment = without_keys()
-    slots = ",".join(f"{host.name}:{host.ranks}" for host in hosts)
-    if how.kind == "slurm":
-        names = [host.name for host in hosts for _ in range(host.ranks)]
-        names = names or [os.environ.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]] * count
-        (hostfile := scratch / "hostfile").write_text("".join(f"{name}\n" for name in names))
-        # The allocation's own layout would contradict the hostfile's.
-        environment = {
-            k: v for k, v in environment.items() if not k.startswith(("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NNODES"))
-        }
-        environment["SLURM_HOSTFILE"] = str(hostfile)
-        words = [_found("srun"), *_SRUN, "--mpi=pmi2", "--label", "--distribution=arbitrary", "--kill-on-bad-exit=0"]
-    elif how.kind == "openmpi":
-        words = [how.program or "mpirun", "--allow-run-as-root", "--oversubscribe", "--tag-output"]
-        words += ["--wdir", "/", "--host", slots or f"localhost:{count}"]
-        words += [] if "--bind-to" in how.params else ["--bind-to", "none"]
-        environment |= {"OMPI_MCA_plm_rsh_no_tree_spawn": "1", "OMPI_MCA_plm_rsh_args": " ".join(_SSH_OPTIONS)}
-        environment |= {"OMPI_MCA_oob_tcp_if_include": how.interface} if how.interface else {}
-    else:
-        words = [how.program or str(_embedded("mpiexec")), "-rmk", "user", "-prepend-rank"]
-        if hosts:
-            words += ["-launcher", "ssh", "-launcher-exec", _found("ssh"), "-hosts", slots, "-wdir", "/"]
-            words += ["-localhost", how.address] if how.address else []
-        else:
-            # Named outright, so that a scheduler's variables do not send it looking for other hosts.
-            words += ["-launcher", "fork", "-hosts", "localhost"]
-    return Command([*words, *how.params, "-n", str(count), *program], environment)
+    command = {"slurm": _srun, "openmpi": _open_mpi, "mpich": _mpich}[how.kind](how, hosts, count, scratch)
+    return Command([*command.words, *how.params, "-n", str(count), *program], environment() | command.environment)
 
 
-def without_keys() -> dict[str, str]:
-    """The environment for anything that starts processes on other hosts, which would pass it on in the clear."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+def _srun(how: Launching, hosts: Sequence[Host], count: int, scratch: Path) -> Command:
+    names = [host.name for host in hosts for _ in range(host.ranks)] or [os.uname().nodename] * count
+    (hostfile := scratch / "hostfile").write_text("".join(f"{name}\n" for name in slurm.node_names(names)))
+    words = [_found("srun"), *slurm.FLAGS, "--mpi=pmi2", "--label", "--distribution=arbitrary", "--kill-on-bad-exit=0"]
+    return Command(words, {"SLURM_HOSTFILE": str(hostfile)})
+
+
+def _open_mpi(how: Launching, hosts: Sequence[Host], count: int, scratch: Path) -> Command:
+    known_as = _stand_ins(how, hosts)
+    words = [how.program or "mpirun", "--allow-run-as-root", "--oversubscribe", "--tag-output"]
+    words += ["--wdir", "/", "--host", _slots(hosts, known_as) or f"localhost:{count}"]
+    words += [] if "--bind-to" in how.params else ["--bind-to", "none"]
+    settings = {"plm_rsh_no_tree_spawn": "1", "plm_rsh_args": " ".join(_SSH_OPTIONS)}
+    settings |= {"oob_tcp_if_include": how.interface} if how.interface else {}
+    if known_as:
+        settings["plm_rsh_agent"] = ipv6_login.write_script(scratch, [_found("ssh")], known_as)
+        settings["oob_tcp_disable_ipv4_family"] = "1"
+    return Command(words, {f"OMPI_MCA_{name}": value for name, value in settings.items()})
+
+
+def _mpich(how: Launching, hosts: Sequence[Host], count: int, scratch: Path) -> Command:
+    words = [how.program or str(_embedded("mpiexec")), "-rmk", "user", "-prepend-rank"]
+    if not hosts:
+        # Named outright, so that a scheduler's variables do not send it looking for other hosts.
+        return Command([*words, "-launcher", "fork", "-hosts", "localhost"], {})
+    ssh, address, variables = _found("ssh"), how.address, {}
+    if known_as := _stand_ins(how, hosts):
+        port = ipv6_login.free_port()
+        ssh, address = ipv6_login.write_script(scratch, [ssh], known_as, port), "127.0.0.1"
+        variables["MPIEXEC_PORT_RANGE"] = f"{port}:{port}"
+    words += ["-launcher", "ssh", "-launcher-exec", ssh, "-hosts", _slots(hosts, known_as), "-wdir", "/"]
+    return Command([*words, *(["-localhost", address] if address else [])], variables)
+
+
+def _stand_ins(how: Launching, hosts: Sequence[Host]) -> dict[str, str]:
+    return ipv6_login.stand_ins([host.name for host in hosts]) if ":" in (how.address or "") else {}
+
+
+def _slots(hosts: Sequence[Host], known_as: dict[str, str]) -> str:
+    return ",".join(f"{known_as.get(host.name, host.name)}:{host.ranks}" for host in hosts)
+
+
+def environment() -> dict[str, str]:
+    """Return the environment for what starts processes on other hosts. Keys in it would travel in the clear."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("AWS_") and not slurm.is_request(k)}
 
 
 def rank_variables(how: Launching) -> dict[str, str]:
@@ -110,6 +127,8 @@ def rank_variables(how: Launching) -> dict[str, str]:
         interface = network.interface_for(how.address, how.interface)
         variables |= {"UCX_TLS": "self,tcp", "FI_PROVIDER": "tcp", "OMPI_MCA_btl": "^openib,ofi,uct,usnic"}
         variables["UCX_TCP_BRIDGE_ENABLE"] = "y"
+        if ":" in how.address:
+            variables |= {"UCX_TCP_AF_PRIO": "inet6", "OMPI_MCA_btl_tcp_disable_family": "4"}
         variables |= dict.fromkeys(("UCX_NET_DEVICES", "FI_TCP_IFACE", "OMPI_MCA_btl_tcp_if_include"), interface)
     return variables
 

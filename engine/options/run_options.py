@@ -141,6 +141,9 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     instance_credentials: Annotated[
         bool, Option("storage", "get S3 keys from the cloud instance's metadata service", shape="switch")
     ] = False
+    no_verify_ssl: Annotated[
+        bool, Option("storage", "do not check the S3 server's TLS certificate", shape="switch")
+    ] = False
     drop_caches: Annotated[
         bool | None,
         Option(

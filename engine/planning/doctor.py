@@ -12,7 +12,10 @@ from feedbench.engine.planning.draft_plan import draft
 from feedbench.workloads.plan import Check, OwnPlan
 from feedbench.workloads.rules.verdict import judge
 
-_OF_THE_HOST = ("hosts", "version", "host-memory", "mpi", "c-reads", "memory", "descriptors", "drop-caches")
+_OF_THE_HOST = (
+    *("hosts", "version", "host-memory", "mpi", "c-reads"),
+    *("cpus", "memory", "descriptors", "processes", "drop-caches"),
+)
 
 
 class Checkup(NamedTuple):

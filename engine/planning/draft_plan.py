@@ -26,7 +26,7 @@ def draft(options: RunOptions, notify: Notify, in_a_run: bool = True, usual_rank
     spread, host_count = placement.spread(options, named, drafted.plan.ranks, in_a_run)
     declared, measured = (options.host_memory_bytes or 0) * host_count, procfs.memory_bytes() * host_count
     # Other hosts are measured by a run's preflight. Until then this one stands in only where nothing was declared.
-    here = host_count == 1 and all(hosts.is_this_one(entry.partition(":")[0]) for entry in named[:1])
+    here = host_count == 1 and all(hosts.is_this_one(hosts.name_of(entry)) for entry in named[:1])
     plan = replace(
         drafted.plan,
         # The launcher's flags may hold secrets. The plan has them in a field that is blanked when it is stored.
@@ -38,6 +38,7 @@ def draft(options: RunOptions, notify: Notify, in_a_run: bool = True, usual_rank
         allows_invalid=options.allow_invalid_params,
         system_name=options.systemname,
         instance_credentials=options.instance_credentials,
+        verifies_tls=not options.no_verify_ssl,
         random_seed=int.from_bytes(os.urandom(6)),
         skipped_checks=options.skip_check,
     )
@@ -56,6 +57,9 @@ def ready_to_inspect(drafted: Draft, options: RunOptions, purpose: Purpose) -> O
         raise Refusal(f"Name the storage to measure with --{kind.folder_option}.")
     if purpose != "preview":
         plan = replace(plan, launching=placement.launching(options))
+    if plan.launching.kind == "openmpi":
+        # Open MPI gives the first ranks to the host that it is started on, wherever the list has that.
+        plan = replace(plan, hosts=tuple(sorted(plan.hosts, key=lambda host: not hosts.is_this_one(host.name))))
     plan = replace(plan, results_dir=str(runs.results_folder(options.results_dir)))
     if purpose == "doctor":
         return plan

@@ -27,7 +27,7 @@ DEADLINE_S = 60
 # Those that any job may have. A kind of job adds its own.
 COMMON_CHECKS = (
     *("version", "same-data", "mpi", "dataset-size", "c-reads", "space", "inodes"),
-    *("memory", "descriptors", "processes", "direct-io", "separation", "drop-caches"),
+    *("cpus", "memory", "descriptors", "processes", "direct-io", "endpoints", "separation", "drop-caches"),
 )
 
 
@@ -99,7 +99,7 @@ def run_briefly(
 ) -> tuple[int, str, str]:
     """Return a command's exit code, output and errors. It gets no terminal to ask a question on."""
     log.info("Running: %s", shlex.join(secrets.redact_launcher(command)))
-    pipe, environment = subprocess.PIPE, environment or launcher.without_keys()
+    pipe, environment = subprocess.PIPE, environment or launcher.environment()
     child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True)
     try:
         output, errors = child.communicate(given, deadline_s)

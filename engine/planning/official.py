@@ -9,9 +9,10 @@ from functools import partial
 from feedbench.engine import jobs
 from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.engine.planning.inspection import run_briefly
-from feedbench.engine.storage import backend_of
+from feedbench.engine.storage import backend_of, s3_settings
 from feedbench.workloads import catalog, dlio, params
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.hosts import entry
 from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.rules.verdict import judge
 from feedbench.workloads.units import GIB
@@ -29,7 +30,7 @@ def command(plan: OwnPlan, flags: Sequence[str] = (), storage: str | None = None
     known, backend, old = plan.facts(), backend_of(plan.folder), plan.edition == "2.0"
     if not known or not known.stock or known.unofficial or catalog.assumptions(plan.model):
         return None
-    hosts = [f"{host.name}:{host.ranks}" for host in plan.hosts] or ["127.0.0.1"]
+    hosts = [entry(host.name, host.ranks) for host in plan.hosts] or ["127.0.0.1"]
     memory = ["--client-host-memory-in-gb", str(max(1, plan.memory_bytes // len(hosts) // GIB))]
     own = jobs.kind_named(plan.job).official_words(plan, storage or backend.official_name, memory)
     if not own or (old and not backend.is_mounted):
@@ -51,12 +52,25 @@ def command(plan: OwnPlan, flags: Sequence[str] = (), storage: str | None = None
     return ["mlpstorage", *words]
 
 
+def settings(plan: OwnPlan) -> dict[str, str]:
+    """Return what mlpstorage needs in its .env file besides the keys. A file system needs nothing."""
+    if not (bucket := backend_of(plan.folder).split(plan.folder)[0]):
+        return {}
+    servers = {"AWS_ENDPOINT_URL": plan.endpoints[0]} if plan.endpoints else {}
+    servers |= {"S3_ENDPOINT_URIS": ",".join(plan.endpoints)} if len(plan.endpoints) > 1 else {}
+    return {"BUCKET": bucket, **servers, "AWS_REGION": s3_settings.region(), "STORAGE_LIBRARY": "s3dlio"}
+
+
 def installed_command(plan: OwnPlan, options: RunOptions, flags: list[str], notify: Notify) -> list[str]:
     """Return the command for --official. `flags` are those of mlpstorage's that were typed and that no plan holds."""
     if options.series:
         raise Refusal("mlpstorage makes one run at a time. Leave --series out, and give the command once for each run.")
     if not (program := shutil.which("mlpstorage")):
         raise Refusal("--official needs mlpstorage on PATH. Install it from github.com/mlcommons/storage.")
+    if needed := settings(plan):
+        notify(
+            f"mlpstorage reads a file called .env, which needs your keys and: {' '.join(map('='.join, needed.items()))}"
+        )
     flags = [*flags, *jobs.kind_named(plan.job).installed_flags(plan, partial(_help_of, program), notify)]
     storage = None if options.storage_type in ("file", "s3") else options.storage_type
     if not (words := command(plan, flags, storage)):

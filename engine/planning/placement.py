@@ -1,7 +1,6 @@
 """Turn options into hosts and a launcher."""
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -9,6 +8,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from feedbench.engine.launch import slurm
 from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.system import secrets
 from feedbench.workloads import hosts
@@ -28,13 +28,11 @@ def entries(options: RunOptions) -> list[str]:
 
 def allocated(options: RunOptions) -> list[str]:
     """The hosts of the Slurm allocation that this command runs in, if it is to be used."""
-    listed = os.environ.get("SLURM_JOB_NODELIST", "") if _uses_slurm(options) else ""
-    return hosts.names([listed])
+    return slurm.allocation() if _uses_slurm(options) else []
 
 
 def listed_ranks(named: list[str]) -> int | None:
-    counts = [entry.partition(":")[2] for entry in named]
-    return sum(int(count) if count.isdecimal() else 1 for count in counts) or None
+    return sum(hosts.split(entry)[1] or 1 for entry in named) or None
 
 
 def spread(options: RunOptions, named: list[str], ranks: int, in_a_run: bool) -> tuple[tuple[Host, ...], int]:
@@ -48,10 +46,9 @@ def spread(options: RunOptions, named: list[str], ranks: int, in_a_run: bool) ->
     if options.hostfile:
         named = hosts.within_slots(named[:count], ranks)
     # Other hosts could not reach this one as localhost.
-    own = (
-        re.sub("^[^:]*", os.uname().nodename, e) if hosts.is_this_one(e.partition(":")[0]) else e for e in named[:count]
-    )
-    placed = hosts.spread(list(own), ranks)
+    own = os.uname().nodename
+    given = map(hosts.split, named[:count])
+    placed = hosts.spread([hosts.entry(own if hosts.is_this_one(name) else name, n) for name, n in given], ranks)
     return ((), 1) if all(hosts.is_this_one(host.name) for host in placed) else (placed, len(placed))
 
 
@@ -84,7 +81,7 @@ def launching(options: RunOptions) -> Launching:
 
 
 def for_watch(plan: WatchPlan, options: RunOptions) -> WatchPlan:
-    names = dict.fromkeys(entry.partition(":")[0] for entry in entries(options))
+    names = dict.fromkeys(map(hosts.name_of, entries(options)))
     if not (others := [name for name in names if not hosts.is_this_one(name)]):
         return plan
     from feedbench.engine.planning import cluster

@@ -1,21 +1,21 @@
 """Preflight. A check fails only when the run could not work; when it is unsure, it warns."""
 
-import errno
 import os
 import resource
-import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Literal
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint, compiled_reads
-from feedbench.engine.planning import mpi_check
+from feedbench.engine.planning import direct_io, mpi_check
 from feedbench.engine.planning.inspection import InspectionRequest
-from feedbench.engine.storage import backend_of
+from feedbench.engine.storage import backend_of, store_of
+from feedbench.engine.storage.base import Caller
 from feedbench.engine.storage.sampling import nearest_existing
-from feedbench.engine.system import cgroup, limits, page_cache
-from feedbench.workloads import units
+from feedbench.engine.system import cgroup, limits, linux, mounts, page_cache
+from feedbench.workloads import hosts, manifest, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import Check, OwnPlan
 
@@ -24,8 +24,12 @@ def run_checks(plan: OwnPlan, new_files: int, request: InspectionRequest) -> tup
     """Make the checks that one host can make by itself."""
     thorough, backend = request.purpose == "doctor", backend_of(plan.folder)
     writes = backend.is_mounted and plan.lacking_bytes is not None and (plan.lacking_bytes > 0 or new_files > 0)
-    ranks, job = len(plan.ranks_of(request.host or "")), jobs.kind_named(plan.job).preflight()
-    footprint = job.footprint(plan)
+    numbers, job = plan.ranks_of(request.host or ""), jobs.kind_named(plan.job).preflight()
+    ranks, footprint = len(numbers), job.footprint(plan)
+    # On a host that is reached by ssh, nothing of ours runs before the launcher's helper, to raise its limit.
+    by_ssh = request.host and not hosts.is_this_one(request.host) and plan.launching.kind != "slurm"
+    launcher_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0 if by_ssh else 1]
+    linux.raise_limits()
     # A dry run may come before `datagen`, and has said so.
     tries_direct = (plan.direct or thorough) and not (request.purpose == "dry-run" and job.lacks_data(plan))
     tests: dict[str, Callable[[], CheckOutcome] | None] = {
@@ -34,10 +38,12 @@ def run_checks(plan: OwnPlan, new_files: int, request: InspectionRequest) -> tup
         **({"c-reads": compiled_reads} if thorough else {}),
         "space": partial(_space, plan, new_files) if writes else None,
         "inodes": partial(_inodes, plan, new_files) if writes else None,
+        "cpus": partial(_cpus, ranks, thorough),
         "memory": partial(_memory, footprint, ranks),
-        "descriptors": partial(_descriptors, footprint, ranks),
-        "processes": _processes(footprint, ranks),
-        "direct-io": partial(_direct_io, plan, writes) if backend.has_direct_io and tries_direct else None,
+        "descriptors": partial(_descriptors, footprint, ranks, launcher_files),
+        "processes": _processes(footprint, ranks, thorough),
+        "direct-io": partial(direct_io.check, plan) if backend.has_direct_io and tries_direct else None,
+        "endpoints": partial(_endpoints, plan, numbers, thorough) if len(plan.endpoints) > 1 else None,
         "drop-caches": _drop_caches if plan.drop_caches or thorough else None,
     }
     skipped: tuple[Literal["skipped"], str] = ("skipped", "on request")
@@ -74,10 +80,38 @@ def _space(plan: OwnPlan, files: int) -> CheckOutcome:
 def _inodes(plan: OwnPlan, files: int) -> CheckOutcome:
     folder = nearest_existing(plan.data_folder)
     room = os.statvfs(folder)
-    if not room.f_files:
+    if (free := mounts.free_inodes(room.f_files, room.f_favail)) is None:
         return "ok", f"{folder} has no fixed number"
-    detail = f"{files:,} are needed, and {folder} has {room.f_favail:,} free"
-    return ("ok", detail) if files <= room.f_favail else ("failed", f"Not enough inodes: {detail}. Write fewer files")
+    detail = f"{files:,} are needed, and {folder} has {free:,} free"
+    return ("ok", detail) if files <= free else ("failed", f"Not enough inodes: {detail}. Write fewer files")
+
+
+def _cpus(ranks: int, thorough: bool) -> CheckOutcome:
+    usable, held_by = limits.usable_cpus(os.getpid(), os.sched_getaffinity(0))
+    detail = f"{units.counted(ranks, 'rank')} may use {usable:g} of the host's {os.cpu_count()} CPUs"
+    if not held_by or (ranks <= usable and not thorough):
+        return "ok", detail
+    remedy = "Ask Slurm for more, as with --exclusive" if "SLURM_JOB_ID" in os.environ else "Lift that limit"
+    return "warning", f"{detail}, because of {held_by}. They may run short of CPU before the storage is busy. {remedy}"
+
+
+def _endpoints(plan: OwnPlan, ranks: range, thorough: bool) -> CheckOutcome:
+    count = len(plan.endpoints)
+
+    def trouble(number: int) -> str | None:
+        try:
+            store_of(plan, Caller(rank=number)).load(f"{plan.folder}/{manifest.COMPLETE}", 1)
+        except OSError as error:
+            return error.strerror
+        return None
+
+    asked = range(count) if thorough else ranks[:count]
+    with ThreadPoolExecutor(len(asked)) as threads:
+        if first := next(filter(None, threads.map(trouble, asked)), None):
+            return "failed", first
+    if plan.ranks < count and not thorough:
+        return "warning", f"each rank uses one endpoint, so only {plan.ranks} of the {count} are used. Use more ranks"
+    return "ok", f"{len(asked)} of {count} endpoints were asked from here, and answered"
 
 
 def _memory(footprint: Footprint, ranks: int) -> CheckOutcome:
@@ -89,40 +123,27 @@ def _memory(footprint: Footprint, ranks: int) -> CheckOutcome:
     return "warning" if ranks * each > limit.free_bytes else "ok", detail
 
 
-def _descriptors(footprint: Footprint, ranks: int) -> CheckOutcome:
-    """The launcher and the probe each hold a few for every rank. The supervisor raises the soft limit to the hard."""
+def _descriptors(footprint: Footprint, ranks: int, launcher_limit: int) -> CheckOutcome:
+    """The launcher and the probe each hold a few for every rank. Our own processes raise their soft limits."""
     needed, limit = max(4 * ranks, 2 * footprint.threads) + 32, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     detail = f"{needed:,} are needed in one process, and the hard limit is {limit:,}"
-    return ("ok", detail) if needed <= limit else ("failed", f"{detail}. Raise it with ulimit -Hn")
+    if needed > limit:
+        return "failed", f"{detail}. Raise it with ulimit -Hn"
+    if (held := 4 * ranks + 32) > launcher_limit:
+        detail = f"the launcher needs about {held:,}, and a login's soft limit is {launcher_limit:,}"
+        return "warning", f"{detail}. Raise nofile in /etc/security/limits.conf"
+    return "ok", detail
 
 
-def _processes(footprint: Footprint, ranks: int) -> Callable[[], CheckOutcome] | None:
-    """This check is made only where a limit on processes and threads is near enough to matter."""
+def _processes(footprint: Footprint, ranks: int, thorough: bool) -> Callable[[], CheckOutcome] | None:
+    """Before a run, this check is made only where a limit on processes and threads is near enough to matter."""
     # A rank's own tasks and main thread, and its keeper's two. The rest is the supervisor, the probe and MPI.
     least = ranks * (footprint.tasks + 3)
     needed = least + 2 * ranks + 20
     if not (limit := limits.task_limit()) or limit.free >= needed:
-        return None
+        return (lambda: ("ok", f"about {needed:,} processes and threads are needed, and fit")) if thorough else None
     detail = f"about {needed:,} processes and threads are needed, and {limit.name} leaves {limit.free:,}"
     return lambda: ("failed" if limit.free < least else "warning", f"{detail}. Raise it, or use fewer ranks")
-
-
-def _direct_io(plan: OwnPlan, writes: bool) -> CheckOutcome:
-    path = plan.file_path(0, 0)
-    try:
-        if writes:
-            with tempfile.NamedTemporaryFile(dir=nearest_existing(plan.data_folder), prefix=".feedbench-") as file:
-                os.close(os.open(file.name, os.O_DIRECT))
-        else:
-            os.close(os.open(path, os.O_DIRECT))
-    except OSError as error:
-        if error.errno != errno.EINVAL:
-            return "warning", f"could not be tried: {error.strerror}"
-        return (
-            "failed" if plan.direct else "warning",
-            f"the file system of {plan.folder} has none. Leave --o-direct out",
-        )
-    return "ok", f"the file system of {plan.folder} has it"
 
 
 def _drop_caches() -> CheckOutcome:

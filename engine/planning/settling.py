@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.preflight import Lookup
+from feedbench.engine.planning import direct_io
 from feedbench.engine.planning.inspection import Inspection, InspectionRequest
 from feedbench.engine.records import runs
 from feedbench.engine.storage import backend_of, store_of
@@ -18,7 +19,8 @@ from feedbench.workloads.plan import OwnPlan
 
 
 def make_plan(request: InspectionRequest) -> Inspection:
-    plan, backend = request.plan, backend_of(request.plan.folder)
+    backend = backend_of(request.plan.folder)
+    plan = backend.with_settings(request.plan)
     if not backend.is_mounted and request.purpose != "preview":
         # The answer to a GET tells a missing bucket from a missing object. That to a HEAD does not.
         store_of(plan).load(f"{plan.folder}/{manifest.COMPLETE}", 1)
@@ -26,6 +28,8 @@ def make_plan(request: InspectionRequest) -> Inspection:
         _refuse_conflicts(plan)
     lookup = Lookup(request.purpose, request.given)
     plan = _with_file_system(jobs.kind_named(plan.job).preflight().settle(plan, lookup), request)
+    if backend.has_direct_io and (plan.direct or request.purpose == "doctor") and request.purpose != "preview":
+        plan = direct_io.with_alignment(plan)
     return Inspection(plan, lookup.notices, new_files=lookup.new_files, obstacle=lookup.obstacle)
 
 

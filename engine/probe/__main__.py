@@ -59,6 +59,7 @@ class Probe:
             self._supervisor.curve_secretkey = keys.secret.encode()
         # The same after a reconnection.
         self._supervisor.routing_id = orders.host.encode()
+        self._supervisor.ipv6 = "[" in orders.endpoint
         self._supervisor.connect(orders.endpoint)
         self._poller = zmq.Poller()
         self._poller.register(self._supervisor, zmq.POLLIN)
@@ -128,7 +129,7 @@ class Probe:
         if isinstance(ranks, WatchedRanks):
             sample.ranks, sample.files = ranks.sample(closely), ranks.files
         elif ranks:
-            sample.ranks = ranks.sample()
+            sample.ranks, sample.usable_cpus = ranks.sample(), ranks.usable_cpus
         self._host.age_oom_kills()
         if ranks:
             sample.memory = cgroup.nearest_limit(ranks.cgroups())
@@ -144,7 +145,7 @@ class Probe:
 
 if __name__ == "__main__":
     # Each rank takes three descriptors, and each watched process one.
-    linux.raise_descriptor_limit()
+    linux.raise_limits()
     with contextlib.suppress(PermissionError):
         os.setpgid(0, 0)
     with contextlib.closing(Probe(msgspec.json.decode(sys.stdin.buffer.readline(), type=Orders))) as probe:

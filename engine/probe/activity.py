@@ -35,7 +35,7 @@ def of_rank(pid: int, workers: list[int], among_others: bool) -> Activity | None
     joins = workers and not main.active and (_JOINS.search(line) or "/multiprocessing/" in top.filename)
     if joins or _WAITS_FOR_WORKERS.search(frames):
         states = {stat.state for worker in workers if (stat := procfs.stat(worker))}
-        return "decoding" if "R" in states and "D" not in states else "data_wait"
+        return "decoding" if "R" in states and states.isdisjoint("DI") else "data_wait"
     if _READ_CALL.search(line):
         return "data_wait"
     if _LOADER_FRAME.search(frames):

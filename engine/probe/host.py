@@ -1,8 +1,10 @@
 """A host's own counters: CPU, disks, network, I/O pressure, and how near the job is to a memory limit."""
 
+import glob
 import os
 import re
 from collections import deque
+from pathlib import Path
 
 import msgspec
 
@@ -10,7 +12,8 @@ from feedbench.engine.system import cgroup, procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.telemetry.samples import Load
 
-_SECTOR_BYTES = 512
+_SECTOR_BYTES, _RDMA_WORD_BYTES = 512, 4
+_INFINIBAND = b"32\n"
 # Giving back hundreds of GB takes a killed process a while.
 _SAMPLES_TO_DIE = 30
 _HOST_OOM_KILLS = "/proc/vmstat"
@@ -23,6 +26,12 @@ class HostCounters:
         # Likewise a bond, a bridge or a VLAN, whose members are counted.
         stacked = (name for name in _names("/sys/class/net") if any(map(_is_lower, _names(f"/sys/class/net/{name}"))))
         self._stacked = {name.encode() for name in stacked}
+        # RDMA, over InfiniBand or RoCE, goes round the interfaces' counters. Each port has counters of its own.
+        self._rdma_ports = glob.glob("/sys/class/infiniband/*/ports/*/counters")
+        if self._rdma_ports:
+            # Those hold IP over InfiniBand too.
+            kinds = {name: procfs.read(f"/sys/class/net/{name}/type") for name in _names("/sys/class/net")}
+            self._stacked |= {name.encode() for name, kind in kinds.items() if kind == _INFINIBAND}
         self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
         self._first = self._read_load()
         self._cgroups: dict[str, Cgroup | None] = {}
@@ -63,9 +72,14 @@ class HostCounters:
             load.disk_read_bytes, load.disk_written_bytes = (_SECTOR_BYTES * _sum(disks, at) for at in (5, 9))
         if links := [row for row in _rows("/proc/net/dev")[2:] if row[0] not in self._stacked]:
             load.net_received_bytes, load.net_sent_bytes = _sum(links, 1), _sum(links, 9)
+            load.net_received_bytes += self._rdma_bytes("port_rcv_data")
+            load.net_sent_bytes += self._rdma_bytes("port_xmit_data")
         if stalled := re.match(rb"some .* total=(\d+)", procfs.read("/proc/pressure/io") or b""):
             load.io_stalled_s = int(stalled[1]) / 1e6
         return load
+
+    def _rdma_bytes(self, counter: str) -> int:
+        return _RDMA_WORD_BYTES * sum(cgroup.number(Path(port, counter)) or 0 for port in self._rdma_ports)
 
 
 def _oom_kills(group: Cgroup | None) -> tuple[str, int] | None:

@@ -8,7 +8,7 @@ from functools import partial
 
 from feedbench.engine.probe import stacks
 from feedbench.engine.storage import backend_of
-from feedbench.engine.system import linux, procfs
+from feedbench.engine.system import linux, mounts, procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.threads import Sleeps, Spin
 from feedbench.engine.telemetry import counter_page, latency
@@ -50,7 +50,7 @@ class OwnRank:
         self._page = CounterPage(page_fd)
         self._path = partial(plan.file_path, hello.rank)
         self._has_workers, self._cached = plan.uses_torch, bool(plan.cache_dir)
-        self._training = plan.has_au
+        self._training, self._counts_io = plan.has_au, plan.file_system in mounts.COUNTS_IO
         # A request to S3 waits on a lock, as one that only wants the GIL does.
         self._waits_on_locks = not backend_of(plan.folder).is_mounted
 
@@ -61,7 +61,7 @@ class OwnRank:
                 {slot[counter_page.PID] for slot in self._page.slots()} - {0, self.pid} if self._has_workers else set()
             )
             self.workers = {pid: found for pid in pids if (found := procfs.stat(pid))}
-            self._stat, self._fetched = stat, procfs.fetched([self.pid, *self.workers])
+            self._stat, self._fetched = stat, procfs.fetched([self.pid, *self.workers]) if self._counts_io else None
             if sizes := list(filter(None, map(procfs.resident, (self.pid, *self.workers)))):
                 self.resident = procfs.Resident(*map(sum, zip(*sizes, strict=True)))
             self._spin.look(stat)
@@ -99,6 +99,7 @@ class OwnRank:
             readers=self._readers,
             workers=workers if self.workers else None,
             cache=counter_page.cache_use(slots) if self._cached else None,
+            retries=self._page.retries(),
         )
 
     def latencies(self) -> dict[int, int]:

@@ -14,7 +14,7 @@ from feedbench.engine.launch import launcher
 from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.own_rank import OwnRank
 from feedbench.engine.storage import backend_of
-from feedbench.engine.system import linux
+from feedbench.engine.system import limits, linux
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.telemetry import counter_page, rank_messages
 from feedbench.engine.telemetry.protocol import FromProbe, Orders, Reported, decoder
@@ -39,11 +39,15 @@ class OwnRanks:
         self._name, self._host, self._poller, self._send = orders.host, host, poller, send
         self._listener = listener
         assignment.environment |= launcher.rank_variables(self._plan.launching)
-        self._welcoming = msgspec.msgpack.encode(assignment)
         self._expected = self._plan.ranks_of(orders.host)
+        assignment.ranks_here = len(self._expected)
+        self._welcoming = msgspec.msgpack.encode(assignment)
+        self.usable_cpus: float | None = None
         self._links: dict[int, socket.socket] = {}
         self._by_link: dict[int, OwnRank] = {}
         self._ranks: dict[int, OwnRank] = {}
+        # A launcher may bind each rank to CPUs of its own.
+        self._cpus: set[int] = set()
         self._turn = 0
         self._held: list[Reported] = []
         poller.register(listener.fileno(), zmq.POLLIN)
@@ -122,7 +126,8 @@ class OwnRanks:
                 self._died(rank, code=report.code)
             rank.end = rank.end or "done"
         else:
-            rank.finished |= isinstance(report, Finished)
+            if isinstance(report, Finished):
+                rank.finished, report.usable_cpus = True, self.usable_cpus
             self._held.append(Reported(rank.number, report))
             if not isinstance(report, Measured) or report.urgent:
                 self._pass_on()
@@ -136,6 +141,9 @@ class OwnRanks:
         page_fd = counter_page.create()
         rank = self._by_link[link.fileno()] = self._ranks[hello.rank] = OwnRank(hello, self._plan, page_fd)
         rank.cgroup = self._host.cgroup_of(rank.pid)
+        with contextlib.suppress(ProcessLookupError):
+            self._cpus |= os.sched_getaffinity(rank.pid)
+            self.usable_cpus = limits.usable_cpus(rank.pid, self._cpus).usable
         # If the rank is gone already, its socket says so next.
         with contextlib.suppress(OSError):
             socket.send_fds(link, [self._welcoming], [page_fd, rank.stacks_fd])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from feedbench.engine.system import linux
+from feedbench.engine.system import linux, mounts
 from feedbench.engine.telemetry.protocol import LAST_SCAN_S
 from feedbench.engine.telemetry.samples import CacheScan, Space
 
@@ -60,10 +60,10 @@ class SpaceWatcher:
         if folders and (output := self._repeated.poll(command)) is not None:
             found: dict[tuple[bytes, bytes], Space] = {}
             for row in output.split(b"\0")[:-1]:
-                name, block, blocks, free, inodes, free_inodes, path = row.split(b" ", 6)
-                # A file system that reports no blocks or no inodes at all has no fixed number of them.
+                name, block, blocks, free, inodes, left, path = row.split(b" ", 6)
+                # A file system that reports no blocks at all has no fixed number of them.
                 if int(blocks):
-                    space = Space(path.decode(), int(block) * int(free), int(free_inodes) if int(inodes) else None)
+                    space = Space(path.decode(), int(block) * int(free), mounts.free_inodes(int(inodes), int(left)))
                     found.setdefault((name, blocks), space)
             self._latest = list(found.values())
         return self._latest

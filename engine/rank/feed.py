@@ -25,7 +25,7 @@ class Feed:
     def __init__(self, link: Link, plan: DatasetPlan) -> None:
         self._link, self._plan = link, plan
         reader, reading = plan.workload.reader, Reading(plan)
-        self._files = files = files_of(plan)
+        self._files = files = files_of(link, plan)
         self._batch, self._ahead = reader.batch_size, reader.batches_ahead
         self._needed = plan.steps_per_epoch * reader.batch_size
         self._in_ranges, self._per_task = reading.in_ranges, reading.per_task

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from feedbench.engine.rank.link import FileProblem
-from feedbench.engine.storage import store_of
+from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.storage.base import Source
 from feedbench.engine.storage.posix import PosixFolder, aligned_buffer
 from feedbench.engine.telemetry.counter_page import Meter
@@ -17,14 +16,14 @@ FileEntry = tuple[int, bytes, int, int]
 
 
 class Files:
-    def __init__(self, plan: DatasetPlan) -> None:
+    def __init__(self, link: Link, plan: DatasetPlan) -> None:
         self.plan, self.names, self.manifest = plan, plan.names, plan.manifest
         self.format = format_of(plan.workload.dataset, plan.manifest)
         # With nothing else to go by, a file's own framing has to show whether it is whole. A raw jpeg has none.
         self.checks_framing = not plan.manifest and not plan.index and plan.workload.dataset.format != "jpeg"
         # Our files of one size are laid out alike. So one footer is parsed, and the others get the same requests.
         self.common_footer: tuple[Extents, list[tuple[int, int]]] | None = None
-        self.store = store_of(plan)
+        self.store = link.store()
         try:
             self._folder = self.store.folder(self.names.train)
         except OSError as error:
@@ -76,5 +75,5 @@ class _IndexedFiles(Files):
         return Extents([0, self.format.dataset.num_samples_per_file], list(self.names.entry(index)[1:]))
 
 
-def files_of(plan: DatasetPlan) -> Files:
-    return _IndexedFiles(plan) if plan.index else Files(plan)
+def files_of(link: Link, plan: DatasetPlan) -> Files:
+    return _IndexedFiles(link, plan) if plan.index else Files(link, plan)

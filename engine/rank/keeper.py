@@ -20,7 +20,7 @@ from feedbench.engine.system import linux, procfs
 from feedbench.engine.telemetry.rank_messages import Exited, Hello
 
 
-def fork_rank(sockets_dir: str, rank_variable: str, grace_s: float) -> socket.socket:
+def fork_rank(sockets_dir: str, rank: int, grace_s: float) -> socket.socket:
     """Returns in the rank, with its socket to the probe. The keeper never returns."""
     # With its proxy killed, mpiexec would wait for ranks that it can no longer hear.
     linux.die_with_parent()
@@ -38,7 +38,7 @@ def fork_rank(sockets_dir: str, rank_variable: str, grace_s: float) -> socket.so
     watcher = threading.Thread(target=_end_with_probe, args=(probe, pid, grace_s), daemon=True)
     watcher.start()
     with contextlib.suppress(OSError):
-        probe.send(msgspec.msgpack.encode(Hello(int(os.environ[rank_variable]), pid)))
+        probe.send(msgspec.msgpack.encode(Hello(rank, pid)))
         # WNOWAIT keeps the pid reserved, so that a later kill cannot hit a stranger.
         ended = os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         assert ended

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from feedbench.engine.system import linux, procfs
+from feedbench.engine.storage import store_of
+from feedbench.engine.storage.base import Caller, Parts, Store
+from feedbench.engine.system import linux, mounts, procfs
 from feedbench.engine.telemetry import counter_page, latency, rank_messages
 from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Measured, Report
@@ -40,8 +43,8 @@ class Failure(Exception):
 
 
 class Link:
-    def __init__(self, probe: socket.socket, plan_of: Callable[[Assignment], OwnPlan]) -> None:
-        self._probe = probe
+    def __init__(self, probe: socket.socket, rank: int, plan_of: Callable[[Assignment], OwnPlan]) -> None:
+        self._probe, self._rank = probe, rank
         message, fds, _, _ = socket.recv_fds(probe, rank_messages.MAX_BYTES, 2)
         if not message:
             os._exit(1)
@@ -50,6 +53,10 @@ class Link:
         self.plan = plan_of(assignment)
         self.page = CounterPage(fds[0])
         self.stacks_fd = fds[1]
+        self.ranks_here = assignment.ranks_here
+
+    def store(self, parts: Parts | None = None) -> Store:
+        return store_of(self.plan, Caller(self._rank, self.ranks_here, self.page, parts or Parts()))
 
     def send(self, report: Report) -> None:
         self._probe.send(msgspec.msgpack.encode(report))
@@ -60,16 +67,26 @@ class Link:
 
     def fetched(self, since: int | None = 0) -> int | None:
         """What the kernel has fetched from storage for this rank and its workers."""
-        now = procfs.fetched(
-            {os.getpid(), *(slot[counter_page.PID] for slot in self.page.slots() if slot[counter_page.PID])}
-        )
+        if self.plan.file_system not in mounts.COUNTS_IO:
+            return None
+        now = procfs.fetched([os.getpid(), *self._workers()])
         return None if now is None or since is None else now - since
+
+    def cpu_s(self) -> float:
+        """Return the CPU time that this rank and its workers have used."""
+        return time.process_time() + sum(stat.cpu_s for pid in self._workers() if (stat := procfs.stat(pid)))
+
+    def _workers(self) -> set[int]:
+        if not self.plan.uses_torch:
+            return set()
+        return {slot[counter_page.PID] for slot in self.page.slots()} - {0, os.getpid()}
 
     def finished(self, wall_s: float, **more: Any) -> Finished:
         return Finished(
             wall_s=wall_s,
             read_bytes=self.page.total(counter_page.READ_BYTES),
             written_bytes=self.page.total(counter_page.WRITTEN_BYTES),
+            retries=self.page.words[counter_page.RETRIES],
             latency=latency.sparse(self.page.histogram),
             cache=counter_page.cache_use(self.page.slots()) if self.plan.cache_dir else None,
             **more,

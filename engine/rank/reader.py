@@ -10,7 +10,7 @@ from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.files import FileEntry, Files
 from feedbench.engine.rank.link import FileProblem
 from feedbench.engine.storage.base import Source
-from feedbench.engine.storage.posix import ALIGNMENT, PosixFolder, round_up
+from feedbench.engine.storage.posix import PosixFolder, round_up
 from feedbench.engine.telemetry.counter_page import READ_BYTES, Meter
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.formats.base import Extents, Follower
@@ -42,17 +42,17 @@ class OpenFile:
 
 
 class RangeReader:
-    def __init__(self, source: Source[Any], meter: Meter, buffer: memoryview, direct: bool) -> None:
-        self.source, self.meter, self.buffer, self._direct = source, meter, buffer, direct
+    def __init__(self, source: Source[Any], meter: Meter, buffer: memoryview) -> None:
+        self.source, self.meter, self.buffer, self._alignment = source, meter, buffer, source.alignment
         # The bytes of the current file that the buffer holds.
         self._held = range(0)
-        self._c_folder = source if HAS_C_READS and isinstance(source, PosixFolder) and not direct else None
+        self._c_folder = source if HAS_C_READS and isinstance(source, PosixFolder) and self._alignment == 1 else None
 
     def pieces(self, fd: Any, start: int, stop: int, size: int) -> Iterator[memoryview]:
         """Exactly the bytes from `start` to `stop`, a request at a time."""
         while start < stop:
             if start not in self._held:
-                begin = start - start % ALIGNMENT if self._direct else start
+                begin = start - start % self._alignment
                 self.read(fd, begin, min(stop, begin + len(self.buffer)), size, keep=True, once=True)
                 if start not in self._held:
                     raise short(self._held.stop, size)
@@ -71,17 +71,16 @@ class RangeReader:
             if (reached := c_reads.read_range(self._c_target(self._c_folder), fd, start, stop)) < stop:
                 raise short(reached, size)
             return
-        buffer, direct = self.buffer, self._direct
-        if direct:
-            start -= start % ALIGNMENT
+        buffer, alignment = self.buffer, self._alignment
+        start -= start % alignment
         while start < stop:
-            target = buffer[: round_up(stop - start) if direct else stop - start]
+            target = buffer[: round_up(stop - start, alignment)]
             count = self.source.read(fd, target, start, keep)
             self._held = range(start, start + count * keep)
             self.meter.returned(READ_BYTES, count)
             start += count
             # A direct read cannot go on from the middle of a block, and stops there only at the file's end.
-            if start < stop and (not count or (direct and count % ALIGNMENT)):
+            if start < stop and (not count or count % alignment):
                 raise short(start, size)
             if once:
                 return
@@ -101,7 +100,7 @@ class FileReader(RangeReader):
     """Reads a dataset's files."""
 
     def __init__(self, files: Files, meter: Meter) -> None:
-        super().__init__(files.source(meter), meter, files.new_buffer(), files.plan.direct)
+        super().__init__(files.source(meter), meter, files.new_buffer())
         self._files = files
 
     def read_files(self, entries: list[FileEntry]) -> None:
@@ -150,9 +149,9 @@ class FileReader(RangeReader):
             if file.follower:
                 self._follow(file, samples, start, stop)
             else:
-                if self._direct and samples.stop < extents.samples[-1]:
-                    # The next range starts on this block, and reads it.
-                    stop -= stop % ALIGNMENT
+                if samples.stop < extents.samples[-1]:
+                    # With direct I/O, the next range starts on this block and reads it.
+                    stop -= stop % self._alignment
                 self.read(file.fd, start, stop, file.size, checks)
             if checks:
                 files.format.check(file.size, partial(self._fetch, file.fd, file.size))

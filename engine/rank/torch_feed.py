@@ -58,7 +58,7 @@ class _Reads(Dataset[torch.Tensor]):
             with contextlib.suppress(KeyError, OSError):
                 os.close(int(os.environ.pop("PMI_FD")))
         with self._link.failures_reported():
-            self._files, self._latencies = files_of(self._plan), array("q", bytes(8 * latency.BUCKETS))
+            self._files, self._latencies = files_of(self._link, self._plan), array("q", bytes(8 * latency.BUCKETS))
             meters = [meter.counting_into(memoryview(self._latencies)) for meter in self._meters[worker]]
             self._readers = [FileReader(self._files, meter) for meter in meters]
             self._threads = ThreadPoolExecutor(len(meters), "reader")

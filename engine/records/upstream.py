@@ -145,7 +145,7 @@ def _host_count(metadata: dict[str, Any], args: dict[str, Any]) -> int | None:
     if isinstance(counted, int) and counted > 0:
         return counted
     listed = args.get("hosts") if isinstance(args.get("hosts"), list) else None
-    return len({name.partition(":")[0] for word in listed or () for name in str(word).split(",")}) or None
+    return len({name.rpartition(":")[0] or name for word in listed or () for name in str(word).split(",")}) or None
 
 
 def _side_file(path: Path | None, notices: list[str]) -> dict[str, Any]:

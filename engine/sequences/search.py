@@ -18,6 +18,7 @@ from feedbench.engine.sequences.driver import start as start_sequence
 from feedbench.engine.system import cgroup
 from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.hosts import name_of
 from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.rules.verdict import verdict_of
 
@@ -31,7 +32,7 @@ def start(options: RunOptions, notify: Notify) -> Run:
     if options.series or options.official or options.loops > 1:
         raise Refusal("A search chooses its own runs. Leave out --series, --loops and --official.")
     # It adds accelerators to all hosts alike, as the rules demand.
-    names = tuple(entry.partition(":")[0] for entry in placement.entries(options))
+    names = tuple(map(name_of, placement.entries(options)))
     hosts = options.num_client_hosts or len(names or placement.allocated(options)) or 1
     plan = planner.inspect(replace(options, hosts=names, hostfile=None, ranks=hosts), "run", notify).plan
     assert isinstance(plan, TrainingPlan)

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.workloads import manifest
 from feedbench.workloads.manifest import Manifest
 from feedbench.workloads.plan import OwnPlan
+from feedbench.workloads.units import MIB
 
 Handle = TypeVar("Handle")
 Sink = Callable[[memoryview], None]
@@ -19,8 +21,28 @@ class Version(NamedTuple):
     stamp: str
 
 
+class Parts(NamedTuple):
+    """How a large object is uploaded."""
+
+    size: int = 8 * MIB
+    at_once: int = 4
+
+
+class Caller(NamedTuple):
+    """Who uses a store. The default is a process that only takes a look at it."""
+
+    rank: int = 0
+    ranks_here: int = 1
+    # Only a rank has one.
+    page: CounterPage | None = None
+    parts: Parts = Parts()
+
+
 class Source(ABC, Generic[Handle]):
     """Reads the files of one folder. Names are relative to it, and in bytes, which is the cheapest way to open one."""
+
+    # A request's offset and length must be multiples of this. It is above 1 only with direct I/O.
+    alignment = 1
 
     @abstractmethod
     def open(self, name: bytes) -> Handle: ...
@@ -92,10 +114,13 @@ class Backend(NamedTuple):
     name: str
     # The word for it on mlpstorage's command line.
     official_name: str
-    # Takes the plan, and whether to use direct I/O.
-    open_store: Callable[[OwnPlan, bool], Store]
+    open_store: Callable[[OwnPlan, Caller], Store]
+    # Returns the plan with the settings for reaching the storage that apply to this back end.
+    with_settings: Callable[[OwnPlan], OwnPlan]
     # The environment variables that ranks on other hosts need. They may hold secrets.
     variables: Callable[[], dict[str, str]]
+    # Splits a location into its bucket, which a path lacks, and the rest.
+    split: Callable[[str], tuple[str, str]]
     # It is in the mount table, tells its free space and inodes, and a request waits for it in the kernel.
     is_mounted: bool
     has_page_cache: bool

@@ -13,8 +13,8 @@ from pathlib import Path
 from feedbench.engine.storage.base import Folder, Sink, Store, Version
 from feedbench.engine.system import linux
 
-# Enough for every logical block size in common use.
-ALIGNMENT = 4096
+# Less would gain nothing, and many devices serve a part of a 4 KiB block slowly.
+_LEAST_ALIGNMENT = 4096
 _HUGE_PAGE = 2 << 20
 # Nobody looks at the bytes, so a large request is scattered over one small stretch of the buffer, again and again.
 # Storage sees the same request, and the kernel's copy stays in the CPU's cache. It is safe only where the kernel
@@ -37,24 +37,29 @@ def try_lock(fd: int, kind: int) -> bool:
 
 def aligned_buffer(size: int, usual_request: float) -> memoryview:
     """Direct I/O needs the alignment, and buffered reads into it are four times faster than into a bytearray."""
-    memory = mmap.mmap(-1, round_up(size), mmap.MAP_PRIVATE)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     # Huge pages speed large requests up, but would be mostly wasted on small ones. Not every kernel has them.
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_HUGEPAGE if usual_request >= _HUGE_PAGE else mmap.MADV_NOHUGEPAGE)
     return memoryview(memory)[:size]
 
 
-def round_up(count: int) -> int:
-    return count + -count % ALIGNMENT
+def round_up(count: int, alignment: int) -> int:
+    return count + -count % alignment
+
+
+def direct_alignment(path: str) -> int:
+    """Return what direct I/O on this file must be aligned to. Where the kernel does not tell, that is a page."""
+    return max(_LEAST_ALIGNMENT, linux.direct_io_alignment(path) or mmap.PAGESIZE)
 
 
 class PosixFolder(Folder[int]):
     """Opens names relative to a descriptor, so that the path to the folder is walked once."""
 
-    def __init__(self, path: str, direct: bool, file_system: str | None) -> None:
+    def __init__(self, path: str, alignment: int, file_system: str | None) -> None:
         self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        self._direct, self._flags = direct, os.O_DIRECT if direct else 0
-        self.fold_bytes = _FOLD_BYTES if not direct and file_system in _COPYING else 0
+        self.alignment, self._flags = alignment, os.O_DIRECT if alignment > 1 else 0
+        self.fold_bytes = _FOLD_BYTES if alignment == 1 and file_system in _COPYING else 0
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError):
@@ -87,7 +92,7 @@ class PosixFolder(Folder[int]):
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
         fd = os.open(name, self._flags | flags, 0o666, dir_fd=self.fd)
         try:
-            yield lambda data: write(fd, data, self._direct)
+            yield lambda data: write(fd, data, self.alignment)
         finally:
             os.close(fd)
 
@@ -96,11 +101,11 @@ class PosixFolder(Folder[int]):
 
 
 class FileSystem(Store):
-    def __init__(self, direct: bool, file_system: str | None) -> None:
-        self._direct, self._file_system = direct, file_system
+    def __init__(self, alignment: int, file_system: str | None) -> None:
+        self._alignment, self._file_system = alignment, file_system
 
     def folder(self, path: str) -> PosixFolder:
-        return PosixFolder(path, self._direct, self._file_system)
+        return PosixFolder(path, self._alignment, self._file_system)
 
     def size(self, path: str) -> int | None:
         try:
@@ -139,9 +144,9 @@ class FileSystem(Store):
         os.makedirs(path, exist_ok=True)
 
 
-def write(fd: int, data: memoryview, direct: bool) -> None:
-    """`data` starts on a page. Only a file's last write may end off one."""
-    if direct and (odd := len(data) % ALIGNMENT):
+def write(fd: int, data: memoryview, alignment: int = 1) -> None:
+    """With direct I/O, `data` starts on a page, and only a file's last write may end off the alignment."""
+    if odd := len(data) % alignment:
         _write_all(fd, data[:-odd])
         fcntl.fcntl(fd, fcntl.F_SETFL, fcntl.fcntl(fd, fcntl.F_GETFL) & ~os.O_DIRECT)
         data = data[-odd:]

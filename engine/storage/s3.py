@@ -1,54 +1,45 @@
 """Object storage, through obstore."""
 
 import contextlib
-import os
 import signal
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import timedelta
 from queue import Full, Queue
-from typing import Any
 
 import obstore
-from obstore.exceptions import BaseError
-from obstore.store import S3Store
 
-from feedbench.engine.storage import s3_errors, s3_settings
-from feedbench.engine.storage.base import Folder, Sink, Store, Version
-from feedbench.workloads.errors import Refusal
+from feedbench.engine.storage import s3_errors
+from feedbench.engine.storage.base import Caller, Folder, Sink, Store, Version
+from feedbench.engine.storage.s3_client import ERRORS, S3Client
+from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.units import MIB
 
-_ERRORS = (BaseError, OSError, ValueError)
-_RETRIES = 6
 _PARTS_LAND_S = 5
-# S3 takes at most 10,000 parts, each but the last of 5 MiB or more.
-_PART_BYTES, _MOST_PARTS, _PARTS_IN_FLIGHT = 8 * MIB, 10_000, 4
+# S3 takes at most this many parts.
+_MOST_PARTS = 10_000
+# A larger object may take longer to send than an unanswered request is waited for.
+_QUICK_PUT_BYTES = 4 * MIB
 
 
 class Bucket(Store):
-    def __init__(self, url: str, instance_credentials: bool) -> None:
-        name = url.split("/")[2]
-        self._root = f"s3://{name}/"
-        self.client = _connect(name, instance_credentials)
+    def __init__(self, plan: OwnPlan, caller: Caller) -> None:
+        self.client, self.parts = S3Client(plan, caller), caller.parts
+        self._store = self.client.store
 
     def key(self, path: str) -> str:
-        return (path + "/").removeprefix(self._root).rstrip("/")
-
-    @contextlib.contextmanager
-    def translating(self, key: str) -> Iterator[None]:
-        try:
-            yield
-        except _ERRORS as error:
-            raise s3_errors.translated(error, self._root + key) from None
+        return (path + "/").removeprefix(f"s3://{self.client.bucket}/").rstrip("/")
 
     def folder(self, path: str) -> "Prefix":
         return Prefix(self, self.key(path))
 
+    def head(self, key: str) -> Version:
+        found = self.client.ask(key, lambda: obstore.head(self._store, key))
+        return Version(found["size"], f"{found['e_tag']} {found['last_modified']}")
+
     def version(self, key: str) -> Version | None:
-        with contextlib.suppress(FileNotFoundError), self.translating(key):
-            found = obstore.head(self.client, key)
-            return Version(found["size"], f"{found['e_tag']} {found['last_modified']}")
+        with contextlib.suppress(FileNotFoundError):
+            return self.head(key)
         return None
 
     def size(self, path: str) -> int | None:
@@ -63,29 +54,36 @@ class Bucket(Store):
 
     def get(self, key: str, start: int, stop: int) -> tuple[memoryview, int | None]:
         """What there is of that range, and the object's size if the answer tells it."""
-        try:
-            answer = obstore.get(self.client, key, options={"range": (start, stop)})
-            size = answer.meta["size"]
-            return memoryview(answer.bytes()), size
-        except _ERRORS as error:
-            if s3_errors.is_past_the_end(error):
-                return memoryview(b""), None if start else 0
-            # Some servers answer a range of an empty object as if none had been asked for.
-            if not start and "non-partial" in str(error) and (found := self.version(key)) and not found.size:
-                return memoryview(b""), 0
-            raise s3_errors.translated(error, self._root + key) from None
+
+        def request() -> tuple[memoryview, int | None]:
+            try:
+                answer = obstore.get(self._store, key, options={"range": (start, stop)})
+                size = answer.meta["size"]
+                return memoryview(answer.bytes()), size
+            except ERRORS as error:
+                if s3_errors.is_past_the_end(error):
+                    return memoryview(b""), None if start else 0
+                # Some servers answer a range of an empty object as if none had been asked for.
+                if not start and "non-partial" in str(error) and not obstore.head(self._store, key)["size"]:
+                    return memoryview(b""), 0
+                raise
+
+        return self.client.ask(key, request)
+
+    def put(self, key: str, data: bytes | bytearray) -> None:
+        store = self._store if len(data) <= _QUICK_PUT_BYTES else self.client.for_large_puts
+        self.client.ask(key, lambda: obstore.put(store, key, data, use_multipart=False))
 
     def save(self, path: str, data: bytes) -> None:
-        with self.translating(key := self.key(path)):
-            obstore.put(self.client, key, data, use_multipart=False)
+        self.put(self.key(path), data)
 
     def remove(self, path: str) -> None:
-        with self.translating(key := self.key(path)):
-            obstore.delete(self.client, key)
+        key = self.key(path)
+        self.client.ask(key, lambda: obstore.delete(self._store, key))
 
     def first_names(self, path: str, most: int) -> list[str]:
-        with self.translating(key := self.key(path)):
-            page = next(iter(obstore.list(self.client, key, chunk_size=most)), ())
+        key = self.key(path)
+        page = self.client.ask(key, lambda: next(iter(obstore.list(self._store, key, chunk_size=most)), ()))
         below = (entry["path"].removeprefix(key).lstrip("/") for entry in page)
         return list(dict.fromkeys(name.partition("/")[0] for name in below if name))
 
@@ -118,8 +116,7 @@ class Prefix(Folder[Object]):
         if file.size is None and then_reading:
             file.head, file.size = self._bucket.get(file.key, 0, then_reading)
         if file.size is None:
-            with self._bucket.translating(file.key):
-                file.size = obstore.head(self._bucket.client, file.key)["size"]
+            file.size = self._bucket.head(file.key).size
         return file.size
 
     def read(self, file: Object, target: memoryview, offset: int, keep: bool) -> int:
@@ -137,14 +134,13 @@ class Prefix(Folder[Object]):
     @contextlib.contextmanager
     def create(self, name: bytes, size: int) -> Iterator[Sink]:
         key = self._prefix + name.decode()
-        if size > _PART_BYTES:
-            with _upload(self._bucket, key, max(_PART_BYTES, -(-size // _MOST_PARTS))) as sink:
+        if size > (part_bytes := self._bucket.parts.size):
+            with _upload(self._bucket, key, max(part_bytes, -(-size // _MOST_PARTS))) as sink:
                 yield sink
             return
         whole = bytearray()
         yield whole.extend
-        with self._bucket.translating(key):
-            obstore.put(self._bucket.client, key, whole, use_multipart=False)
+        self._bucket.put(key, whole)
 
     def flush(self) -> None:
         """An object is stable once its upload has been answered."""
@@ -164,15 +160,11 @@ def _upload(bucket: Bucket, key: str, part_bytes: int) -> Iterator[Sink]:
             raise InterruptedError
 
     def send() -> None:
-        with bucket.translating(key):
-            obstore.put(
-                bucket.client,
-                key,
-                source(),
-                use_multipart=True,
-                chunk_size=part_bytes,
-                max_concurrency=_PARTS_IN_FLIGHT,
-            )
+        store, at_once = bucket.client.for_parts, bucket.parts.at_once
+        try:
+            obstore.put(store, key, source(), use_multipart=True, chunk_size=part_bytes, max_concurrency=at_once)
+        except ERRORS as error:
+            raise bucket.client.translated(error, key) from None
 
     def offer(piece: bytes | None) -> None:
         while not sending.done():
@@ -192,27 +184,3 @@ def _upload(bucket: Bucket, key: str, part_bytes: int) -> Iterator[Sink]:
             raise
         finally:
             signal.signal(signal.SIGTERM, before)
-
-
-def _connect(bucket: str, instance_credentials: bool) -> S3Store:
-    key, secret, token = (os.environ.get(name, "").strip() for name in s3_settings.KEYS)
-    if not (key and secret) and not instance_credentials:
-        raise Refusal(
-            "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. "
-            "On a cloud instance with a role, pass --instance-credentials."
-        )
-    if not (key + token).isascii() or not (key + token).isprintable():
-        raise Refusal("AWS_ACCESS_KEY_ID or AWS_SESSION_TOKEN holds a character that no key has. Set it again.")
-    endpoint, certificates = s3_settings.endpoint(), s3_settings.certificates()
-    config: Any = {"region": s3_settings.region(), "virtual_hosted_style_request": not endpoint}
-    config |= {"endpoint": endpoint} if endpoint else {}
-    config |= {"access_key_id": key, "secret_access_key": secret} if key and secret else {}
-    config |= {"session_token": token} if token else {}
-    client: Any = {"allow_http": True, "connect_timeout": timedelta(seconds=5), "timeout": timedelta(minutes=10)}
-    client |= {"root_certificate": certificates} if certificates else {}
-    backoff: Any = {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=3), "base": 2}
-    retry: Any = {"max_retries": _RETRIES, "retry_timeout": timedelta(seconds=30), "backoff": backoff}
-    try:
-        return S3Store(bucket, config=config, client_options=client, retry_config=retry)
-    except _ERRORS as error:
-        raise Refusal(f"Cannot use the AWS_* variables: {s3_errors.translated(error, bucket).strerror}.") from None

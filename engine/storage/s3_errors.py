@@ -1,12 +1,13 @@
 """obstore's errors as OSError, each kind with a message of its own."""
 
 import errno
-import os
 import re
 
 from feedbench.engine.storage import s3_settings
 from feedbench.engine.system import secrets
 
+# The errors after which the same request may yet succeed.
+PASSING = (errno.EBUSY, errno.EAGAIN, errno.ETIMEDOUT, errno.ECONNREFUSED, errno.ECONNRESET)
 # The first that fits counts.
 _KINDS = (
     (r"NoSuchBucket", errno.ENXIO, "the bucket does not exist at {where}. Check its name, or create it"),
@@ -14,7 +15,7 @@ _KINDS = (
     (
         r"InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|InvalidToken",
         errno.EACCES,
-        "{where} rejects the key. Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        "{where} rejects the key. Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the profile",
     ),
     (
         r"AccessDenied|403 Forbidden|401 Unauth",
@@ -32,29 +33,52 @@ _KINDS = (
         "the bucket is in another region. Set AWS_REGION",
     ),
     (
+        r"CaUsedAsEndEntity",
+        errno.EPROTO,
+        "the certificate of {where} is marked CA:TRUE, as `openssl req -x509` makes them, and so cannot be verified "
+        "as a server's. Make it again with `-addext basicConstraints=CA:FALSE`, or pass --no-verify-ssl",
+    ),
+    (
+        r"NotValidForName|not valid for name",
+        errno.EPROTO,
+        "the certificate of {where} is for another name. Use the name in its subjectAltName, or pass --no-verify-ssl",
+    ),
+    (
         r"InvalidCertificate|UnknownIssuer|invalid peer certificate",
         errno.EPROTO,
-        "the certificate of {where} is not trusted. Name its CA's file in AWS_CA_BUNDLE",
+        "the certificate of {where} is not trusted. Name its CA's file in AWS_CA_BUNDLE, or pass --no-verify-ssl",
     ),
+    (r"InvalidContentType", errno.EPROTO, "{where} does not speak TLS. Write its URL with http://"),
+    (r"TunnelUnsuccessful|ProxyAuth", errno.EPROTO, "the proxy refuses to connect to {where}. Check https_proxy"),
     (r"507 Insufficient|QuotaExceeded|StorageFull", errno.ENOSPC, "{where} is full"),
     (r"TimedOut|timed out", errno.ETIMEDOUT, "{where} did not answer in time. Check the server and the network to it"),
     (
+        r"50[024] (?:Internal|Bad G|Gateway)|408 Request|RequestTimeout|InternalError",
+        errno.EAGAIN,
+        "{where} answers with a server error, and went on through every retry. Look at the server's log",
+    ),
+    (
+        r"IncompleteMessage|IncompleteBody|UnexpectedEof|ConnectionReset|BrokenPipe|ChannelClosed|Canceled",
+        errno.ECONNRESET,
+        "{where} breaks off its connections. Check the server, and any load balancer before it",
+    ),
+    (
         r"error sending request|ConnectError|Connect,",
         errno.ECONNREFUSED,
-        "{where} cannot be reached. Check AWS_ENDPOINT_URL and the server",
+        "{where} cannot be reached. Check the endpoint's URL, the server, and any http_proxy or https_proxy",
     ),
 )
 
 
-def translated(error: Exception, path: str) -> OSError:
+def translated(error: Exception, path: str, where: str) -> OSError:
     # Not the request's URL, in which a name could look like an error code.
     text = re.sub(r"https?://\S+", "", str(error)).replace(path.split("/", 3)[-1], "")
     for pattern, number, message in _KINDS:
         if re.search(pattern, text):
-            return OSError(number, message.format(where=s3_settings.endpoint() or "AWS"), path)
+            return OSError(number, message.format(where=where), path)
     if isinstance(error, FileNotFoundError) or type(error).__name__ == "NotFoundError":
         return FileNotFoundError(errno.ENOENT, "there is no such object", path)
-    hidden = filter(None, map(os.environ.get, s3_settings.KEYS))
+    hidden = filter(None, s3_settings.keys())
     return OSError(errno.EIO, secrets.redact(str(error), hidden).partition("\n")[0][:400], path)
 
 

@@ -1,55 +1,159 @@
-"""The AWS_* variables. Their values go to ranks over the probes' link, and nowhere else."""
+"""Work out how to reach the object store, from the AWS_* and S3_ENDPOINT* variables and from an AWS profile.
 
+The host that starts a run settles these for all. The values go to ranks over the probes' link, and nowhere else.
+"""
+
+import configparser
+import contextlib
+import ipaddress
 import os
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from feedbench.workloads import text_file
 from feedbench.workloads.errors import Refusal
 
 KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-# Of each, the first that is set counts.
-_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
+# Of each, the first that is set counts. The order of the endpoints' variables is mlpstorage's.
+_URIS, _TEMPLATE, _FILE = "S3_ENDPOINT_URIS", "S3_ENDPOINT_TEMPLATE", "S3_ENDPOINT_FILE"
+_ENDPOINTS = (_URIS, _TEMPLATE, _FILE, "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT", "S3_ENDPOINT")
 _REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION")
-# What a container gets its keys by, under --instance-credentials.
-_OF_A_ROLE = ("AWS_WEB_IDENTITY_", "AWS_ROLE_", "AWS_CONTAINER_")
+_PROFILES = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE")
+_PROXIES = [spell(f"{what}_proxy") for what in ("http", "https", "all", "no") for spell in (str.lower, str.upper)]
 # The text of AWS_CA_BUNDLE's file, which other hosts may not have.
 _CERTIFICATES = "FEEDBENCH_CA_CERTIFICATES"
 _MAX_CERTIFICATES = 100_000
+_MAX_ENDPOINTS = 1024
 
 
 def to_pass_on() -> dict[str, str]:
-    """Those that are not set here are passed on as empty, so that all hosts do the same."""
-    given = {name: os.environ.get(name, "") for name in (*KEYS, *_ENDPOINTS, *_REGIONS, "AWS_CA_BUNDLE")}
-    given |= {name: value for name, value in os.environ.items() if name.startswith(_OF_A_ROLE)}
+    """Return the settings as variables that need no file. An empty one is to be unset, so that all hosts agree."""
+    given = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    given |= {name: os.environ.get(name, "") for name in _PROXIES}
+    given |= dict.fromkeys((*_ENDPOINTS, *_PROFILES), "") | dict(zip(KEYS, keys(), strict=True))
+    given |= {_URIS: ",".join(endpoints()), "AWS_REGION": region(), "AWS_CA_BUNDLE": _bundle()}
     text = certificates()
     # A system's whole bundle is too long to send, and is at the same path everywhere.
     return given | {_CERTIFICATES: text if len(text) < _MAX_CERTIFICATES else ""}
 
 
-def endpoint() -> str | None:
-    if not (url := next(filter(None, map(os.environ.get, _ENDPOINTS)), "").strip().rstrip("/")):
-        return None
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in url
-    except ValueError:
-        usable = False
-    if not usable or not url.isascii() or " " in url:
-        raise Refusal("AWS_ENDPOINT_URL must look like https://HOST:PORT, with no user or password in it.")
-    return url
+def keys() -> tuple[str, ...]:
+    """Return the values of `KEYS`. As in the AWS command line, the variables beat the profile."""
+    found = tuple(os.environ.get(name, "").strip() for name in KEYS)
+    if (found[0] and found[1]) or not (name := _first(_PROFILES)):
+        return found
+    profile = _profile()
+    if "aws_access_key_id" not in profile or "role_arn" in profile:
+        raise Refusal(
+            f"The AWS profile {name} has no keys of its own, and feedbench contacts no sign-in service. "
+            f'Get keys with: eval "$(aws configure export-credentials --profile {name} --format env)"'
+        )
+    return tuple(profile.get(name.lower(), "") for name in KEYS)
+
+
+def endpoints() -> list[str]:
+    """Return the servers' URLs. With none, the store is AWS's."""
+    name = next((name for name in _ENDPOINTS if os.environ.get(name, "").strip()), None)
+    if not name:
+        url = _profile().get("endpoint_url")
+        return [_checked(url, "the AWS profile's endpoint_url")] if url else []
+    text = os.environ[name]
+    if name == _FILE:
+        lines = enumerate((line.partition("#")[0] for line in text_file.read(Path(text)).splitlines()), 1)
+        urls = [_checked(url, f"line {number} of {text}") for number, line in lines for url in _words(line)]
+    else:
+        urls = [_checked(url, name) for word in _words(text) for url in _expanded(word)]
+    if not 0 < len(urls) <= _MAX_ENDPOINTS:
+        raise Refusal(f"{name} must name from 1 to {_MAX_ENDPOINTS:,} endpoints. Check it.")
+    return urls
 
 
 def region() -> str:
-    return next(filter(None, map(os.environ.get, _REGIONS)), "us-east-1")
+    return _first(_REGIONS) or _profile().get("region") or "us-east-1"
+
+
+def aws_url() -> str:
+    return f"https://s3.{region()}.amazonaws.com"
 
 
 def certificates() -> str:
-    if (text := os.environ.get(_CERTIFICATES, "")) or not (path := os.environ.get("AWS_CA_BUNDLE")):
+    if (text := os.environ.get(_CERTIFICATES, "")) or not (path := _bundle()):
         return text
     try:
-        text = Path(path).read_text("ascii", errors="ignore")
+        text = Path(path).expanduser().read_text("ascii", errors="ignore")
     except OSError as error:
         raise Refusal(f"Cannot read AWS_CA_BUNDLE, {path}: {error.strerror}.") from None
     if "BEGIN CERTIFICATE" not in text:
         raise Refusal(f"AWS_CA_BUNDLE, {path}, holds no certificate in PEM form.")
     return text
+
+
+def proxy_for(url: str) -> tuple[str, bool]:
+    """Return the proxy that the variables name for such a URL, or "", and whether `no_proxy` exempts this one."""
+    from urllib.request import getproxies
+
+    parts, proxies = urlsplit(url), getproxies()
+    proxy = os.environ.get("AWS_PROXY_URL") or proxies.get(parts.scheme) or proxies.get("all", "")
+    exempt = any(_covers(word, parts.hostname or "", parts.netloc) for word in _words(proxies.get("no", "")))
+    return proxy if "://" in proxy or not proxy else f"http://{proxy}", exempt
+
+
+def _covers(entry: str, host: str, with_port: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False)
+    domain = entry.lower().lstrip("*.")
+    return entry == "*" or domain in (host, with_port.lower()) or host.endswith(f".{domain}")
+
+
+def _first(names: tuple[str, ...]) -> str:
+    return next(filter(None, map(os.environ.get, names)), "").strip()
+
+
+def _bundle() -> str:
+    return os.environ.get("AWS_CA_BUNDLE") or _profile().get("ca_bundle", "")
+
+
+def _profile() -> dict[str, str]:
+    if not (name := _first(_PROFILES)):
+        return {}
+    files = {
+        os.environ.get("AWS_CONFIG_FILE") or "~/.aws/config": (f"profile {name}", *["default"] * (name == "default")),
+        os.environ.get("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials": (name,),
+    }
+    found = []
+    for file, titles in files.items():
+        if (path := Path(file).expanduser()).exists():
+            parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"), strict=False)
+            try:
+                parser.read_string(text_file.read(path))
+            except configparser.Error:
+                # The parser's own message quotes the line, which may hold a key.
+                raise Refusal(f"Cannot read {path}. Each line must be a [PROFILE] or NAME = VALUE.") from None
+            found += [parser[title] for title in parser.sections() if " ".join(title.split()) in titles]
+    if not found:
+        raise Refusal(f"AWS_PROFILE is {name}, and there is no such profile in {' or '.join(files)}.")
+    return {key: value for section in found for key, value in section.items()}
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def _expanded(word: str) -> list[str]:
+    """A template holds one range, as in http://10.0.0.{1...8}:9000."""
+    if not (span := re.search(r"\{(\d{1,9})\.\.\.?(\d{1,9})\}", word)):
+        return [word]
+    numbers = range(int(span[1]), int(span[2]) + 1)[: _MAX_ENDPOINTS + 1]
+    return [word.replace(span[0], f"{number:0{len(span[1])}}", 1) for number in numbers]
+
+
+def _checked(url: str, source: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isascii() or re.search(r"[@{} ]", url):
+        raise Refusal(f"An endpoint in {source} must look like https://HOST:PORT, with no user or password in it.")
+    return url.rstrip("/")

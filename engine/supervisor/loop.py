@@ -89,7 +89,7 @@ class Supervisor:
         plan, findings = self._run.plan, list(self._findings.findings.values())
         figures = self._job.figures(ending, self._clients.snapshot, self._recorder.latencies.values())
         caveats = self._job.caveats(ending, figures, findings)
-        if caveats:
+        if any(caveat.kind != "unverified-tls" for caveat in caveats):
             figures.note_caveats()
         facts = facts_after(plan, figures, ending.status in FINISHED)
         verdict = judge(facts) if facts else None

@@ -22,7 +22,7 @@ from feedbench.engine.storage import backend_of
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, SupervisedJob
 from feedbench.engine.system import log_reader, secrets
-from feedbench.engine.system.linux import how_it_ended, python_module, raise_descriptor_limit
+from feedbench.engine.system.linux import how_it_ended, python_module, raise_limits
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.finding import Finding
@@ -55,7 +55,7 @@ class OwnJob(SupervisedJob):
         self._launcher: subprocess.Popen[bytes] | None = None
 
     def launch(self, probe_pids: list[int]) -> Assignment:
-        raise_descriptor_limit()
+        raise_limits()
         plan, how = self._plan, replace(self._plan.launching, params=self._params)
         program = python_module("rank", str(self._sockets_dir), launcher.RANK_VARIABLES[how.kind], str(self._grace_s))
         command = launcher.ranks(how, plan.hosts, plan.ranks, program, self._sockets_dir)
@@ -121,6 +121,7 @@ class OwnJob(SupervisedJob):
         )
         figures = ending.metrics or self._collector.partial(seen)
         self._collector.add_last_sample(figures, seen)
+        figures.retries = seen.total("retries")
         if self._drops:
             figures.cache_drops = [
                 HostDrops(host, sum(not drop.error for drop in drops), _last_error(drops))
@@ -131,6 +132,7 @@ class OwnJob(SupervisedJob):
     def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
         found = [] if ending.metrics else [caveats.partial(ending.status, self._collector.partial_note)]
         found += caveats.page_cache(self._plan, figures.figure("page_cache_percent"))
+        found += caveats.of_connection(self._plan, figures.figure("retries"))
         return caveats.one_of_each([*found, *ending.caveats, *caveats.of_stalls(findings)])
 
     def _completed(self) -> Ending:

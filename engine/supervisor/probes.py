@@ -69,7 +69,7 @@ class Probes:
             # What ssh says is kept apart, to explain that host's loss.
             errors = None if hosts.is_this_one(name) else subprocess.PIPE
             probe.process = self._children.start(
-                command, stdin=subprocess.PIPE, stderr=errors, env=launcher.without_keys(), bufsize=0
+                command, stdin=subprocess.PIPE, stderr=errors, env=launcher.environment(), bufsize=0
             )
             assert probe.process.stdin
             with contextlib.suppress(BrokenPipeError):
@@ -95,10 +95,12 @@ class Probes:
         socket = protocol.new_socket(zmq.ROUTER)
         socket.curve_secretkey, socket.curve_server, socket.router_handover = server_secret, True, True
         socket.maxmsgsize, socket.handshake_ivl, socket.backlog = _MAX_PROBE_BYTES, 10_000, 4096
+        address = self._run.plan.launching.address or ""
+        socket.ipv6 = ":" in address
         try:
-            socket.bind(f"tcp://{self._run.plan.launching.address}:*")
+            socket.bind(f"tcp://{hosts.entry(address)}:*")
         except zmq.ZMQError as error:
-            raise Refusal(f"Cannot listen on {self._run.plan.launching.address}: {error}. Check --interface.") from None
+            raise Refusal(f"Cannot listen on {address}: {error}. Check --interface.") from None
         return socket
 
     def tell(self, message: ToProbe) -> None:

@@ -31,6 +31,26 @@ class TaskLimit(NamedTuple):
     name: str
 
 
+class Cpus(NamedTuple):
+    usable: float
+    # What holds a process to fewer than the host has, in words.
+    held_by: str | None
+
+
+def usable_cpus(pid: int, allowed: set[int]) -> Cpus:
+    """`allowed` are the CPUs that the affinity allows. A cgroup's quota may allow less time than they have."""
+    found = [Cpus(len(allowed), "the CPU affinity" if len(allowed) < (os.cpu_count() or 0) else None)]
+    group = cgroup.locate(cgroup.memberships(pid), controller="cpu")
+    for folder in (group.folder, *group.folder.parents) if group else ():
+        texts = (
+            procfs.read(f"{folder}/{name}") or b"" for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        )
+        match b" ".join(texts).split():
+            case [quota, period] if quota.isdigit():
+                found.append(Cpus(int(quota) / int(period), f"the CPU quota of {folder}"))
+    return min(found, key=lambda cpus: cpus.usable)
+
+
 def task_limit() -> TaskLimit | None:
     """The nearest limit on processes and threads."""
     found = []

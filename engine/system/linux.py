@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import socket
+import struct
 import sys
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -14,6 +15,9 @@ FAULT_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, s
 _SET_PDEATHSIG, _SET_TIMERSLACK, _SET_CHILD_SUBREAPER = 1, 29, 36
 _MFD_CLOEXEC = 1
 _IN_CLOSE = 0x18
+_AT_FDCWD, _STATX_DIOALIGN = -100, 0x2000
+# stx_mask, stx_dio_mem_align and stx_dio_offset_align.
+_STATX = struct.Struct("I148xII")
 # System calls with these numbers on every architecture.
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
@@ -62,9 +66,20 @@ def adopt_orphans() -> None:
     _prctl(_SET_CHILD_SUBREAPER, 1)
 
 
-def raise_descriptor_limit() -> None:
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+def raise_limits() -> None:
+    """Raise the soft limits on open files and on processes to the hard ones."""
+    for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC):
+        hard = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (hard, hard))
+
+
+def direct_io_alignment(path: str) -> int | None:
+    """Return what a file's direct I/O must be aligned to. Linux tells from 6.1 on, and not on every file system."""
+    answer = ctypes.create_string_buffer(256)
+    if not hasattr(libc, "statx") or libc.statx(_AT_FDCWD, os.fsencode(path), 0, _STATX_DIOALIGN, answer):
+        return None
+    told, of_memory, of_offsets = _STATX.unpack_from(answer)
+    return int(max(of_memory, of_offsets)) if told & _STATX_DIOALIGN else None
 
 
 def sleep_precisely() -> None:

@@ -1,5 +1,6 @@
 """The mount table. Reading it touches no file system, so a hung one cannot hold us up."""
 
+import os
 import re
 from pathlib import PurePath
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from feedbench.engine.system import procfs
 
 IN_MEMORY = ("tmpfs", "ramfs")
 # Where the kernel counts what it fetches and writes for a process. On FUSE, Lustre or GPFS a zero would prove nothing.
-COUNTS_IO = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "nfs", "nfs4", "cifs", "smb3")
+# NFS has done so since Linux 6.3.
+_KERNEL = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
+COUNTS_IO = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "cifs", "smb3", *("nfs", "nfs4") * (_KERNEL >= [6, 3]))
 
 
 class Mount(NamedTuple):
@@ -31,6 +34,11 @@ def holding(path: str) -> Mount:
     """`path` has no links in it. Of mounts on one point, the last hides the others."""
     above = [mount for mount in reversed(table()) if PurePath(path).is_relative_to(mount.point)]
     return max(above, key=lambda mount: len(mount.point), default=Mount("/", "unknown", "/", []))
+
+
+def free_inodes(total: int, free: int) -> int | None:
+    """Return None where there is no fixed number. CephFS says so with -1 free, and others with 0 in all."""
+    return free if total and 0 <= free < 2**63 else None
 
 
 def _unescaped(field: str) -> str:

@@ -29,6 +29,15 @@ class Stat(NamedTuple):
         return self.state in "ZX"
 
     @property
+    def uninterruptible(self) -> bool:
+        """Lustre waits in state I, which is state D except that the load average leaves it out."""
+        return self.state in "DI"
+
+    @property
+    def asleep(self) -> bool:
+        return self.state in "SDI"
+
+    @property
     def stopped(self) -> bool:
         return self.state in "Tt"
 

@@ -40,7 +40,7 @@ class Sleeps:
     def in_kernel(self, pid: int, thread: int) -> bool:
         task = f"{pid}/task/{thread}"
         stat = procfs.stat(task)
-        if not stat or stat.state not in "SD":
+        if not stat or not stat.asleep:
             return False
         if (place := procfs.read(f"/proc/{task}/wchan")) and place != b"0":
             return b"futex" not in place

@@ -32,7 +32,10 @@ from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
     EARLIER_AU,
     SKIPPED_BYTES,
     SLOT_COUNT,
-) = range(15)
+    # Any of its threads may write these two: how many requests were sent again, and whether some may not be counted.
+    RETRIES,
+    RETRIES_HIDDEN,
+) = range(17)
 STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE = range(7)
 
 # A slot, which only its own I/O thread writes, also from rank/c_reads.c. SINCE is 0 while no request is open.
@@ -43,7 +46,7 @@ HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES = range(8, 12)
 ADVANCED, ENDED = range(12, 14)
 SLOT_WORDS = 16
 
-_HISTOGRAM = 16
+_HISTOGRAM = 24
 _MAX_SLOTS = 1024
 _SLOTS = _HISTOGRAM + latency.BUCKETS
 _BYTES = 8 * (_SLOTS + _MAX_SLOTS * SLOT_WORDS)
@@ -64,6 +67,15 @@ class CounterPage:
         now = self.words[STATE_SINCE] = monotonic_ns()
         self.words[STATE] = state
         return now
+
+    def count_retry(self) -> None:
+        self.words[RETRIES] += 1
+
+    def hide_retries(self) -> None:
+        self.words[RETRIES_HIDDEN] = 1
+
+    def retries(self) -> int | None:
+        return self.words[RETRIES] or (None if self.words[RETRIES_HIDDEN] else 0)
 
     def new_meter(self) -> "Meter":
         start = _SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS

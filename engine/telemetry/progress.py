@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from feedbench.engine.telemetry import rates, snapshot
 from feedbench.engine.telemetry.finding import Finding
-from feedbench.engine.telemetry.samples import Tick, total_use
+from feedbench.engine.telemetry.samples import Tick, total_retries, total_use
 from feedbench.engine.telemetry.snapshot import RankRow, Snapshot, Totals
 from feedbench.workloads.plan import OwnPlan, Plan
 
@@ -59,6 +59,7 @@ class ProgressTracker:
             read_bytes=self._moved[0] if measured else None,
             written_bytes=self._moved[1] if measured else None,
             cache=total_use(rank.cache for rank in ranks) if self._plan.cache_dir else None,
+            retries=total_retries(ranks),
         )
         if (logged := tick.logged) and not any(rank.times for rank in ranks):
             totals.epoch, totals.steps, totals.au_percent = logged.epoch, logged.steps, logged.au_percent

@@ -13,6 +13,8 @@ class Assignment(Struct, tag=True):
     plan: bytes
     # For the ranks to set. It may hold secrets.
     environment: dict[str, str] = {}
+    # Each probe fills this in for its host.
+    ranks_here: int = 1
 
 
 class Hello(Struct, tag=True):
@@ -42,6 +44,11 @@ class Finished(Struct, tag=True, kw_only=True):
     latency: dict[int, int] = {}
     # What the kernel fetched from storage meanwhile.
     fetched_bytes: int | None = None
+    retries: int = 0
+    # The CPU time that it used within `wall_s`.
+    cpu_s: float | None = None
+    # How many CPUs its host's ranks may use between them. The probe fills this in.
+    usable_cpus: float | None = None
     readers: ReaderLoad | None = None
     cache: CacheUse | None = None
     problem_count: int = 0

@@ -138,6 +138,8 @@ class RankSample(Struct, array_like=True, gc=False):
     # Its processes' share of the memory that they use, in which a shared page counts once.
     pss_bytes: int | None = None
     watched: Outside | None = None
+    # Requests that were sent again.
+    retries: int | None = None
 
     @property
     def outside(self) -> Outside:
@@ -145,6 +147,12 @@ class RankSample(Struct, array_like=True, gc=False):
 
 
 _UNSEEN = Outside()
+
+
+def total_retries(ranks: list[RankSample]) -> int | None:
+    """Return 0 only if every rank knows that it had none."""
+    counts = [rank.retries for rank in ranks]
+    return sum(filter(None, counts)) or (None if None in counts or not counts else 0)
 
 
 def earlier_samples(before: list[RankSample], now: list[RankSample]) -> list[RankSample]:
@@ -203,6 +211,8 @@ class HostSample(Struct, array_like=True):
     # Why its probe has ended, if it has.
     gone: str | None = None
     files: FileSizes | None = None
+    # How many CPUs our ranks may use between them.
+    usable_cpus: float | None = None
 
 
 class Logged(Struct, array_like=True):

@@ -63,6 +63,7 @@ class Totals(Struct):
     storage_read_bytes: int | None = None
     storage_read_bytes_per_s: float | None = None
     pss_bytes: int | None = None
+    retries: int | None = None
 
     @property
     def memory_bytes(self) -> int | None:

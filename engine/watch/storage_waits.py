@@ -20,7 +20,7 @@ _BY_MACHINE = {
     "aarch64": _Numbers({63, 64, 65, 66, 67, 68, 69, 70, 286, 287, 61}, {56, 79, 291}, {82, 83, 81, 267, 227}),
 }
 _NUMBERS = _BY_MACHINE.get(os.uname().machine, _Numbers(set(), set(), set()))
-# Where a thread sleeps on FUSE and on NFS. Other storage leaves it in state D.
+# Where a thread sleeps on FUSE and on NFS. Other storage leaves it in state D or I.
 _STORAGE_WAITS = (b"request_wait_answer", b"fuse_", b"rpc_wait", b"nfs_", b"folio_wait", b"wait_on_page")
 _DROP_CACHES = b"/proc/sys/vm/drop_caches"
 
@@ -54,9 +54,9 @@ def storage_waits(pid: int) -> list[Wait]:
 
 def _sleeps_on_storage(pid: int, thread: int) -> bool:
     stat = procfs.stat(f"{pid}/task/{thread}")
-    if not stat or stat.state not in "SD":
+    if not stat or not stat.asleep:
         return False
-    return stat.state == "D" or (procfs.read(f"/proc/{pid}/task/{thread}/wchan") or b"").startswith(_STORAGE_WAITS)
+    return stat.uninterruptible or (procfs.read(f"/proc/{pid}/task/{thread}/wchan") or b"").startswith(_STORAGE_WAITS)
 
 
 def _drops_caches(pid: int, fd: int) -> bool:

@@ -67,7 +67,7 @@ class WatchedRank:
         sample = RankSample(
             rank=self.number,
             pid=main.pid,
-            state="stopped" if main.stat.stopped else "io-wait" if waits or main.stat.state == "D" else "running",
+            state="stopped" if main.stat.stopped else "io-wait" if waits or main.stat.uninterruptible else "running",
             faulted_bytes=int(faulted),
             pss_bytes=sum(pss for pss, _ in memory) if memory else None,
             rss_bytes=sum(memory.total for memory in resident) if resident else None,

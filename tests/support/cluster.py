@@ -15,7 +15,7 @@ from support.waiting import wait_for
 NAMES = ("head", "n1", "n2", "n3")
 _SET_UP = """
 set -e
-hostname {name}
+hostname {name}{domain}
 ip link set lo up
 mount -t tmpfs tmpfs /run; mkdir /run/sshd
 mount -t tmpfs tmpfs {folder}/own
@@ -38,16 +38,24 @@ def address(name):
     return f"10.77.0.{NAMES.index(name) + 1}"
 
 
+def ipv6_address(name):
+    return f"fd77::{NAMES.index(name) + 1}"
+
+
 class Cluster:
-    def __init__(self, sshd_lines=(), variables=()):
-        """Each maps a host to more for its sshd: lines of configuration, and NAME=value for its logins."""
+    def __init__(self, sshd_lines=(), variables=(), domain="", ipv6=False):
+        """The first two map a host to more for its sshd: lines of configuration, and NAME=value for its logins."""
+        self._address = ipv6_address if ipv6 else address
+        self._prefix = "64 nodad" if ipv6 else "24"
         self._folder = tempfile.TemporaryDirectory(prefix="cluster-", dir="/tmp")
         self.folder = folder = Path(self._folder.name)
         self.own = folder / "own"
         self.own.mkdir()
         self._holders, self._pids, self._tunnels = {}, {}, []
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
-        (folder / "hosts").write_text("127.0.0.1 localhost\n" + "".join(f"{address(n)} {n}\n" for n in NAMES))
+        (folder / "hosts").write_text(
+            "127.0.0.1 localhost\n" + "".join(f"{self._address(n)} {n}{domain} {n}\n" for n in NAMES)
+        )
         (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
         (folder / "ssh_config").write_text(
             f"IdentityFile {folder}/key\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\nLogLevel ERROR\n"
@@ -61,7 +69,7 @@ class Cluster:
                 f"SetEnv HOME={folder}/home {dict(variables).get(name, '')}\n"
             )
             apart = ["--pid", "--kill-child", "--mount-proc", "--time", f"--monotonic={number * 10**5}"]
-            script = _SET_UP.format(name=name, folder=folder)
+            script = _SET_UP.format(name=name, folder=folder, domain=domain)
             command = ["unshare", "--net", "--uts", "--mount", "--ipc", "--fork", *apart, "sh", "-c", script]
             self._holders[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL)
         for name, holder in self._holders.items():
@@ -70,14 +78,16 @@ class Cluster:
         self._wire()
 
     def _wire(self):
-        self.run(
-            "head", f"ip link add eth0 type bridge; ip addr add {address('head')}/24 dev eth0; ip link set eth0 up"
-        )
+        def up(name):
+            self.run(name, f"ip addr add dev eth0 {self._address(name)}/{self._prefix}; ip link set eth0 up")
+
+        self.run("head", "ip link add eth0 type bridge mcast_snooping 0")
+        up("head")
         for name in NAMES[1:]:
             pair = f"link add to-{name} type veth peer name eth0 netns {self._pids[name]}".split()
             subprocess.run(["nsenter", "-t", str(self._pids["head"]), "-n", "ip", *pair], check=True)
             self.run("head", f"ip link set to-{name} master eth0 up")
-            self.run(name, f"ip addr add {address(name)}/24 dev eth0; ip link set eth0 up")
+            up(name)
 
     def inside(self, name):
         return ["nsenter", "-t", str(self._pids[name]), "--all", "--"]
@@ -124,8 +134,10 @@ class Cluster:
             f"TaskPlugin=task/none\nSelectType=select/cons_tres\nStateSaveLocation=/run\nSlurmdSpoolDir=/run\n"
             f"SlurmctldPidFile=/run/c.pid\nSlurmdPidFile=/run/d.pid\nSlurmdLogFile={folder}/%n.log\nMailProg=/bin/true\n"
             f"SlurmctldLogFile={folder}/head.log\n"
-            "NodeName=n[1-2] CPUs=1\nPartitionName=all Nodes=ALL Default=YES State=UP\n"
+            "GresTypes=gpu\nNodeName=n[1-2] CPUs=1 Gres=gpu:2\nPartitionName=all Nodes=ALL Default=YES State=UP\n"
         )
+        # Any device files will do for GPUs.
+        (folder / "gres.conf").write_text("Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n")
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         munge = f"munged --force --key-file={folder}/munge.key --socket=/run/munge --pid-file=/run/m.pid"
         munge += " --log-file=/run/m.log --seed-file=/run/m.seed"

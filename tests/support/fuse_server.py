@@ -48,6 +48,11 @@ class Server(mfusepy.Operations):
         found = os.lstat(self.real(path))
         return {name: getattr(found, name) for name in ("st_mode", "st_size", "st_nlink", "st_uid", "st_gid")}
 
+    def statfs(self, path):
+        """As CephFS answers: the inodes in use, and -1 free."""
+        blocks = dict.fromkeys(("f_blocks", "f_bfree", "f_bavail"), 1 << 30)
+        return blocks | {"f_bsize": 4096, "f_frsize": 4096, "f_files": 7, "f_ffree": 2**64 - 1, "f_namemax": 255}
+
     def readdir_with_offset(self, path, offset, fh):
         if self.phantoms and path.endswith("/train"):
             names = (self.name % index for index in range(offset, self.phantoms))

@@ -3,11 +3,13 @@
 import json
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from support import cluster as clusters
+from support.cli import FEEDBENCH
 from support.datasets import SMALL
 from support.waiting import wait_for
 
@@ -84,6 +86,45 @@ def test_srun_inside_an_allocation_with_no_ssh(cli, cluster, tmp_path, needs):
     job = cli.run("watch -- srun -n 2 sh -c", "sleep 5; [ $SLURM_PROCID != 0 ] || kill -SEGV $$")
     assert {rank["host"] for event in job.all("progress") for rank in event["ranks"]} == {"n1", "n2"}
     assert [(alarm["kind"], alarm["culprits"]) for alarm in job.alarms()] == [("crashed", [0])]
+
+
+def test_slurm_with_fully_qualified_names_and_gpus(cli, make_cluster, data, tmp_path, needs):
+    needs(all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged"))), "Slurm")
+    cluster = make_cluster(domain=".lab.test")
+    *on_head, _, _, _ = cluster.start_slurm()
+    for nodes, request in [
+        (2, "--gpus=4"),
+        (2, "--gpus-per-node=2"),
+        (2, "--gres=gpu:1"),
+        (1, "--gpus-per-task=1 -n1"),
+    ]:
+        output, line = tmp_path / "output", f"{FEEDBENCH} --json {SHORT} -na 2 -dd {data}"
+        batch = ["sbatch", "--quiet", "--wait", f"-N{nodes}", *request.split(), "-o", output, "--wrap", line]
+        code = subprocess.run([*on_head, *batch], env=cli.env, timeout=120).returncode
+        assert (request, code) == (request, 0), output.read_text()[-1000:]
+    cli.wrapper = [*on_head, "salloc", "--quiet", "-N2"]
+    assert cli.run(f"{SHORT} -s n1.lab.test n2.lab.test -dd", data).code == 0
+
+
+@pytest.mark.parametrize("launcher", ["mpich", "openmpi"])
+def test_a_network_with_only_ipv6(cli, make_cluster, data, needs, launcher):
+    needs(shutil.which("mpirun.openmpi"), "Open MPI")
+    make_cluster(ipv6=True)
+    job = cli.run(f"{SHORT} --launcher {launcher} -s [fd77::2]:2 n2:1 head:1 -dd", data)
+    assert job.code == 0, job.result
+    planned = json.loads((job.run_dir / "plan.json").read_text())["hosts"]
+    assert hosts_of(job) == dict(enumerate(host["name"] for host in planned for _ in range(host["ranks"])))
+    assert sorted(hosts_of(job).values()) == ["fd77::2", "fd77::2", "head", "n2"]
+
+
+def test_a_logins_soft_limits_are_raised_and_its_cpus_are_checked(cli, cluster, data):
+    (cluster.folder / "home/.bashrc").write_text("ulimit -Sn 100 -Su 50; taskset -pc 0 $$ > /dev/null")
+    job = cli.start(LONG, data)
+    limits = cluster.run("n2", f"cat /proc/{job.stepping()['ranks'][3]['pid']}/limits")
+    raised = [line.split()[-3:-1] for line in limits.splitlines() if "open files" in line or "processes" in line]
+    assert [soft == hard for soft, hard in raised] == [True, True]
+    assert "on n1, n2: 2 ranks may use 1 of" in job.stderr
+    cli.run("stop")
 
 
 def test_this_host_among_them_and_results_that_only_it_sees(cli, cluster, data):

@@ -82,10 +82,7 @@ def test_a_stopped_upload_is_aborted(cli, s3, url):
 
 
 class Throttling(BaseHTTPRequestHandler):
-    requests = 0
-
     def do_GET(self):
-        Throttling.requests += 1
         self.send_error(503, "Service Unavailable", "SlowDown")
 
     def log_message(self, *_):
@@ -145,7 +142,6 @@ def test_each_trouble_has_its_own_message(cli, s3, url):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         assert "is throttling" in message(AWS_ENDPOINT_URL=f"http://127.0.0.1:{server.server_port}")
         server.shutdown()
-    assert Throttling.requests == 7
 
 
 def test_keys_reach_other_hosts_but_no_command_line_or_launcher(cli, s3, url, needs):

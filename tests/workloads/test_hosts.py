@@ -49,3 +49,16 @@ def test_slots_are_a_capacity(cli, tmp_path, ranks, dealt):
 def test_this_host_counts_once_under_all_its_names(cli):
     plan = cli.run(f"training configview -m unet3d -na 3 -s localhost {os.uname().nodename} other").result["plan"]
     assert [host["ranks"] for host in plan["hosts"]] == [2, 1]
+
+
+def test_ipv6_addresses_in_lists_and_hostfiles(tmp_path):
+    placed = hosts.spread(hosts.names(["fd00::1,[FD00:0::2]:3", "[fd00::3]", "n[1-1]"]), 6)
+    assert [(host.name, host.ranks) for host in placed] == [("fd00::1", 1), ("fd00::2", 3), ("fd00::3", 1), ("n1", 1)]
+    (tmp_path / "hosts").write_text("fd00::1 slots=4\n[fd00::2]:2\nfd00::3\nfd00::3\nfd00::4 n4 n4.lab\nfd00::5 2\n")
+    assert hosts.load(tmp_path / "hosts") == ["[fd00::1]:4", "[fd00::2]:2", "[fd00::3]:2", "n4", "[fd00::5]:2"]
+
+
+@pytest.mark.parametrize(("text", "words"), [("fe80::1%eth0", "link-local"), ("fd00::1::2", "Cannot read the IPv6")])
+def test_an_ipv6_address_that_cannot_be_used_is_named(text, words):
+    with pytest.raises(Refusal, match=words):
+        hosts.split(text)

@@ -10,11 +10,12 @@ from time import monotonic, sleep
 from feedbench.engine.jobs.checkpointing import folder_lock, own_files
 from feedbench.engine.jobs.checkpointing.messages import Checkpointed
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
+from feedbench.engine.jobs.checkpointing.preflight import upload_parts
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import RangeReader, short
 from feedbench.engine.rank.world import World, take_part
-from feedbench.engine.storage import backend_of, posix, store_of
+from feedbench.engine.storage import backend_of, posix
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import Meter
@@ -50,7 +51,7 @@ def _under_lock(link: Link, world: World, plan: CheckpointPlan) -> Finished:
 
 def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     counts = plan.workload.checkpoint
-    store = store_of(plan)
+    store = link.store(upload_parts(link.ranks_here))
     _prepare(link, world, store, plan)
     writer = _Uploader(link, store, plan) if backend_of(plan.folder).uploads else _CheckpointWriter(link, plan)
     reader = _CheckpointReader(link, store, plan)
@@ -159,7 +160,7 @@ class _CheckpointWriter:
         self._meter.end()
 
     def _write_block(self, fd: int, offset: int, block: memoryview) -> None:
-        posix.write(fd, block, self._plan.direct)
+        posix.write(fd, block, self._plan.direct_alignment if self._plan.direct else 1)
         if (end := offset + len(block)) % _CHUNK_BYTES == 0 and not self._plan.direct:
             # This starts the last chunk on its way, and drops those before it that have arrived.
             start = max(0, end - 8 * _CHUNK_BYTES)
@@ -187,7 +188,7 @@ class _CheckpointReader:
             part.result()
 
     def _lane(self, meter: Meter) -> tuple[RangeReader, ThreadPoolExecutor]:
-        reader = RangeReader(self._source, meter, posix.aligned_buffer(BUFFER_BYTES, BUFFER_BYTES), self._plan.direct)
+        reader = RangeReader(self._source, meter, posix.aligned_buffer(BUFFER_BYTES, BUFFER_BYTES))
         return reader, ThreadPoolExecutor(1, "reader", meter.claim)
 
     def _read_part(self, reader: RangeReader, file: int, path: str, size: int, nth: int) -> None:

@@ -6,8 +6,10 @@ from feedbench.engine.jobs.checkpointing import folder_lock, own_files
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.jobs.preflight import RANK_BYTES, REQUEST_BYTES, Footprint, Lookup, Preflight
 from feedbench.engine.storage import backend_of, store_of
+from feedbench.engine.storage.base import Parts
 from feedbench.engine.storage.sampling import spread
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.units import MIB
 
 _RANKS_LOOKED_AT = 16
 # A writer, four readers and the main thread.
@@ -25,7 +27,14 @@ class CheckpointPreflight(Preflight[CheckpointPlan]):
         return replace(plan, lacking_bytes=round(writes * sharding.checkpoint_bytes * lacking))
 
     def footprint(self, plan: CheckpointPlan) -> Footprint:
-        return Footprint(_THREADS, RANK_BYTES + _THREADS * REQUEST_BYTES)
+        parts = upload_parts(max(plan.ranks_per_host))
+        uploading = parts.size * (parts.at_once + 1) if backend_of(plan.folder).uploads else 0
+        return Footprint(_THREADS, RANK_BYTES + _THREADS * REQUEST_BYTES + uploading)
+
+
+def upload_parts(ranks_here: int) -> Parts:
+    """As in DLIO, about 16 parts are on their way at a time."""
+    return Parts(32 * MIB, max(2, -(-16 // ranks_here)))
 
 
 def _share_there(plan: CheckpointPlan) -> float:

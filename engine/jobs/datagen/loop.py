@@ -9,7 +9,7 @@ from time import monotonic
 from feedbench.engine.jobs.datagen.claim import Claim, ObjectClaim, not_ours
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.world import World, take_part
-from feedbench.engine.storage import backend_of, store_of
+from feedbench.engine.storage import backend_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -27,7 +27,7 @@ def main(link: Link, plan: DatasetPlan) -> None:
 def _generate(link: Link, world: World, plan: DatasetPlan) -> Finished:
     try:
         # One rank makes the folders. All at once is a storm that some file systems answer with errors.
-        store = store_of(plan)
+        store = link.store()
         claim = None if world.rank else _claim(store, plan)
         world.sync()
         if world.leads and world.rank:

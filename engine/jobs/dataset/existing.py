@@ -31,7 +31,7 @@ class NoDataset(Refusal):
 
 
 def settle(plan: OnDataset, data_dir: str, given: list[str], notices: list[str]) -> OnDataset:
-    store = store_of(plan, buffered=True)
+    store = store_of(plan)
     root = _locate(store, plan, data_dir)
     found, digits = store.manifest(f"{root}/{manifest.COMPLETE}"), 0
     if found:

@@ -9,6 +9,7 @@ from feedbench.engine.jobs.dlio_settings import read_settings
 from feedbench.engine.jobs.kind import Draft, JobKind, OfficialWords
 from feedbench.engine.jobs.metrics import Row
 from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.storage import backend_of
 from feedbench.workloads import catalog, dlio, params, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.index import open_index
@@ -78,7 +79,8 @@ def official_words(plan: DatasetPlan, verb: str, storage: str, flags: list[str])
     words = ["training", verb, "--model", plan.model] if old else ["training", plan.model, verb, storage]
     reads_fewer = not old and dataset.num_files_generated > dataset.num_files_train
     generated = {"dataset.num_files_generated": dataset.num_files_generated} if reads_fewer else {}
-    return OfficialWords([*words, *flags, "--data-dir", plan.folder], generated)
+    # On object storage, mlpstorage takes the bucket from BUCKET, and --data-dir is the prefix within it.
+    return OfficialWords([*words, *flags, "--data-dir", backend_of(plan.folder).split(plan.folder)[1]], generated)
 
 
 def _indexed(

@@ -6,7 +6,6 @@ from feedbench.engine.jobs.dataset import existing
 from feedbench.engine.jobs.dataset.kind import OnDataset
 from feedbench.engine.jobs.preflight import RANK_BYTES, Footprint, Lookup, Preflight
 from feedbench.engine.storage import store_of
-from feedbench.engine.storage.posix import ALIGNMENT
 from feedbench.engine.storage.sampling import size_of, spread
 from feedbench.workloads import catalog, layout, units
 from feedbench.workloads.errors import Refusal
@@ -72,8 +71,8 @@ def check_settings(plan: DatasetPlan, lookup: Lookup) -> None:
         raise Refusal("OFRecord parts have fixed records and no subfolders. Set only the files and their samples.")
     if not plan.index and dataset.format == "jpeg" and dataset.num_samples_per_file > 1:
         raise Refusal("A jpeg file holds one sample. Leave dataset.num_samples_per_file at 1, or change the format.")
-    if reader.odirect and reader.transfer_size % ALIGNMENT:
-        raise Refusal(f"Direct I/O needs a reader.transfer_size that is a multiple of {ALIGNMENT}.")
+    if reader.odirect and reader.transfer_size % plan.direct_alignment:
+        raise Refusal(f"Direct I/O needs a reader.transfer_size that is a multiple of {plan.direct_alignment}.")
     if dataset.parquet.columns and dataset.format == "parquet":
         sizes = (key for key in lookup.given if key.startswith("dataset.record_length"))
         lookup.notices += [f"{key} has no effect: {plan.model}'s columns decide the size of a row." for key in sizes]

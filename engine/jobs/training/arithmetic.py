@@ -1,6 +1,7 @@
 """Work out a training run's figures from its ranks' own records."""
 
 from collections.abc import Sequence
+from itertools import islice
 from statistics import fmean
 
 from feedbench.engine.diagnosis.pace import Spent, Stretch
@@ -75,7 +76,7 @@ def whole_epochs(plan: TrainingPlan, epochs: RankEpochs) -> list[EpochFigures]:
     return [_epoch(plan, records) for records in zip(*epochs, strict=False)]
 
 
-def stretch(figures: TrainingMetrics, finished: Sequence[Finished]) -> Stretch:
+def stretch(plan: TrainingPlan, figures: TrainingMetrics, finished: Sequence[Finished]) -> Stretch:
     """Put a whole run in the form in which the diagnosis judges a few seconds of one."""
     spent = []
     for rank, record in zip(figures.ranks, finished, strict=True):
@@ -83,9 +84,22 @@ def stretch(figures: TrainingMetrics, finished: Sequence[Finished]) -> Stretch:
             part / record.wall_s for part in (rank.compute_s, rank.io_wait_s, rank.sync_wait_s)
         )
         spent.append(Spent(rank.rank, compute, io_wait, sync_wait, record.readers))
+    left = iter(finished)
+    hosts = [list(islice(left, count)) for count in plan.ranks_per_host]
     return Stretch(
-        spent, figures.steps or 0, figures.au_percent, figures.read_bytes_per_s or 0, figures.page_cache_percent
+        spent,
+        figures.steps or 0,
+        figures.au_percent,
+        figures.read_bytes_per_s or 0,
+        figures.page_cache_percent,
+        retries=sum(record.retries for record in finished),
+        cpus_used=max(map(_cpus_used, hosts)),
     )
+
+
+def _cpus_used(on_a_host: list[Finished]) -> float:
+    usable = on_a_host[0].usable_cpus
+    return sum((record.cpu_s or 0) / record.wall_s for record in on_a_host) / usable if usable else 0
 
 
 def _epoch(plan: TrainingPlan, records: Sequence[Epoch]) -> EpochFigures:

@@ -43,7 +43,7 @@ class TrainingCollector(Collector[TrainingPlan]):
         plan = self.plan
         self._final_cache_use = total_use(record.cache for record in finished)
         figures = arithmetic.whole_run(plan, self._epochs, finished)
-        whole = arithmetic.stretch(figures, finished)
+        whole = arithmetic.stretch(plan, figures, finished)
         if figures.au_percent is not None and (judged := guard(pace.limited_by, plan, whole)):
             figures.limited_by, figures.slow_ranks = judged
         observed = guard(pace.observe, plan, whole) or []

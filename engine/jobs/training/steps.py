@@ -30,18 +30,20 @@ class Loader(Protocol):
 def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
     caches = CacheDropper(link, world)
     linux.sleep_precisely()
-    wall_s, earlier_au, before = 0.0, 0.0, link.fetched()
+    wall_s, cpu_s, earlier_au, before = 0.0, 0.0, 0.0, link.fetched()
     for epoch in range(1, plan.workload.train.epochs + 1):
         caches.drop()
         feed.prepare(world.rank, epoch)
         world.sync()
+        cpu_s -= link.cpu_s()
         record = _epoch(link, world, plan, feed, epoch, earlier_au)
+        cpu_s += link.cpu_s()
         earlier_au += record.window_compute_s / record.window_s
         feed.finish()
         # Only the result needs epochs. Short ones, passed on one by one, would keep waking the supervisor.
         link.report(record, urgent=False)
         wall_s += record.wall_s
-    return link.finished(wall_s, fetched_bytes=link.fetched(before), readers=link.page.reader_load())
+    return link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=link.fetched(before), readers=link.page.reader_load())
 
 
 def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int, earlier_au: float) -> Epoch:

@@ -45,7 +45,7 @@ def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
 class _Checker:
     def __init__(self, link: Link, plan: DatasetPlan) -> None:
         self._dataset = plan.workload.dataset
-        self._files, self._layout = Files(plan), plan.layout
+        self._files, self._layout = Files(link, plan), plan.layout
         self._content = Content(self._dataset.seed)
         self.reader = FileReader(self._files, link.page.new_meter())
         self.reader.meter.claim()

@@ -49,11 +49,12 @@ class Cached(Source[int]):
         original, done = self._folder.open(name), 0
         try:
             while done < size:
-                count = self._folder.read(original, self._buffer[: posix.round_up(size - done)], done, keep=True)
+                target = self._buffer[: posix.round_up(size - done, self._folder.alignment)]
+                count = self._folder.read(original, target, done, keep=True)
                 if not count or done + count > size:
                     raise Damaged("changed while it was being fetched")
                 try:
-                    posix.write(fd, self._buffer[:count], direct=False)
+                    posix.write(fd, self._buffer[:count])
                 except OSError as error:
                     raise OSError(
                         error.errno, f"the cache in {self._cache.folder} cannot take it: {error.strerror}"

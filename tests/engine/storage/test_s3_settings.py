@@ -1,0 +1,66 @@
+import os
+
+import pytest
+
+from feedbench.engine.storage import s3_settings
+from feedbench.workloads.errors import Refusal
+
+
+@pytest.fixture
+def given(monkeypatch, tmp_path):
+    for name in os.environ:
+        if name.startswith(("AWS_", "S3_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".aws").mkdir()
+    return lambda **variables: [monkeypatch.setenv(name, str(value)) for name, value in variables.items()]
+
+
+def test_the_endpoints_variables_count_in_mlpstorages_order(given, tmp_path):
+    (tmp_path / "list").write_bytes(b"\xef\xbb\xbf# rack 1\r\nhttp://f1:9000/\r\n\r\n http://f2 # new\r\n")
+    for variables, urls in [
+        ({"S3_ENDPOINT": "http://[fd00::1]:80"}, ["http://[fd00::1]:80"]),
+        ({"AWS_ENDPOINT_URL": "https://aws/"}, ["https://aws"]),
+        ({"S3_ENDPOINT_FILE": tmp_path / "list"}, ["http://f1:9000", "http://f2"]),
+        ({"S3_ENDPOINT_TEMPLATE": "http://n{09...10}:9000"}, ["http://n09:9000", "http://n10:9000"]),
+        ({"S3_ENDPOINT_URIS": "http://a, http://b,"}, ["http://a", "http://b"]),
+    ]:
+        given(**variables)
+        assert s3_settings.endpoints() == urls
+
+
+@pytest.mark.parametrize("text", ["a:9000", "http://n{1...999999999}", "http://n{2...1}", "http://n{a...b}", ","])
+def test_a_bad_endpoint_is_refused_by_its_variable(given, text):
+    given(S3_ENDPOINT_TEMPLATE=text)
+    with pytest.raises(Refusal, match="S3_ENDPOINT_TEMPLATE"):
+        s3_settings.endpoints()
+
+
+def test_variables_beat_the_profile_and_other_hosts_need_no_file(given, tmp_path):
+    (tmp_path / ".aws/config").write_text("[default]\nregion=r1\ns3 =\n  addressing_style = path\n")
+    (tmp_path / ".aws/credentials").write_text("[default]\r\nAWS_ACCESS_KEY_ID = k\r\naws_secret_access_key = a%b \r\n")
+    given(AWS_PROFILE="default")
+    passed = s3_settings.to_pass_on()
+    assert [passed[name] for name in (*s3_settings.KEYS, "AWS_REGION", "AWS_PROFILE")] == ["k", "a%b", "", "r1", ""]
+    given(AWS_ACCESS_KEY_ID="own", AWS_SECRET_ACCESS_KEY="too", AWS_REGION="r2")
+    assert (s3_settings.keys(), s3_settings.region()) == (("own", "too", ""), "r2")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("[other]", "no such profile"), ("[profile p]\nsso_session = x", "export-credentials"), ("hush", "Cannot read")],
+)
+def test_a_profile_that_cannot_serve_is_explained(given, tmp_path, text, words):
+    (tmp_path / ".aws/config").write_text(text)
+    given(AWS_PROFILE="p")
+    with pytest.raises(Refusal, match=words) as refusal:
+        s3_settings.keys()
+    assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "exempt"), [("", False), ("*", True), (".lab.org", True), ("b.org", False), ("s3.lab.org:90", True)]
+)
+def test_no_proxy(given, no_proxy, exempt):
+    given(http_proxy="squid:3128", no_proxy=no_proxy)
+    assert s3_settings.proxy_for("http://s3.lab.org:90") == ("http://squid:3128", exempt)
