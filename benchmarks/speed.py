@@ -14,12 +14,12 @@ from itertools import cycle
 from pathlib import Path
 from statistics import median
 
+import cpu_cost
 import dlio
+import fio
 from harness import Table, workspace
 from support.datasets import sparse_dlrm
 from support.storage import Storage, fuse_available
-
-from feedbench.workloads.content import SMALL_BUFFER_BYTES
 
 CORES = len(os.sched_getaffinity(0))
 ROUNDS = 3
@@ -28,6 +28,7 @@ WARM_BYTES = 9 << 30
 # fio waits about as long as our ranks take to start, so that its memory is no warmer.
 START_UP_S = 1
 HELD_STEPS = 250
+SMALL_FILES = 48_000
 # Each dataset is far larger than a CPU's caches. Records have their real sizes.
 FILES = {"retinanet": 15_360, "unet3d": 56, "dlrm": 6, "flux": 8, "resnet50": 32, "cosmoflow": 1500}
 # dlrm on a b200 reads in the step's own thread. Its rate is measured with the readers that the mi355 has.
@@ -36,37 +37,10 @@ RETINANET_BYTES_PER_S = 24 * 322_624 / 0.04755
 DLIO_DLRM_BYTES_PER_S = 97e6
 
 
-def fio(train, seconds=2):
-    """Bytes a second, with a job for each core and each file read whole, as we do."""
-    files = sorted(train.iterdir())
-    block = min(4 << 20, *(file.stat().st_size for file in files))
-    options = f"rw=read\nbs={block}\niomem=mmap\ninvalidate=0\nopenfiles=1\nfile_service_type=sequential\n"
-    text = f"[global]\n{options}time_based\nruntime={seconds}\ngroup_reporting\ndirectory={train}\n"
-    for job in range(CORES):
-        text += f"[job{job}]\n" + "".join(f"filename={file.name}\n" for file in files[job::CORES] or files)
-    done = subprocess.run(
-        ["fio", "--readonly", "--output-format=json", "-"], input=text, text=True, capture_output=True
-    )
-    if done.returncode:
-        sys.exit(f"fio failed: {done.stderr}")
-    return json.loads(done.stdout)["jobs"][0]["read"]["bw_bytes"]
-
-
 def train(cli, data, model, ranks, *params):
     job = cli.run(f"training run -m {model} -na {ranks} -dd", data, "-p", *READERS.get(model, ()), *params)
     assert job.code in (0, 3), job.result
     return job.metrics
-
-
-def fio_write(folder, files, size):
-    """The same number of files of the same size, in requests as large as ours, with a job for each core."""
-    folder.mkdir()
-    command = ["fio", "--name=job", f"--numjobs={CORES}", "--rw=write", f"--bs={SMALL_BUFFER_BYTES}", "--iomem=mmap"]
-    command += [f"--directory={folder}", f"--nrfiles={max(1, files // CORES)}", f"--filesize={size}", "--openfiles=1"]
-    command += ["--file_service_type=sequential", "--create_on_open=1", "--fallocate=none", "--group_reporting"]
-    output = subprocess.check_output([*command, "--output-format=json"])
-    shutil.rmtree(folder)
-    return json.loads(output)["jobs"][0]["write"]["bw_bytes"]
 
 
 def against_fio(table, what, pairs, share=None):
@@ -89,22 +63,23 @@ def generation(table, cli, data, model):
         shutil.rmtree(data / model)
         warm_memory()
         time.sleep(START_UP_S)
-        baseline = fio_write(data / "fio", FILES[model], metrics["written_bytes"] // FILES[model])
+        baseline = fio.write_rate(data / "fio", FILES[model], metrics["written_bytes"] // FILES[model])
         pairs.append((metrics["write_bytes_per_s"], baseline))
-    against_fio(table, f"{model}, generation, {CORES} ranks", pairs, 0.7)
+    against_fio(table, f"{model}, generation, {CORES} ranks", pairs, 0.8)
 
 
-def read_rate(table, cli, data, model, installed):
-    """The target is for as many ranks as fio has jobs. One rank's threads share an interpreter lock."""
+def read_rate(table, cli, data, model, installed=None, title=None):
+    """The target is for as many ranks as fio has jobs."""
     size = sum(file.stat().st_size for file in (data / model / "train").iterdir())
-    pairs = {1: [], CORES: []}
+    ways = {f"{title or model}, no compute, {CORES} ranks": [CORES], "  with --no-scatter": [CORES, "--no-scatter"]}
+    pairs = {what: [] for what in ways}
     for _ in range(ROUNDS):
-        baseline = fio(data / model / "train")
+        baseline = fio.read_rate(data / model / "train")
         unpaced = ("train.computation_time=0", f"train.epochs={math.ceil(2 * baseline / size)}")
-        for ranks, found in pairs.items():
-            found.append((train(cli, data, model, ranks, *unpaced)["read_bytes_per_s"], baseline))
-    against_fio(table, f"{model}, no compute, {CORES} ranks", pairs[CORES], 0.75 if model == "retinanet" else 0.9)
-    baseline = against_fio(table, "  one rank", pairs[1])
+        for what, (ranks, *flags) in ways.items():
+            pairs[what].append((train(cli, data, model, ranks, *unpaced, *flags)["read_bytes_per_s"], baseline))
+    for what, share in zip(ways, (0.9, None), strict=True):
+        baseline = against_fio(table, what, pairs[what], share)
     if installed and model in dlio.LOADED_BY_TORCH:
         rate = dlio.run(installed, data, model, FILES[model], 1, {"train.computation_time": 0, "train.epochs": 1})[
             "read_bytes_per_s"
@@ -121,9 +96,8 @@ def short_steps(table, cli, data):
         cpu = median(rank["cpu_percent"] for event in job.all("progress")[2:-1] for rank in event["ranks"])
         au = job.metrics["nominal_au_percent"]
         measured = f"nominal AU {au:.1f}%, {cpu:.0f}% of a core a rank"
-        table.row(
-            f"dlrm's 0.375 ms step, {ranks} rank{'s' * (ranks > 1)}", measured, "80%, under 25%", au >= 80 and cpu < 25
-        )
+        what = f"dlrm's 0.375 ms step, {ranks} rank{'s' * (ranks > 1)}"
+        table.row(what, measured, "88%, under 25%", au >= 88 and cpu < 25)
 
 
 def promptness(table, cli, data):
@@ -158,12 +132,12 @@ def linked(data, name, count):
 
 
 def accelerators_held(table, cli, data, baseline):
-    counts = {share: math.ceil(share * baseline / RETINANET_BYTES_PER_S) for share in (0.4, 0.6, 0.75)}
+    counts = {share: math.ceil(share * baseline / RETINANET_BYTES_PER_S) for share in (0.6, 0.75)}
     root = linked(data, "long", max(counts.values()) * 24 * HELD_STEPS)
     for share, ranks in counts.items():
         one_epoch = ("train.epochs=1", f"train.total_training_steps={HELD_STEPS}")
         au = median(train(cli, root, "retinanet", ranks, *one_epoch)["nominal_au_percent"] for _ in range(3))
-        target = ("85% nominal AU", au >= 85) if share != 0.6 else ()
+        target = ("85% nominal AU", au >= 85) if share == 0.75 else ()
         table.row(f"retinanet, {ranks} b200: {share:.0%} of what fio would feed", f"nominal AU {au:.1f}%", *target)
 
 
@@ -212,41 +186,60 @@ def checkpoints(table, cli, scratch, direct):
         table.row(what, measured, "90%, 300 MB", ours >= 0.9 * baseline and rss < 300e6)
 
 
+def on_tmpfs(table, args):
+    for model in args.models if {"generate", "read", "held", "steps"}.intersection(args.parts) else ():
+        with workspace(args.tmpfs) as (cli, data):
+            if "generate" in args.parts:
+                generation(table, cli, data, model)
+            if {"read", "held", "steps"}.intersection(args.parts):
+                cli.datagen(data, model, FILES[model], ranks=CORES)
+            if "read" in args.parts:
+                read_rate(table, cli, data, model, args.dlio)
+            if model == "retinanet" and "held" in args.parts:
+                accelerators_held(
+                    table, cli, data, median(fio.read_rate(data / model / "train") for _ in range(ROUNDS))
+                )
+            if model in ("retinanet", "dlrm") and "steps" in args.parts:
+                (promptness if model == "retinanet" else short_steps)(table, cli, data)
+    if "small" in args.parts:
+        with workspace(args.tmpfs) as (cli, data):
+            cli.datagen(data, "retinanet", SMALL_FILES, "dataset.record_length_bytes=4096", ranks=CORES)
+            read_rate(table, cli, data, "retinanet", title="4 KiB files")
+
+
+def at_scale(table, cli, scratch):
+    rate = cli.datagen(scratch / "real", "dlrm", 1).metrics["write_bytes_per_s"]
+    measured = f"{rate / 1e6:,.0f} MB/s, {rate / DLIO_DLRM_BYTES_PER_S:.1f} x DLIO's 97"
+    table.row("dlrm, generation to disk, one rank, synced", measured, "3 x DLIO", rate >= 3 * DLIO_DLRM_BYTES_PER_S)
+    cli.datagen(scratch / "retinanet/retinanet", "retinanet", 1)
+    (scratch / "retinanet/retinanet/feedbench-manifest.json").unlink()
+    sparse_dlrm(scratch / "dlrm")
+    for count in (10_000, 16_690_097, 10**9):
+        start_up(table, cli, scratch, "retinanet", count, 40)
+    start_up(table, cli, scratch, "dlrm", 369, 200)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tmpfs", default="/dev/shm", help="needs 9 GB free (default: %(default)s)")
-    parser.add_argument(
-        "--disk", default="/var/tmp", help="for generation and checkpoints; needs 4 GB free (default: %(default)s)"
-    )
+    parser.add_argument("--disk", default="/var/tmp", help="on ext4 or XFS; needs 4 GB free (default: %(default)s)")
     parser.add_argument("--models", nargs="*", default=list(FILES), choices=FILES)
+    parts = ["generate", "read", "small", "held", "steps", "direct", "s3", "scale", "checkpoints", "agreement"]
+    parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     parser.add_argument("--dlio", type=Path, help="the environment in which DLIO is installed, to measure that too")
     args = parser.parse_args()
-    if not shutil.which("fio") or not fuse_available():
-        sys.exit("The benchmark needs fio and FUSE: apt-get install fio fuse3")
+    if not all(map(shutil.which, ("fio", "nginx", "wrk"))) or not fuse_available() or os.geteuid():
+        sys.exit("The benchmark needs root, and: apt-get install fio fuse3 nginx-light wrk")
     table = Table()
-    for model in args.models:
-        with workspace(args.tmpfs) as (cli, data):
-            generation(table, cli, data, model)
-            cli.datagen(data, model, FILES[model], ranks=CORES)
-            baseline = read_rate(table, cli, data, model, args.dlio)
-            if model == "retinanet":
-                accelerators_held(table, cli, data, baseline)
-                promptness(table, cli, data)
-            if model == "dlrm":
-                short_steps(table, cli, data)
-    if args.dlio:
+    on_tmpfs(table, args)
+    if {"direct", "s3"}.intersection(args.parts):
+        cpu_cost.run(table, args.disk, args.parts)
+    if args.dlio and "agreement" in args.parts:
         dlio.compare(table, args.dlio, args.disk)
-    with workspace(args.disk) as (cli, scratch):
-        rate = cli.datagen(scratch / "real", "dlrm", 1).metrics["write_bytes_per_s"]
-        measured = f"{rate / 1e6:,.0f} MB/s, {rate / DLIO_DLRM_BYTES_PER_S:.1f} x DLIO's 97"
-        table.row("dlrm, generation to disk, one rank, synced", measured, "3 x DLIO", rate >= 3 * DLIO_DLRM_BYTES_PER_S)
-        cli.datagen(scratch / "retinanet/retinanet", "retinanet", 1)
-        (scratch / "retinanet/retinanet/feedbench-manifest.json").unlink()
-        sparse_dlrm(scratch / "dlrm")
-        for count in (10_000, 16_690_097, 10**9):
-            start_up(table, cli, scratch, "retinanet", count, 80)
-        start_up(table, cli, scratch, "dlrm", 369, 200)
-    for direct in (False, True):
+    if "scale" in args.parts:
+        with workspace(args.disk) as (cli, scratch):
+            at_scale(table, cli, scratch)
+    for direct in (False, True) if "checkpoints" in args.parts else ():
         with workspace(args.disk) as (cli, scratch):
             checkpoints(table, cli, scratch, direct)
     sys.exit(bool(table.missed))

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -57,6 +58,9 @@ class Layout:
         if self.subfolders:
             return self._nested % (index % self.subfolders, index)
         return self._name % index
+
+    def names(self, indices: list[int]) -> Iterator[bytes]:
+        return map(self.name if self.subfolders else self._name.__mod__, indices)
 
     def path(self, index: int) -> str:
         return os.path.join(self.train, os.fsdecode(self.name(index)))

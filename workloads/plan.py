@@ -189,6 +189,8 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     verifies_tls: bool = True
     # What direct I/O must be aligned to, as the storage told preflight.
     direct_alignment: int = 4096
+    # Whether a large buffered read may be scattered over one small buffer.
+    scatters: bool = True
 
     @property
     def direct(self) -> bool:
@@ -233,7 +235,7 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     def choices(self) -> dict[str, Any]:
         """Return the choices that change the load, and that no rule or workload has a key for."""
         cache = {"cache_dir": self.cache_dir, "cache_bytes": self.cache_bytes}
-        return {"drop_caches": self.drop_caches, **cache, "launcher": self.launching.kind}
+        return {"drop_caches": self.drop_caches, **cache, "launcher": self.launching.kind, "scatter": self.scatters}
 
     def conflict_with(self, other: Plan) -> str | None:
         """Say why this job cannot run beside the other, if it cannot."""
@@ -281,6 +283,7 @@ class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
     # The file that `training scan` wrote. With it, `folder` is the tree's root, and a "file" is an entry.
     index: str | None = None
     loader: Literal["threads", "torch"] = "threads"
+    io_engine: Literal["auto", "io_uring", "threads", "python"] = "auto"
     # Measured only for a cache, and then on a sample.
     largest_file_bytes: int = 0
     # For datagen: the folder has a manifest already, so any file may be there.
@@ -350,7 +353,7 @@ class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
         return (self.random_seed if "random" in modes else train.seed) + epoch * train.seed_change_epoch
 
     def choices(self) -> dict[str, Any]:
-        return super().choices() | {"loader": self.loader, "index": self.index}
+        return super().choices() | {"loader": self.loader, "index": self.index, "io_engine": self.io_engine}
 
     def facts(self) -> Facts:
         facts = self._facts_under("training")

@@ -34,8 +34,7 @@ def html(record: Record) -> Iterator[str]:
     yield f"<p>Run by {record.producer}.{' This is not an MLPerf result.' * (record.producer == 'feedbench')}</p>"
     yield _table(summary.rows(result))
     yield from _plots(record)
-    if split := result.metrics.time_split():
-        yield f"<h2>Where the time went</h2>{_table(split)}"
+    yield from (f"<h2>{title}</h2>{_table(cells)}" for title, cells in result.metrics.tables().items())
     for finding in result.findings:
         yield f"<h2>{finding.kind}, at {units.clock(finding.raised_s)}</h2>"
         yield f"<p>{escape(finding.summary)} {escape(finding.advice)}</p>"

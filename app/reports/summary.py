@@ -25,7 +25,9 @@ _UNITS: dict[str, Callable[[float], str]] = {
 
 def result_lines(result: Result) -> list[str]:
     lines = [f"{result.status}: {result.message}", *caveat_lines(result.caveats), *table(rows(result), "  ")]
-    return [*lines, "", *table(split, "  ")] if (split := result.metrics.time_split()) else lines
+    for cells in result.metrics.tables().values():
+        lines += ["", *table(cells, "  ")]
+    return lines
 
 
 def caveat_lines(caveats: Iterable[Caveat]) -> list[str]:
@@ -74,7 +76,7 @@ def in_units(name: str, value: Any) -> str:
 
 
 def rows(result: Result) -> list[Row]:
-    found = result.metrics.rows(result.status)
+    found = [*result.metrics.rows(result.status), *result.metrics.client_rows()]
     for host in result.metrics.cache_drops or ():
         outcome = f"failed: {host.error}" if host.error else f"worked {units.counted(host.dropped, 'time')}"
         found.append(("Cache drop", f"on {host.host} {outcome}"))

@@ -8,14 +8,25 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.workloads import units
 
 Status = Literal["passed", "below-threshold", "completed", "failed", "stalled", "stopped", "refused"]
 # A label and its text.
 Row = tuple[str, str]
+# Its first line has the columns' titles.
+Table = list[list[str]]
 # Seconds, under names such as "p50" and "max".
 Percentiles = dict[str, float]
 Histograms = Iterable[Mapping[int, int]]
+_SHOWN = ("p50", "p90", "p99", "max")
+# In the order in which they are shown, each with the figure that holds its bytes.
+_OPERATIONS = {
+    "open": "",
+    **dict.fromkeys(("read", "get"), "read_bytes"),
+    **dict.fromkeys(("write", "put"), "written_bytes"),
+    **dict.fromkeys(("sync", "close"), ""),
+}
 
 
 class Caveat(Struct, frozen=True):
@@ -34,6 +45,13 @@ class HostDrops(Struct):
     error: str | None
 
 
+class OperationFigures(Struct):
+    count: int
+    per_s: float | None
+    bytes: int
+    latency_s: Percentiles | None
+
+
 class ReportPlot(NamedTuple):
     """A series of a result's own, such as AU by epoch."""
 
@@ -49,6 +67,14 @@ class Metrics(Struct, kw_only=True):
     cache_drops: list[HostDrops] | UnsetType = UNSET
     # Requests that were sent again. None where that cannot be known, as for uploads in parts.
     retries: int | UnsetType | None = UNSET
+    operations: dict[str, OperationFigures] | UnsetType = UNSET
+    # Operations open at once, summed over the ranks, as a mean over the measured time.
+    mean_in_flight: float | UnsetType | None = UNSET
+    # The ranks' CPU time inside the measured time.
+    cpu_s: float | UnsetType | None = UNSET
+    io_engine: str | UnsetType | None = UNSET
+    # Whether each large read was scattered over one small buffer, which makes the client's copy cheaper.
+    scattered_reads: bool | UnsetType = UNSET
     # Why summary.json could not be written.
     summary_error: str | UnsetType | None = UNSET
 
@@ -57,12 +83,41 @@ class Metrics(Struct, kw_only=True):
         value = getattr(self, name, None)
         return value if isinstance(value, int | float) else None
 
+    def measured_s(self, operation: str | None = None) -> float | None:
+        """Return the time over which an operation, or any, was measured."""
+        return self.figure("wall_s")
+
+    def add_operations(self, seen: Operations) -> None:
+        self.operations = {}
+        for name in (name for name in _OPERATIONS if name in seen.histograms):
+            count, latency_s = merged_requests([seen.histograms[name]])
+            seconds, moved = self.measured_s(name), self.figure(_OPERATIONS[name])
+            self.operations[name] = OperationFigures(count, seconds and count / seconds, int(moved or 0), latency_s)
+        self.mean_in_flight = seen.busy_s / seconds if (seconds := self.measured_s()) else None
+        self.io_engine, self.scattered_reads = "+".join(sorted(seen.engines)) or None, seen.scatters
+
+    def client_rows(self) -> list[Row]:
+        """Describe what made the requests, and what that cost."""
+        if not self.io_engine:
+            return []
+        parts, moved = [self.io_engine], (self.figure("read_bytes") or 0) + (self.figure("written_bytes") or 0)
+        parts += [f"{self.mean_in_flight:,.1f} requests in flight"] if self.mean_in_flight else []
+        parts += [f"{self.cpu_s / moved * 1e9:,.2f} CPU-seconds per GB"] if self.cpu_s and moved else []
+        parts += ["reads scattered over 64 KiB"] if self.scattered_reads else []
+        return [("I/O engine", ", ".join(parts))]
+
+    def tables(self) -> dict[str, Table]:
+        """Return what is better shown in columns than in rows, by its title."""
+        lines = [
+            [name, f"{one.count:,}", "-" if one.per_s is None else f"{one.per_s:,.1f}"]
+            + [units.duration(one.latency_s[share]) for share in _SHOWN]
+            for name, one in (self.operations or {}).items()
+            if one.latency_s
+        ]
+        return {"Latency by operation": [["Operation", "count", "per second", *_SHOWN], *lines]} if lines else {}
+
     def rows(self, status: Status) -> list[Row]:
         """Describe the figures, for the terminal, the console and the HTML report."""
-        return []
-
-    def time_split(self) -> list[list[str]]:
-        """Return a table of where the ranks' time went."""
         return []
 
     def plots(self) -> list[ReportPlot]:
@@ -97,7 +152,7 @@ def transfer_rows(
     text += f", against a demand of {units.rate(demand)}" if demand else ""
     rows = [("Read" if verb == "Read" else "Written", text)]
     if latency_s:
-        shown = ", ".join(f"{name} {units.duration(latency_s[name])}" for name in ("p50", "p90", "p99", "max"))
+        shown = ", ".join(f"{name} {units.duration(latency_s[name])}" for name in _SHOWN)
         rows.append((f"{verb} latency", shown))
     return rows
 

@@ -138,6 +138,10 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     o_direct: Annotated[
         bool, Option("storage", "use direct I/O, which bypasses the page cache", shape="switch", label="Direct I/O")
     ] = False
+    no_scatter: Annotated[
+        bool,
+        Option("storage", "read into whole buffers, and not over the same 64 KiB again and again", shape="switch"),
+    ] = False
     instance_credentials: Annotated[
         bool, Option("storage", "get S3 keys from the cloud instance's metadata service", shape="switch")
     ] = False
@@ -222,6 +226,14 @@ class RunOptions(Struct, frozen=True, kw_only=True):
             label="Loader",
         ),
     ] = "threads"
+    io_engine: Annotated[
+        Literal["auto", "io_uring", "threads", "python"],
+        Option(
+            "input",
+            "what makes the read requests (default: io_uring for direct I/O on a local disk, else threads)",
+            choices=("auto", "io_uring", "threads", "python"),
+        ),
+    ] = "auto"
     index: Annotated[
         Path | None,
         Option("input", "read the files that `training scan` indexed", values.path, metavar="FILE", saved=False),

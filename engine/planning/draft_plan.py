@@ -39,6 +39,7 @@ def draft(options: RunOptions, notify: Notify, in_a_run: bool = True, usual_rank
         system_name=options.systemname,
         instance_credentials=options.instance_credentials,
         verifies_tls=not options.no_verify_ssl,
+        scatters=not options.no_scatter,
         random_seed=int.from_bytes(os.urandom(6)),
         skipped_checks=options.skip_check,
     )

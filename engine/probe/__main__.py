@@ -137,7 +137,10 @@ class Probe:
             sample.spaces = self._spaces.sample([*ranks.written_folders(), *filter(None, [self._orders.run_dir])])
         if self._cache:
             sample.cache = self._cache.sample(clock_s, last)
-        self._send(Sampled(sample, last, ranks.latencies(last) if isinstance(ranks, OwnRanks) else {}))
+        if isinstance(ranks, OwnRanks):
+            self._send(Sampled(sample, last, ranks.latencies(last), ranks.operations()))
+        else:
+            self._send(Sampled(sample, last))
 
     def _send(self, message: FromProbe) -> None:
         self._supervisor.send(protocol.encode(message))

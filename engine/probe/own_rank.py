@@ -36,7 +36,7 @@ class OwnRank:
     def __init__(self, hello: Hello, plan: OwnPlan, page_fd: int) -> None:
         self.number, self.pid = hello.rank, hello.pid
         self.stacks_fd = linux.memfd("feedbench-stacks")
-        self.finished = False
+        self.finished, self.busy_ns = False, 0
         self.end: State | None = None
         self.cgroup: Cgroup | None = None
         # These are from the last time that it was seen alive.
@@ -47,7 +47,7 @@ class OwnRank:
         self._readers: ReaderLoad | None = None
         self._looks = hello.rank
         self._spin, self._sleeps = Spin(hello.pid), Sleeps()
-        self._page = CounterPage(page_fd)
+        self.page = CounterPage(page_fd)
         self._path = partial(plan.file_path, hello.rank)
         self._has_workers, self._cached = plan.uses_torch, bool(plan.cache_dir)
         self._training, self._counts_io = plan.has_au, plan.file_system in mounts.COUNTS_IO
@@ -58,7 +58,7 @@ class OwnRank:
         stat = None if self.end else procfs.stat(self.pid)
         if stat and not stat.ended:
             pids = (
-                {slot[counter_page.PID] for slot in self._page.slots()} - {0, self.pid} if self._has_workers else set()
+                {slot[counter_page.PID] for slot in self.page.slots()} - {0, self.pid} if self._has_workers else set()
             )
             self.workers = {pid: found for pid in pids if (found := procfs.stat(pid))}
             self._stat, self._fetched = stat, procfs.fetched([self.pid, *self.workers]) if self._counts_io else None
@@ -67,15 +67,18 @@ class OwnRank:
             self._spin.look(stat)
             self._looks += 1
             if self._training and (not self._readers or self._looks % _READERS_EVERY == 0):
-                self._readers = self._page.reader_load()
+                self._readers = self.page.reader_load()
         return stat
 
     def sample(self) -> RankSample:
         words, slots, now = (
-            self._page.words[: counter_page.SLOT_COUNT].tolist(),
-            self._page.slots(),
+            self.page.words[: counter_page.SLOT_COUNT].tolist(),
+            self.page.slots(),
             time.monotonic_ns(),
         )
+        # An operation that is still out counts too, or a hang would show nothing in flight.
+        still_out = (now - slot[counter_page.LAP] for slot in slots if slot[counter_page.SINCE] and not self.end)
+        self.busy_ns = sum(slot[counter_page.BUSY_NS] for slot in slots) + sum(still_out)
         stat, resident = self._stat, None if self.end else self.resident
         stopped = next((pid for pid, worker in self.workers.items() if worker.stopped), None)
         workers = Workers(len(self.workers), sum(worker.cpu_s for worker in self.workers.values()), stopped)
@@ -99,14 +102,14 @@ class OwnRank:
             readers=self._readers,
             workers=workers if self.workers else None,
             cache=counter_page.cache_use(slots) if self._cached else None,
-            retries=self._page.retries(),
+            retries=self.page.retries(),
         )
 
     def latencies(self) -> dict[int, int]:
-        return latency.sparse(self._page.histogram.tolist())
+        return latency.sparse(self.page.requests.tolist())
 
     def last_file(self) -> str | None:
-        used = [slot for slot in self._page.slots() if slot[counter_page.FILE] >= 0]
+        used = [slot for slot in self.page.slots() if slot[counter_page.FILE] >= 0]
         return self._path(max(used, key=lambda slot: slot[counter_page.BEGAN])[counter_page.FILE]) if used else None
 
     def written_stack(self) -> str | None:
@@ -124,7 +127,7 @@ class OwnRank:
         """py-spy disturbs nothing. Where tracing is forbidden, a signal makes the rank write its own stack."""
         stack = stacks.spy(self.number, self.pid, can_pause=False)
         answers = (
-            self._stat and self._stat.state in "RS" and self._page.words[counter_page.STATE] != counter_page.STARTING
+            self._stat and self._stat.state in "RS" and self.page.words[counter_page.STATE] != counter_page.STARTING
         )
         if stack.captured or not answers or self.end:
             return stack

@@ -12,11 +12,13 @@ import zmq
 from feedbench.engine import jobs
 from feedbench.engine.launch import launcher
 from feedbench.engine.probe.host import HostCounters
+from feedbench.engine.probe.operations import OperationCounter
 from feedbench.engine.probe.own_rank import OwnRank
 from feedbench.engine.storage import backend_of
 from feedbench.engine.system import limits, linux
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.telemetry import counter_page, rank_messages
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import FromProbe, Orders, Reported, decoder
 from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Hello, Measured, Report
 from feedbench.engine.telemetry.samples import Death, RankSample, Stack
@@ -48,6 +50,7 @@ class OwnRanks:
         self._ranks: dict[int, OwnRank] = {}
         # A launcher may bind each rank to CPUs of its own.
         self._cpus: set[int] = set()
+        self._operations = OperationCounter(backend_of(self._plan.folder).operations)
         self._turn = 0
         self._held: list[Reported] = []
         poller.register(listener.fileno(), zmq.POLLIN)
@@ -93,6 +96,9 @@ class OwnRanks:
                     self._died(rank, code=os.waitstatus_to_exitcode(worker.wait_status), worker=pid)
             samples.append(rank.sample() if rank else RankSample(number))
         return samples
+
+    def operations(self) -> Operations:
+        return self._operations.since_last(self._ranks.values())
 
     def latencies(self, of_all: bool) -> dict[int, dict[int, int]]:
         """Of a few ranks each time, in turn."""

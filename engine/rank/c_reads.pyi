@@ -1,10 +1,28 @@
 from feedbench.engine.rank.files import FileEntry
 
-# The buffer, the size of a fold or 0, and the meter's slot and histogram.
-Target = tuple[memoryview, int, memoryview, memoryview]
+# The file's index, an errno or 0 if the file is short, the byte that was reached, and the end that was wanted.
+Failure = tuple[int, int, int, int]
 
-def read_range(target: Target, fd: int, start: int, stop: int, /) -> int:
-    """Returns the byte reached, which is before `stop` if the file is short."""
-
-def read_files(target: Target, folder_fd: int, files: list[FileEntry], /) -> tuple[int, int, int, int] | None:
-    """Stops at a file that fails or is short, and returns its index, an errno or 0, the byte reached, and its end."""
+class Engine:
+    def __new__(
+        cls,
+        folder_fd: int,
+        alignment: int,
+        fold_bytes: int,
+        histograms: memoryview,
+        slots: memoryview,
+        buffers: memoryview,
+        /,
+    ) -> Engine:
+        """Make a lane for each of the counter page's `slots`, with an equal share of `buffers`."""
+    def use_ring(self, may_block: bool, pin_buffers: bool, /) -> None:
+        """Go through io_uring, from the calling thread alone and before any `submit`. Raise `OSError` if it may not."""
+    def read_files(self, files: list[FileEntry], /) -> Failure | None:
+        """Read them on the calling thread, as the first lane."""
+    def read_range(self, fd: int, start: int, stop: int, /) -> Failure | None: ...
+    def submit(self, files: list[FileEntry], per_task: int, /) -> None:
+        """Queue them for the threads that serve."""
+    def wait(self, count: int, /) -> None:
+        """Return once the first `count` of all files that were ever submitted have been read."""
+    def serve(self, lane: int, /) -> Failure:
+        """Run this lane, or with a ring all lanes, until a read fails."""

@@ -7,13 +7,12 @@ from functools import partial
 from itertools import islice
 from queue import SimpleQueue
 
-from feedbench.engine.rank.files import files_of
+from feedbench.engine.rank.files import Files
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reader import FileReader, OpenFile
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.system.linux import libc
 from feedbench.workloads import schedule
-from feedbench.workloads.plan import DatasetPlan
 
 Work = Callable[[FileReader], None]
 
@@ -22,21 +21,18 @@ _ENTRIES_AT_ONCE = 32
 
 
 class Feed:
-    def __init__(self, link: Link, plan: DatasetPlan) -> None:
-        self._link, self._plan = link, plan
+    def __init__(self, link: Link, files: Files) -> None:
+        self._link, self._files = link, files
+        self._plan = plan = files.plan
         reader, reading = plan.workload.reader, Reading(plan)
-        self._files = files = files_of(link, plan)
         self._batch, self._ahead = reader.batch_size, reader.batches_ahead
         self._needed = plan.steps_per_epoch * reader.batch_size
         self._in_ranges, self._per_task = reading.in_ranges, reading.per_task
         # A range can hold many batches. Each reader may then be one range ahead.
         self._ranges_ahead = reader.read_threads if self._in_ranges else 0
         self._queue: SimpleQueue[tuple[Work, threading.Lock]] = SimpleQueue()
-        # Last in, first out: the few that are needed stay in the CPU's cache, and the rest are never touched.
-        self._buffers: list[memoryview] = []
         for _ in range(reading.threads):
             worker = FileReader(files, link.page.new_meter())
-            self._buffers.append(worker.buffer)
             threading.Thread(target=self._serve, args=(worker,), name="reader", daemon=True).start()
 
     def prepare(self, rank: int, epoch: int) -> None:
@@ -83,7 +79,7 @@ class Feed:
 
     def _file_tasks(self, epoch: int) -> Iterator[tuple[int, Work]]:
         indices, each = schedule.own_files(self._plan, self._rank, epoch), self._per_task
-        while entries := list(map(self._files.entry, islice(indices, max(1, _ENTRIES_AT_ONCE // each) * each))):
+        while entries := self._files.entries(list(islice(indices, max(1, _ENTRIES_AT_ONCE // each) * each))):
             for start in range(0, len(entries), each):
                 task = entries[start : start + each]
                 yield len(task), partial(FileReader.read_files, entries=task)
@@ -97,13 +93,11 @@ class Feed:
             yield samples.stop - samples.start, partial(FileReader.read_range, file=file, samples=samples)
 
     def _serve(self, reader: FileReader) -> None:
-        reader.meter.claim()
         with self._link.failures_reported():
+            reader.claim()
             while True:
                 work, done = self._queue.get()
-                reader.buffer = self._buffers.pop()
                 work(reader)
-                self._buffers.append(reader.buffer)
                 done.release()
                 # On a busy core the step loop would wait out our time slice, while the read-ahead ran dry.
                 libc.sched_yield()

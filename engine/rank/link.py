@@ -87,7 +87,7 @@ class Link:
             read_bytes=self.page.total(counter_page.READ_BYTES),
             written_bytes=self.page.total(counter_page.WRITTEN_BYTES),
             retries=self.page.words[counter_page.RETRIES],
-            latency=latency.sparse(self.page.histogram),
+            latency=latency.sparse(self.page.requests),
             cache=counter_page.cache_use(self.page.slots()) if self.plan.cache_dir else None,
             **more,
         )

@@ -1,23 +1,20 @@
 """Reads files and ranges into one reused buffer, counts the bytes, and finds out when a file is short."""
 
-import os
 import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from feedbench.engine.rank import HAS_C_READS
+from feedbench.engine.rank import io_engine
 from feedbench.engine.rank.files import FileEntry, Files
+from feedbench.engine.rank.io_engine import short
 from feedbench.engine.rank.link import FileProblem
 from feedbench.engine.storage.base import Source
 from feedbench.engine.storage.posix import PosixFolder, round_up
-from feedbench.engine.telemetry.counter_page import READ_BYTES, Meter
+from feedbench.engine.telemetry.counter_page import CLOSE, OPEN, READ_BYTES, Meter
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.formats.base import Extents, Follower
 from feedbench.workloads.schedule import Part
-
-if HAS_C_READS:
-    from feedbench.engine.rank import c_reads
 
 
 class OpenFile:
@@ -42,11 +39,27 @@ class OpenFile:
 
 
 class RangeReader:
-    def __init__(self, source: Source[Any], meter: Meter, buffer: memoryview) -> None:
+    def __init__(self, source: Source[Any], meter: Meter, buffer: memoryview, native: bool) -> None:
         self.source, self.meter, self.buffer, self._alignment = source, meter, buffer, source.alignment
         # The bytes of the current file that the buffer holds.
         self._held = range(0)
-        self._c_folder = source if HAS_C_READS and isinstance(source, PosixFolder) and self._alignment == 1 else None
+        self._engine = None
+        if native:
+            assert isinstance(source, PosixFolder)
+            self._engine = io_engine.native(source, meter.histograms, meter.slot, buffer)
+
+    def open(self, name: bytes) -> Any:
+        self.meter.resume()
+        fd = self.source.open(name)
+        if self.source.opens_files:
+            self.meter.lap(OPEN)
+        return fd
+
+    def close(self, fd: Any) -> None:
+        self.meter.resume()
+        self.source.close(fd)
+        if self.source.opens_files:
+            self.meter.lap(CLOSE)
 
     def pieces(self, fd: Any, start: int, stop: int, size: int) -> Iterator[memoryview]:
         """Exactly the bytes from `start` to `stop`, a request at a time."""
@@ -66,15 +79,18 @@ class RangeReader:
 
     def read(self, fd: Any, start: int, stop: int, size: int, keep: bool = False, once: bool = False) -> None:
         """With `keep`, the last request's bytes can be looked at afterwards."""
-        if self._c_folder and not keep:
+        if self._engine and not keep:
             self._held = range(0)
-            if (reached := c_reads.read_range(self._c_target(self._c_folder), fd, start, stop)) < stop:
-                raise short(reached, size)
+            if failure := self._engine.read_range(fd, start, stop):
+                raise io_engine.cause_of(failure, size)
             return
         buffer, alignment = self.buffer, self._alignment
         start -= start % alignment
         while start < stop:
             target = buffer[: round_up(stop - start, alignment)]
+            # An object's first bytes may have come already, with its size.
+            if self.source.opens_files:
+                self.meter.resume()
             count = self.source.read(fd, target, start, keep)
             self._held = range(start, start + count * keep)
             self.meter.returned(READ_BYTES, count)
@@ -84,9 +100,6 @@ class RangeReader:
                 raise short(start, size)
             if once:
                 return
-
-    def _c_target(self, folder: PosixFolder) -> "c_reads.Target":
-        return self.buffer, folder.fold_bytes, self.meter.slot, self.meter.histogram
 
     def _fetch(self, fd: Any, size: int, offset: int, count: int) -> bytearray:
         data, filled = bytearray(count), 0
@@ -100,35 +113,35 @@ class FileReader(RangeReader):
     """Reads a dataset's files."""
 
     def __init__(self, files: Files, meter: Meter) -> None:
-        super().__init__(files.source(meter), meter, files.new_buffer())
+        super().__init__(files.source(meter), meter, files.new_buffer(), files.engine in ("threads", "io_uring"))
         self._files = files
 
+    def claim(self) -> None:
+        """From now on the calling thread, and no other, uses this reader."""
+        self.meter.claim()
+        if self._engine and self._files.engine == "io_uring":
+            io_engine.use_ring(self._engine, self._files.plan, pin_buffers=self._files.plan.direct)
+
     def read_files(self, entries: list[FileEntry]) -> None:
-        if self._c_folder and not self._files.checks_framing:
-            self._read_in_c(self._c_folder, entries)
-        else:
+        if not self._engine:
             self._read_in_python(entries)
+        elif failure := self._engine.read_files(entries):
+            raise FileProblem(self._files.names.path(failure[0]), io_engine.cause_of(failure))
         self.meter.end()
 
-    def _read_in_c(self, folder: PosixFolder, entries: list[FileEntry]) -> None:
-        if bad := c_reads.read_files(self._c_target(folder), folder.fd, entries):
-            index, code, reached, end = bad
-            cause = OSError(code, os.strerror(code)) if code else short(reached, end)
-            raise FileProblem(self._files.names.path(index), cause)
-
     def _read_in_python(self, entries: list[FileEntry]) -> None:
-        files, meter, source, checks = self._files, self.meter, self.source, self._files.checks_framing
+        files, meter, checks = self._files, self.meter, self._files.checks_framing
         for index, name, start, end in entries:
             meter.begin(index)
             try:
-                fd = source.open(name)
+                fd = self.open(name)
                 try:
                     size = end or self._own_size(fd, len(self.buffer))
                     self.read(fd, start, size, size, checks)
                     if checks:
                         files.format.check(size, partial(self._fetch, fd, size))
                 finally:
-                    source.close(fd)
+                    self.close(fd)
             except (OSError, Damaged) as error:
                 raise FileProblem(files.names.path(index), error) from None
 
@@ -157,11 +170,12 @@ class FileReader(RangeReader):
                 files.format.check(file.size, partial(self._fetch, file.fd, file.size))
         except (OSError, Damaged) as error:
             raise FileProblem(files.names.path(file.index), error) from None
-        self.meter.end()
         with file.lock:
             file.samples_left -= samples.stop - samples.start
             if not file.samples_left:
-                file.close()
+                file.source = None
+                self.close(file.fd)
+        self.meter.end()
 
     def _follow(self, file: OpenFile, samples: Part, start: int, stop: int) -> None:
         assert file.follower
@@ -175,8 +189,8 @@ class FileReader(RangeReader):
     def _open(self, file: OpenFile) -> Extents:
         files = self._files
         file.close()
-        _, name, _, wanted = files.entry(file.index)
-        file.fd = self.source.open(name)
+        _, name, _, wanted = files.entries([file.index])[0]
+        file.fd = self.open(name)
         file.source = self.source
         # Now, and not when the missing range is reached, which may be hours away or never.
         if (found := self._own_size(file.fd)) < wanted:
@@ -189,7 +203,3 @@ class FileReader(RangeReader):
         else:
             file.extents = files.extents(file.index, found, partial(self._fetch, file.fd, found))
         return file.extents
-
-
-def short(found: int, size: int) -> Damaged:
-    return Damaged(f"is short: it has {found:,} of {size:,} bytes" if found else "is empty")

@@ -1,5 +1,6 @@
 """How a rank's reads are cut into tasks, and how many are in flight. Both loaders and preflight go by this."""
 
+from feedbench.engine.rank import io_engine
 from feedbench.engine.storage import backend_of
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.plan import DatasetPlan
@@ -19,7 +20,7 @@ class Reading:
         deep, self.depth = most > 1, min(most, workload.storage.storage_options.prefetch_window)
         self.lanes = max(1, reader.read_threads)
         per_range = format_of(workload.dataset).samples_per_range(reader.transfer_size)
-        self.in_ranges = per_range is not None or per_file > 1
+        self.in_ranges = io_engine.in_ranges(plan)
         if self.in_ranges:
             self.per_task = min(per_range or per_file, per_file)
         else:

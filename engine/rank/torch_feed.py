@@ -18,8 +18,7 @@ from feedbench.engine.rank.link import Failure, Link
 from feedbench.engine.rank.reader import FileReader, OpenFile
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.system import linux
-from feedbench.engine.telemetry import latency
-from feedbench.engine.telemetry.counter_page import Meter
+from feedbench.engine.telemetry.counter_page import HISTOGRAM_WORDS, Meter
 from feedbench.engine.telemetry.rank_messages import Exited, Failed
 from feedbench.workloads import schedule
 from feedbench.workloads.plan import DatasetPlan
@@ -58,7 +57,7 @@ class _Reads(Dataset[torch.Tensor]):
             with contextlib.suppress(KeyError, OSError):
                 os.close(int(os.environ.pop("PMI_FD")))
         with self._link.failures_reported():
-            self._files, self._latencies = files_of(self._link, self._plan), array("q", bytes(8 * latency.BUCKETS))
+            self._files, self._latencies = files_of(self._link, self._plan), array("q", bytes(8 * HISTOGRAM_WORDS))
             meters = [meter.counting_into(memoryview(self._latencies)) for meter in self._meters[worker]]
             self._readers = [FileReader(self._files, meter) for meter in meters]
             self._threads = ThreadPoolExecutor(len(meters), "reader")
@@ -69,7 +68,8 @@ class _Reads(Dataset[torch.Tensor]):
         with self._link.failures_reported(), _shared_memory_named():
             samples = self._read_range(task) if isinstance(task, _Range) else self._read_files(task)
             counts = torch.frombuffer(self._latencies, dtype=torch.int64)
-            item = torch.cat([torch.tensor([samples]), counts])
+            buckets = counts.nonzero().flatten()
+            item = torch.cat([torch.tensor([samples]), buckets, counts[buckets]])
             counts.zero_()
             # Here, and not in the queue's thread, where a failure would only be printed.
             return item.share_memory_() if get_worker_info() else item  # type: ignore[no-untyped-call]
@@ -77,7 +77,7 @@ class _Reads(Dataset[torch.Tensor]):
     def _read_files(self, indices: list[int]) -> int:
         def read(nth: int) -> None:
             self._readers[nth].meter.claim()
-            self._readers[nth].read_files(list(map(self._files.entry, indices[nth :: len(self._readers)])))
+            self._readers[nth].read_files(self._files.entries(indices[nth :: len(self._readers)]))
 
         each = self._threads.map if len(self._readers) > 1 else map
         list(each(read, range(len(self._readers))))
@@ -126,10 +126,10 @@ class TorchFeed:
 
     def wait(self, step: int) -> None:
         while self._ready < (step + 1) * self._plan.workload.reader.batch_size:
-            item = next(self._items).numpy()
-            self._ready += int(item[0])
-            for bucket in item[1:].nonzero()[0].tolist():
-                self._page.histogram[bucket] += int(item[1 + bucket])
+            samples, *counted = next(self._items).tolist()
+            self._ready += samples
+            for bucket, count in zip(counted, counted[len(counted) // 2 :], strict=False):
+                self._page.histograms[bucket] += count
 
     def finish(self) -> None:
         """The workers stay for the next epoch."""

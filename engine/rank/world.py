@@ -1,6 +1,5 @@
 """The ranks of a job, and the sync between them."""
 
-import ctypes
 import os
 from collections.abc import Callable
 from time import monotonic, sleep
@@ -8,9 +7,9 @@ from typing import TypeVar
 
 import mpi4py
 
+from feedbench.engine.rank import waits
 from feedbench.engine.rank.keeper import unlink_mpi_memory
 from feedbench.engine.rank.link import Link
-from feedbench.engine.system.linux import libc
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.errors import Refusal
@@ -20,9 +19,6 @@ mpi4py.rc(initialize=False, finalize=False)
 from mpi4py import MPI  # noqa: E402
 
 Assigned = TypeVar("Assigned", bound=OwnPlan)
-# More than pthread_barrier_t takes on any Linux.
-_BARRIER_BYTES = 128
-_PROCESS_SHARED = 1
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 20e-6, 5e-3
 
 
@@ -44,30 +40,26 @@ class World:
         # One rank of each host speaks for it.
         self.leads = not here.rank
         self._leaders = comm.Split(int(self.leads), self.rank) if here.size < self.size else None
-        self._window = MPI.Win.Allocate_shared(_BARRIER_BYTES * self.leads, comm=here)
-        self._barrier = ctypes.c_void_p(self._window.Shared_query(0)[0].address)
+        self._window = MPI.Win.Allocate_shared(waits.BARRIER_BYTES * self.leads, comm=here)
+        self._barrier = self._window.Shared_query(0)[0].address
         if self.leads:
-            attributes = ctypes.create_string_buffer(_BARRIER_BYTES)
-            libc.pthread_barrierattr_init(attributes)
-            libc.pthread_barrierattr_setpshared(attributes, _PROCESS_SHARED)
-            if code := libc.pthread_barrier_init(self._barrier, attributes, here.size):
-                raise OSError(code, os.strerror(code))
+            waits.make_barrier(self._barrier, here.size)
         comm.Barrier()
         self.sync()
         if self.leads:
             unlink_mpi_memory(os.getpid())
 
-    def sync(self) -> None:
-        self._sync_here()
+    def sync(self, spin_ns: int = 0) -> None:
+        self._sync_here(spin_ns)
         if self._leaders is not None:
             if self.leads:
                 _wait_gently(self._leaders.Ibarrier())
-            self._sync_here()
+            self._sync_here(0)
 
-    def _sync_here(self) -> None:
+    def _sync_here(self, spin_ns: int) -> None:
         # Alone, the call would only hand the GIL to the readers.
         if self._neighbours > 1:
-            libc.pthread_barrier_wait(self._barrier)
+            waits.barrier(self._barrier, self._neighbours, spin_ns)
 
     def close(self) -> None:
         # First here, because the calls below spin until the slowest rank has come.

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from feedbench.engine.storage import s3_settings
 from feedbench.engine.storage.base import Backend, Caller, Store
+from feedbench.engine.telemetry import counter_page
 from feedbench.workloads.plan import OwnPlan
 
 _A_LOOK = Caller()
@@ -13,7 +14,7 @@ def _mounted_store(plan: OwnPlan, caller: Caller) -> Store:
     from feedbench.engine.storage.posix import FileSystem
 
     # A look at the storage is not measured, and has no need of direct I/O.
-    return FileSystem(plan.direct_alignment if plan.direct and caller.page else 1, plan.file_system)
+    return FileSystem(plan.direct_alignment if plan.direct and caller.page else 1, plan.file_system, plan.scatters)
 
 
 def _s3_store(plan: OwnPlan, caller: Caller) -> Store:
@@ -42,6 +43,7 @@ _MOUNTED = Backend(
     has_direct_io=True,
     has_locks=True,
     uploads=False,
+    operations=counter_page.OPERATIONS,
     usual_depth=1,
 )
 _S3 = Backend(
@@ -56,6 +58,7 @@ _S3 = Backend(
     has_direct_io=False,
     has_locks=False,
     uploads=True,
+    operations={counter_page.READ: "get", counter_page.WRITE: "put"},
     usual_depth=64,
 )
 

@@ -43,6 +43,8 @@ class Source(ABC, Generic[Handle]):
 
     # A request's offset and length must be multiples of this. It is above 1 only with direct I/O.
     alignment = 1
+    # Otherwise `open` and `close` ask nothing of the storage.
+    opens_files = True
 
     @abstractmethod
     def open(self, name: bytes) -> Handle: ...
@@ -128,5 +130,7 @@ class Backend(NamedTuple):
     has_locks: bool
     # A file is written by one request, which is answered at its end and must be aborted if the run stops.
     uploads: bool
+    # Its names for the operations that a counter page has histograms of.
+    operations: dict[int, str]
     # How many requests DLIO keeps in flight for each reader.
     usual_depth: int

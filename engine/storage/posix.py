@@ -56,10 +56,10 @@ def direct_alignment(path: str) -> int:
 class PosixFolder(Folder[int]):
     """Opens names relative to a descriptor, so that the path to the folder is walked once."""
 
-    def __init__(self, path: str, alignment: int, file_system: str | None) -> None:
+    def __init__(self, path: str, alignment: int, fold_bytes: int) -> None:
         self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         self.alignment, self._flags = alignment, os.O_DIRECT if alignment > 1 else 0
-        self.fold_bytes = _FOLD_BYTES if alignment == 1 and file_system in _COPYING else 0
+        self.fold_bytes = fold_bytes
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError):
@@ -101,11 +101,12 @@ class PosixFolder(Folder[int]):
 
 
 class FileSystem(Store):
-    def __init__(self, alignment: int, file_system: str | None) -> None:
-        self._alignment, self._file_system = alignment, file_system
+    def __init__(self, alignment: int, file_system: str | None, scatters: bool) -> None:
+        self._alignment = alignment
+        self._fold_bytes = _FOLD_BYTES if scatters and alignment == 1 and file_system in _COPYING else 0
 
     def folder(self, path: str) -> PosixFolder:
-        return PosixFolder(path, self._alignment, self._file_system)
+        return PosixFolder(path, self._alignment, self._fold_bytes)
 
     def size(self, path: str) -> int | None:
         try:

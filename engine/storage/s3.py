@@ -103,6 +103,8 @@ class Object:
 
 
 class Prefix(Folder[Object]):
+    opens_files = False
+
     def __init__(self, bucket: Bucket, key: str) -> None:
         self._bucket, self._prefix = bucket, f"{key}/" if key else ""
 

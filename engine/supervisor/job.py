@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
 from feedbench.engine.telemetry.finding import Finding, Observation
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import Gone, Reported, ToProbe
 from feedbench.engine.telemetry.samples import Death, HostSample, Tick
 from feedbench.engine.telemetry.snapshot import Snapshot
@@ -52,7 +53,9 @@ class SupervisedJob(ABC):
         """After the last sample. Returns the pids that were killed and would not die."""
 
     @abstractmethod
-    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics: ...
+    def figures(
+        self, ending: Ending, last: Snapshot | None, latency: Histograms, operations: Operations
+    ) -> Metrics: ...
 
     @abstractmethod
     def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]: ...

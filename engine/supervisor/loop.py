@@ -87,7 +87,8 @@ class Supervisor:
         survivors = self._job.wind_down()
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
         plan, findings = self._run.plan, list(self._findings.findings.values())
-        figures = self._job.figures(ending, self._clients.snapshot, self._recorder.latencies.values())
+        latencies, operations = self._recorder.latencies.values(), self._recorder.operations
+        figures = self._job.figures(ending, self._clients.snapshot, latencies, operations)
         caveats = self._job.caveats(ending, figures, findings)
         if any(caveat.kind != "unverified-tls" for caveat in caveats):
             figures.note_caveats()
@@ -224,6 +225,8 @@ class Supervisor:
                     self._record(message)
                 case Sampled():
                     self._recorder.latencies |= message.latencies
+                    if message.operations:
+                        self._recorder.operations.add(message.operations)
                 case Unable():
                     self._trouble = f"On {host}: {message.message}"
                 case Reported() | Death() | Gone():

@@ -26,6 +26,7 @@ from feedbench.engine.system.linux import how_it_ended, python_module, raise_lim
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import Gone, LauncherParams, Reported
 from feedbench.engine.telemetry.rank_messages import Assignment, CacheDrop, Finished, Measured
 from feedbench.engine.telemetry.samples import Death, HostSample, Tick
@@ -115,13 +116,15 @@ class OwnJob(SupervisedJob):
             self._children.wait(self._launcher, 1 + self._grace_s + bool(self._plan.hosts))
         return self._children.end_all()
 
-    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics:
+    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms, operations: Operations) -> Metrics:
         seen = LastSeen(
             self._first_working, self._last, last.totals if last else None, last.hosts if last else [], latency
         )
         figures = ending.metrics or self._collector.partial(seen)
         self._collector.add_last_sample(figures, seen)
         figures.retries = seen.total("retries")
+        figures.add_operations(operations)
+        figures.cpu_s = sum(rank.cpu_s or 0 for rank in self._finished.values()) if ending.metrics else None
         if self._drops:
             figures.cache_drops = [
                 HostDrops(host, sum(not drop.error for drop in drops), _last_error(drops))

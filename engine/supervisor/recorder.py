@@ -8,6 +8,7 @@ from feedbench.engine.records import journal
 from feedbench.engine.records.journal import Pulse
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.samples import Death, Latencies, Stack, Tick
 from feedbench.engine.telemetry.snapshot import Detail, Snapshot
 
@@ -22,6 +23,8 @@ class Recorder:
     def __init__(self, path: Path) -> None:
         self._journal = journal.JournalWriter(path)
         self.latencies: dict[int, dict[int, int]] = {}
+        # Of the whole run.
+        self.operations = Operations()
         self._stacks: dict[int, tuple[Stack, float]] = {}
         self._deaths: dict[int, Death] = {}
         self._tick: Tick | None = None

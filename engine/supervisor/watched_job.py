@@ -25,6 +25,7 @@ from feedbench.engine.system.log_reader import Tail
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import Gone, Launch, Reported, Watch
 from feedbench.engine.telemetry.samples import Death, HostSample, Tick
 from feedbench.engine.telemetry.snapshot import Snapshot
@@ -159,7 +160,7 @@ class WatchedJob(SupervisedJob):
             self._children.wait(copier, 1 if self._interrupted else 0)
         return self._survivors
 
-    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms) -> Metrics:
+    def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms, operations: Operations) -> Metrics:
         totals, caches = (last.totals, [host.cache for host in last.hosts if host.cache]) if last else (None, [])
         cache = max(caches, key=lambda scan: scan.used_bytes, default=None)
         summary = self._summary

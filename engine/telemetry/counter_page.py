@@ -35,20 +35,31 @@ from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
     # Any of its threads may write these two: how many requests were sent again, and whether some may not be counted.
     RETRIES,
     RETRIES_HIDDEN,
-) = range(17)
+    # A bit for each of `ENGINES` that makes its requests, and whether reads are scattered over one small buffer.
+    ENGINE_BITS,
+    SCATTERS,
+) = range(19)
+ENGINES = ("io_uring", "threads", "obstore", "python")
 STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE = range(7)
 
-# A slot, which only its own I/O thread writes, also from rank/c_reads.c. SINCE is 0 while no request is open.
+# A slot, which only its own I/O thread writes, also from rank/c/lane.c. SINCE is 0 while no request is open.
 THREAD_ID, FILE, BEGAN, SINCE, READ_BYTES, WRITTEN_BYTES, REQUEST_NS, PID = range(8)
 # For a node-local cache.
 HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES = range(8, 12)
 # When a long request, which fetches or uploads a whole file, last came nearer to its end; and when the last one ended.
 ADVANCED, ENDED = range(12, 14)
+# When the present operation began, and the time that those before it took.
+LAP, BUSY_NS = range(14, 16)
 SLOT_WORDS = 16
+
+# The histograms: one of requests, in which a file's first includes opening it, and one for each operation.
+REQUESTS, OPEN, READ, WRITE, SYNC, CLOSE = range(6)
+OPERATIONS = {OPEN: "open", READ: "read", WRITE: "write", SYNC: "sync", CLOSE: "close"}
+HISTOGRAM_WORDS = 6 * latency.BUCKETS
 
 _HISTOGRAM = 24
 _MAX_SLOTS = 1024
-_SLOTS = _HISTOGRAM + latency.BUCKETS
+_SLOTS = _HISTOGRAM + HISTOGRAM_WORDS
 _BYTES = 8 * (_SLOTS + _MAX_SLOTS * SLOT_WORDS)
 
 
@@ -61,7 +72,8 @@ def create() -> int:
 class CounterPage:
     def __init__(self, fd: int) -> None:
         self.words = memoryview(mmap.mmap(fd, _BYTES)).cast("q")
-        self.histogram = self.words[_HISTOGRAM:_SLOTS]
+        self.histograms = self.words[_HISTOGRAM:_SLOTS]
+        self.requests = self.histograms[: latency.BUCKETS]
 
     def enter(self, state: int) -> int:
         now = self.words[STATE_SINCE] = monotonic_ns()
@@ -77,10 +89,19 @@ class CounterPage:
     def retries(self) -> int | None:
         return self.words[RETRIES] or (None if self.words[RETRIES_HIDDEN] else 0)
 
+    def note_engine(self, name: str, scatters: bool = False) -> None:
+        self.words[ENGINE_BITS] |= 1 << ENGINES.index(name)
+        self.words[SCATTERS] |= scatters
+
     def new_meter(self) -> "Meter":
-        start = _SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS
-        self.words[SLOT_COUNT] += 1
-        return Meter(self.words[start : start + SLOT_WORDS], self.histogram)
+        return self.new_meters(1)[0][0]
+
+    def new_meters(self, count: int) -> tuple[list["Meter"], memoryview]:
+        """Also return their slots, in one piece."""
+        slots = self.words[_SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS :][: count * SLOT_WORDS]
+        meters = [Meter(slots[at : at + SLOT_WORDS], self.histograms) for at in range(0, len(slots), SLOT_WORDS)]
+        self.words[SLOT_COUNT] += count
+        return meters, slots
 
     def slots(self) -> list[list[int]]:
         words = self.words[_SLOTS : _SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS].tolist()
@@ -88,7 +109,7 @@ class CounterPage:
 
     def reader_load(self) -> ReaderLoad | None:
         slots = self.slots()
-        wanted_s = procfs.wanted_cpu_s((slot[PID], slot[THREAD_ID]) for slot in slots)
+        wanted_s = procfs.wanted_cpu_s({(slot[PID], slot[THREAD_ID]) for slot in slots})
         return None if wanted_s is None else ReaderLoad(sum(slot[REQUEST_NS] for slot in slots) / 1e9, wanted_s)
 
     def total(self, field: int) -> int:
@@ -102,16 +123,16 @@ def cache_use(slots: list[list[int]]) -> CacheUse:
 class Meter:
     """Counts and times one thread's requests. A file's first request includes opening it."""
 
-    def __init__(self, slot: memoryview, histogram: memoryview) -> None:
-        self.slot, self.histogram = slot, histogram
+    def __init__(self, slot: memoryview, histograms: memoryview) -> None:
+        self.slot, self.histograms = slot, histograms
         slot[FILE] = -1
 
     def claim(self) -> None:
         self.slot[PID], self.slot[THREAD_ID] = os.getpid(), threading.get_native_id()
 
-    def counting_into(self, histogram: memoryview) -> "Meter":
-        """For another process, whose additions to the page's own histogram would race with its neighbours'."""
-        return Meter(self.slot, histogram)
+    def counting_into(self, histograms: memoryview) -> "Meter":
+        """For another process, whose additions to the page's own histograms would race with its neighbours'."""
+        return Meter(self.slot, histograms)
 
     def add(self, field: int, count: int) -> None:
         self.slot[field] += count
@@ -127,16 +148,28 @@ class Meter:
     def begin(self, file: int) -> None:
         slot = self.slot
         slot[FILE] = file
-        slot[BEGAN] = slot[SINCE] = monotonic_ns()
+        slot[BEGAN] = slot[SINCE] = slot[LAP] = monotonic_ns()
+
+    def resume(self) -> None:
+        """An operation begins. The time since the last one was our own."""
+        self.slot[LAP] = monotonic_ns()
+
+    def lap(self, operation: int) -> int:
+        """The operation is back, and the next begins. Return the time."""
+        slot, now = self.slot, monotonic_ns()
+        took, slot[LAP] = now - slot[LAP], now
+        slot[BUSY_NS] += took
+        self.histograms[operation * latency.BUCKETS + int(log2(took + 1) * latency.BUCKETS_PER_OCTAVE)] += 1
+        return now
 
     def returned(self, field: int, count: int) -> None:
         """One request is back, and the next begins."""
-        slot, now = self.slot, monotonic_ns()
+        slot, now = self.slot, self.lap(READ if field == READ_BYTES else WRITE)
         took = now - slot[SINCE]
         slot[SINCE] = now
         slot[field] += count
         slot[REQUEST_NS] += took
-        self.histogram[int(log2(took + 1) * latency.BUCKETS_PER_OCTAVE)] += 1
+        self.histograms[int(log2(took + 1) * latency.BUCKETS_PER_OCTAVE)] += 1
 
     def end(self) -> None:
         self.slot[SINCE], self.slot[ENDED] = 0, monotonic_ns()

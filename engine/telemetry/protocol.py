@@ -8,6 +8,7 @@ import msgspec
 import zmq
 from msgspec import Struct
 
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.rank_messages import Assignment, Progress
 from feedbench.engine.telemetry.samples import Death, HostSample, Stack
 from feedbench.engine.telemetry.snapshot import Detail, Snapshot
@@ -78,6 +79,8 @@ class Sampled(Struct, tag=True):
     last: bool = False
     # Now and then.
     latencies: dict[int, dict[int, int]] = {}
+    # Since the last sample.
+    operations: Operations | None = None
 
 
 class Reported(Struct, tag=True):

@@ -48,10 +48,13 @@ def test_doctor_shows_each_checks_numbers(cli, data, tmp_path):
     def outcomes(line, *words):
         job = cli.run(f"doctor {line}", *words)
         return job.code, {
-            check["name"]: check["outcome"] for check in job.result["checks"] if check["name"] != "drop-caches"
+            # These two depend on who runs the tests, and under what limits.
+            check["name"]: check["outcome"]
+            for check in job.result["checks"]
+            if check["name"] not in ("drop-caches", "cpus")
         }
 
-    host = {"mpi": "ok", "c-reads": "ok", "memory": "ok", "descriptors": "ok"}
+    host = {"mpi": "ok", "c-reads": "ok", "memory": "ok", "descriptors": "ok", "processes": "ok"}
     assert outcomes("") == (0, host)
     stored = host | {"dataset": "ok", "direct-io": "ok", "dataset-size": "warning", "separation": "warning"}
     assert outcomes("-m retinanet -dd", data) == (0, stored)

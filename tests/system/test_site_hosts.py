@@ -73,7 +73,7 @@ def test_an_ordinary_user_sizes_generates_runs_and_watches_with_the_usual_line_i
         job = cli.run(f"{SHORT} --drop-caches -dd {home}/d")
         assert (job.code, job.metrics["cache_drops"][0]["dropped"]) == (0, 1), job.metrics["cache_drops"]
         read = f"[open(name, 'rb').read() for name in glob.glob('{home}/d/*/train/*')]"
-        job = cli.run("watch --", sys.executable, "-c", f"import glob, time; time.sleep(2); {read}; time.sleep(2)")
+        job = cli.run("watch -- env", sys.executable, "-c", f"import glob, time; time.sleep(2); {read}; time.sleep(2)")
         assert (job.code, job.metrics["read_bytes"] >= 960_000) == (0, True)
 
 

@@ -65,8 +65,8 @@ class ResultPage(Page):
         verdict = Content.styled(printable(result.message), f"bold {_colour(result.exit_code)}")
         parts.append(with_caveats(verdict, result.caveats))
         parts.append(labelled(summary.rows(result), width))
-        if split := result.metrics.time_split():
-            parts.append(Content.assemble(heading("Where the time went\n"), "\n".join(table(split))))
+        for title, cells in result.metrics.tables().items():
+            parts.append(Content.assemble(heading(f"{title}\n"), printable("\n".join(table(cells)))))
         if result.verdict and result.scored:
             parts.append(Content.assemble(heading("Rule by rule\n"), rule_lines(result.verdict, width)))
         self.query_one("#result", Text).show(Content("\n\n").join(filter(None, parts)))

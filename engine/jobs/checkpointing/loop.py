@@ -11,9 +11,11 @@ from feedbench.engine.jobs.checkpointing import folder_lock, own_files
 from feedbench.engine.jobs.checkpointing.messages import Checkpointed
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.jobs.checkpointing.preflight import upload_parts
+from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.cache_dropper import CacheDropper
+from feedbench.engine.rank.io_engine import short
 from feedbench.engine.rank.link import FileProblem, Link
-from feedbench.engine.rank.reader import RangeReader, short
+from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.storage import backend_of, posix
 from feedbench.engine.storage.base import Store
@@ -55,7 +57,7 @@ def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     _prepare(link, world, store, plan)
     writer = _Uploader(link, store, plan) if backend_of(plan.folder).uploads else _CheckpointWriter(link, plan)
     reader = _CheckpointReader(link, store, plan)
-    started = monotonic()
+    started, cpu_s = monotonic(), link.cpu_s()
     for number in range(1, counts.num_checkpoints_write + 1):
         _checkpoint(link, world, plan, number, writer.write, saving=True)
     if counts.num_checkpoints_read:
@@ -63,7 +65,7 @@ def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     before = link.fetched()
     for number in range(1, counts.num_checkpoints_read + 1):
         _checkpoint(link, world, plan, number, reader.read, saving=False)
-    return link.finished(monotonic() - started, fetched_bytes=link.fetched(before))
+    return link.finished(monotonic() - started, cpu_s=link.cpu_s() - cpu_s, fetched_bytes=link.fetched(before))
 
 
 def _prepare(link: Link, world: World, store: Store, plan: CheckpointPlan) -> None:
@@ -124,6 +126,7 @@ class _Uploader:
         self._meter.claim()
 
     def write(self, file: int, path: str, size: int) -> None:
+        self._page.note_engine("obstore")
         self._meter.begin(file)
         folder, _, name = path.rpartition("/")
         with self._store.folder(folder).create(name.encode(), size) as write:
@@ -145,9 +148,9 @@ class _CheckpointWriter:
         self._thread = ThreadPoolExecutor(1, "writer", self._meter.claim)
 
     def write(self, file: int, path: str, size: int) -> None:
+        self._page.note_engine("python")
         self._meter.begin(file)
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | (os.O_DIRECT if self._plan.direct else 0)
-        fd = self._thread.submit(os.open, path, flags, 0o666).result()
+        fd = self._thread.submit(self._open, path).result()
         pending: Future[None] | None = None
         for offset, block in _blocks(self._contents, file, path, size):
             if pending:
@@ -159,7 +162,14 @@ class _CheckpointWriter:
         self._thread.submit(self._close, fd).result()
         self._meter.end()
 
+    def _open(self, path: str) -> int:
+        self._meter.resume()
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | (os.O_DIRECT if self._plan.direct else 0), 0o666)
+        self._meter.lap(counter_page.OPEN)
+        return fd
+
     def _write_block(self, fd: int, offset: int, block: memoryview) -> None:
+        self._meter.resume()
         posix.write(fd, block, self._plan.direct_alignment if self._plan.direct else 1)
         if (end := offset + len(block)) % _CHUNK_BYTES == 0 and not self._plan.direct:
             # This starts the last chunk on its way, and drops those before it that have arrived.
@@ -169,17 +179,26 @@ class _CheckpointWriter:
 
     def _close(self, fd: int) -> None:
         if self._plan.workload.checkpoint.fsync:
+            self._meter.resume()
             os.fsync(fd)
+            self._meter.lap(counter_page.SYNC)
         os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        self._meter.resume()
         os.close(fd)
+        self._meter.lap(counter_page.CLOSE)
 
 
 class _CheckpointReader:
     def __init__(self, link: Link, store: Store, plan: CheckpointPlan) -> None:
         self._plan, self._source = plan, store.folder(plan.folder)
+        self._page, self._engine = link.page, "obstore"
+        self._scatters = isinstance(self._source, posix.PosixFolder) and self._source.fold_bytes > 0
+        if backend_of(plan.folder).is_mounted:
+            self._engine = "threads" if HAS_C_READS else "python"
         self._lanes = [self._lane(link.page.new_meter()) for _ in range(_READERS)]
 
     def read(self, file: int, path: str, size: int) -> None:
+        self._page.note_engine(self._engine, self._scatters)
         work = [
             thread.submit(partial(self._read_part, reader, file, path, size, nth))
             for nth, (reader, thread) in enumerate(self._lanes)
@@ -188,15 +207,16 @@ class _CheckpointReader:
             part.result()
 
     def _lane(self, meter: Meter) -> tuple[RangeReader, ThreadPoolExecutor]:
-        reader = RangeReader(self._source, meter, posix.aligned_buffer(BUFFER_BYTES, BUFFER_BYTES))
+        buffer = posix.aligned_buffer(BUFFER_BYTES, BUFFER_BYTES)
+        reader = RangeReader(self._source, meter, buffer, native=self._engine == "threads")
         return reader, ThreadPoolExecutor(1, "reader", meter.claim)
 
     def _read_part(self, reader: RangeReader, file: int, path: str, size: int, nth: int) -> None:
         """With a descriptor of its own, so that the kernel sees one sequential stream on each."""
         reader.meter.begin(file)
         with contextlib.ExitStack() as cleanup:
-            fd = self._source.open(path.removeprefix(f"{self._plan.folder}/").encode())
-            cleanup.callback(self._source.close, fd)
+            fd = reader.open(path.removeprefix(f"{self._plan.folder}/").encode())
+            cleanup.callback(reader.close, fd)
             advise = os.posix_fadvise if backend_of(self._plan.folder).has_page_cache else lambda *_: None
             # DLIO 2.0's archives are a little larger than their tensors, and are read whole.
             if (found := self._source.size(fd)) < size:

@@ -27,6 +27,11 @@ class CheckpointMetrics(Metrics, kw_only=True):
     read_bytes: int | None = None
     page_cache_percent: float | None = None
 
+    def measured_s(self, operation: str | None = None) -> float | None:
+        writes = [] if operation in ("read", "get") else self.writes
+        reads = [] if operation in ("write", "put", "sync") else self.reads
+        return sum(one.slowest_s for one in (*writes, *reads)) or None
+
     def rows(self, status: Status) -> list[Row]:
         return checkpoint_rows(self)
 

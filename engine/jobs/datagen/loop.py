@@ -35,21 +35,21 @@ def _generate(link: Link, world: World, plan: DatasetPlan) -> Finished:
             _make_afresh(plan)
         world.sync()
         writer = _Writer(link, store, plan)
-        started = monotonic()
+        started, cpu_s = monotonic(), link.cpu_s()
         link.page.enter(counter_page.RUNNING)
         written = 0
         for index in range(world.rank, plan.steps, world.size):
             written += writer.ensure(index)
             link.page.words[counter_page.STEP] += 1
         link.page.enter(counter_page.FLUSHING)
-        writer.folder.flush()
+        writer.flush()
         link.page.enter(counter_page.SYNC_WAIT)
         world.sync()
         if claim:
             claim.complete()
     except OSError as error:
         raise FileProblem(error.filename or plan.folder, error, "written") from None
-    return link.finished(monotonic() - started, files=written)
+    return link.finished(monotonic() - started, cpu_s=link.cpu_s() - cpu_s, files=written)
 
 
 def _claim(store: Store, plan: DatasetPlan) -> Claim | ObjectClaim:
@@ -79,7 +79,7 @@ class _Writer:
     def __init__(self, link: Link, store: Store, plan: DatasetPlan) -> None:
         workload = plan.workload
         self._store, self._layout, self._uploads = store, plan.layout, backend_of(plan.folder).uploads
-        self.folder = store.folder(self._layout.train)
+        self._folder = store.folder(self._layout.train)
         # Otherwise no file is there, and asking would double the requests.
         self._resumes = plan.resumes
         # After a crash of the machine, a file that was being written can hold zeros.
@@ -91,13 +91,20 @@ class _Writer:
         self._words = link.page.words
         self._meter = link.page.new_meter()
         self._meter.claim()
+        link.page.note_engine("obstore" if self._uploads else "python")
+
+    def flush(self) -> None:
+        self._meter.resume()
+        self._folder.flush()
+        if not self._uploads:
+            self._meter.lap(counter_page.SYNC)
 
     def ensure(self, index: int) -> bool:
         """True if the file had to be written. It is written in order, so its size tells whether it is whole."""
         name, size = self._layout.name(index), self._format.size(index)
         self._meter.begin(index)
         try:
-            found = self.folder.version(name) if self._resumes else None
+            found = self._folder.version(name) if self._resumes else None
             if lacking := not found or found.size != size:
                 if found and found.size and (found.size > size or not self._begins_as_ours(index, size)):
                     raise Refusal(not_ours(self._layout.path(index)))
@@ -131,17 +138,25 @@ class _Writer:
         return ours.startswith(there.rstrip(b"\0") if self._zeros_are_ours else there)
 
     def _write(self, index: int, name: bytes, size: int) -> None:
-        with self.folder.create(name, size) as write:
+        meter = self._meter
+        meter.resume()
+        with self._folder.create(name, size) as write:
 
-            def sink(data: memoryview) -> None:
+            def to_file(data: memoryview) -> None:
+                meter.resume()
                 write(data)
-                if self._uploads:
-                    self._meter.uploading(len(data))
-                else:
-                    self._meter.returned(counter_page.WRITTEN_BYTES, len(data))
+                meter.returned(counter_page.WRITTEN_BYTES, len(data))
 
-            self._content.begin(index, size, sink)
+            def to_upload(data: memoryview) -> None:
+                write(data)
+                meter.uploading(len(data))
+
+            if not self._uploads:
+                meter.lap(counter_page.OPEN)
+            self._content.begin(index, size, to_upload if self._uploads else to_file)
             self._format.write(index, self._content)
             self._content.end()
         if self._uploads:
-            self._meter.returned(counter_page.WRITTEN_BYTES, 0)
+            meter.returned(counter_page.WRITTEN_BYTES, 0)
+        else:
+            meter.lap(counter_page.CLOSE)

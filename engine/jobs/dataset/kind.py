@@ -58,6 +58,7 @@ class DatasetKind(JobKind[OnDataset]):
             ignored=settings.ignored,
             index=str(options.index) if options.index else None,
             loader=options.loader,
+            io_engine=options.io_engine,
             cache_dir=str(options.cache_dir) if options.cache_dir else None,
             cache_bytes=options.cache_size,
         )

@@ -39,7 +39,7 @@ class Training(DatasetKind[TrainingPlan]):
         ),
         JobCommand("training", "configview", PREVIEW_SUMMARY, _ACCELERATORS, _READING, "preview"),
     )
-    check_names = ("dataset", "loader", "cache")
+    check_names = ("dataset", "io-engine", "loader", "cache")
 
     def preflight(self) -> "Preflight[TrainingPlan]":
         from feedbench.engine.jobs.training.preflight import TrainingPreflight

@@ -9,6 +9,7 @@ from feedbench.engine.jobs.metrics import (
     ReportPlot,
     Row,
     Status,
+    Table,
     epoch_plots,
     step_rows,
     transfer_rows,
@@ -115,7 +116,7 @@ class TrainingMetrics(Metrics, kw_only=True):
             rows.append(("Cache at exit", f"{held}, {units.size(cache.pinned_bytes)} pinned"))
         return rows
 
-    def time_split(self) -> list[list[str]]:
+    def tables(self) -> dict[str, Table]:
         """All ranks together come first, and then those that waited longest for I/O."""
         worst = sorted(self.ranks, key=lambda rank: -rank.io_wait_s)[:_RANKS_LISTED]
         groups = {"all": self.ranks} if len(self.ranks) > 1 else {}
@@ -124,7 +125,7 @@ class TrainingMetrics(Metrics, kw_only=True):
         for label, ranks in groups.items():
             seconds = [sum(getattr(rank, name) for rank in ranks) for name in _SPLIT]
             lines.append([label, *(units.percent(100 * part / sum(seconds)) for part in seconds)])
-        return [["Rank", *_SPLIT.values()], *lines] if lines else []
+        return super().tables() | ({"Where the time went": [["Rank", *_SPLIT.values()], *lines]} if lines else {})
 
     def plots(self) -> list[ReportPlot]:
         return epoch_plots(self.epochs, self.au_threshold_percent)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ from feedbench.engine.jobs.dataset.preflight import DatasetPreflight, request_by
 from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint, Lookup, Purpose, compiled_reads
 from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.jobs.training.size import sizing_of
+from feedbench.engine.rank import io_engine
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.storage import backend_of, sampling, store_of
 from feedbench.engine.storage.cache import cache_folder
@@ -41,8 +43,10 @@ class TrainingPreflight(DatasetPreflight[TrainingPlan]):
         # A dry run may come before `datagen`, and has said so.
         if not (purpose == "dry-run" and self.lacks_data(plan)):
             found["dataset"] = partial(_dataset, plan, thorough=purpose == "doctor")
-        if backend_of(plan.folder).is_mounted and not plan.direct and not plan.cache_dir:
+        if backend_of(plan.folder).is_mounted and not plan.cache_dir:
             found["c-reads"] = compiled_reads
+        if plan.io_engine in ("threads", "io_uring"):
+            found["io-engine"] = partial(_io_engine, plan, plan.io_engine)
         if plan.uses_torch:
             found["loader"] = _torch_loader
         if plan.cache_dir:
@@ -89,6 +93,12 @@ def _dataset(plan: DatasetPlan, thorough: bool) -> CheckOutcome:
         "failed" if certain else "warning",
         f"{len(absent)} of {looked} files looked for are missing, such as {absent[0]}",
     )
+
+
+def _io_engine(plan: DatasetPlan, asked: Literal["threads", "io_uring"]) -> CheckOutcome:
+    if obstacle := io_engine.obstacle(plan, asked):
+        return "failed", f"{asked} cannot be used: {obstacle}. Leave --io-engine out"
+    return "ok", f"{asked} can be used"
 
 
 def _torch_loader() -> CheckOutcome:

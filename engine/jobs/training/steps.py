@@ -1,12 +1,14 @@
 """The training loop. A step waits for its batch, sleeps for the accelerator's time, and syncs with all ranks."""
 
+import os
 from array import array
-from time import monotonic_ns, sleep
+from time import monotonic_ns
 from typing import Protocol
 
 from feedbench.engine.jobs.training.messages import Epoch, FirstStep
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
+from feedbench.engine.rank.waits import sleep_until
 from feedbench.engine.rank.world import World
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry import counter_page
@@ -18,6 +20,8 @@ from feedbench.workloads.plan import DatasetPlan
 _LONGEST_HOLD_NS = 3_000_000
 _SHORTEST_HOLD_NS = 200_000
 _HOLD_SHARE = 16
+# Being woken takes some tens of microseconds. Only in a short step is that worth spinning for, on a CPU of one's own.
+_SPIN_NS, _SHORT_STEP_NS = 25_000, 2_000_000
 
 
 class Loader(Protocol):
@@ -51,6 +55,7 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
     steps = plan.steps_per_epoch
     step_ns = round(plan.workload.train.computation_time * 1e9)
     hold_ns = min(_LONGEST_HOLD_NS, step_ns // _HOLD_SHARE)
+    spin_ns = _SPIN_NS if 0 < step_ns < _SHORT_STEP_NS and link.ranks_here <= len(os.sched_getaffinity(0)) else 0
     before, read_before = words[: counter_page.SLOT_COUNT].tolist(), link.page.total(counter_page.READ_BYTES)
     # In one store, so that the probe never sees half of a change of epoch.
     header = array("q", before)
@@ -70,10 +75,10 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
         computing = enter(counter_page.COMPUTING)
         words[counter_page.IO_WAIT_NS] += computing - waiting
         if hold_ns >= _SHORTEST_HOLD_NS:
-            sleep(hold_ns / 1e9)
+            sleep_until(computing + hold_ns, 0)
         feed.release(step + 1)
-        if (left := computing + step_ns - monotonic_ns()) > 0:
-            sleep(left / 1e9)
+        if step_ns:
+            sleep_until(computing + step_ns, spin_ns)
         syncing = enter(counter_page.SYNC_WAIT)
         computed = syncing - computing if step_ns else 0
         words[counter_page.COMPUTE_NS] += computed
@@ -81,7 +86,7 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
             # The official window leaves out the first step's wait and compute, but not its sync.
             counted_to = syncing
             words[counter_page.IN_AU_WINDOW] = 1
-        world.sync()
+        world.sync(spin_ns)
         now = enter(counter_page.RUNNING)
         words[counter_page.SYNC_WAIT_NS] += now - syncing
         words[counter_page.AU_COMPUTE_NS] += computed if step else 0

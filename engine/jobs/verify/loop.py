@@ -3,6 +3,7 @@
 from time import monotonic
 
 import numpy as np
+from msgspec.structs import replace
 
 from feedbench.engine.rank.files import Files
 from feedbench.engine.rank.link import FileProblem, Link
@@ -25,7 +26,7 @@ def main(link: Link, plan: DatasetPlan) -> None:
 def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
     checker = _Checker(link, plan)
     world.sync()
-    started = monotonic()
+    started, cpu_s = monotonic(), link.cpu_s()
     link.page.enter(counter_page.RUNNING)
     indices = range(world.rank, plan.steps, world.size)
     problems: list[str] = []
@@ -39,13 +40,16 @@ def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
                 problems.append(str(problem))
         link.page.words[counter_page.STEP] += 1
     checker.reader.meter.end()
-    return link.finished(monotonic() - started, files=len(indices), problem_count=count, problems=problems)
+    wall_s, cpu_s = monotonic() - started, link.cpu_s() - cpu_s
+    return link.finished(wall_s, cpu_s=cpu_s, files=len(indices), problem_count=count, problems=problems)
 
 
 class _Checker:
     def __init__(self, link: Link, plan: DatasetPlan) -> None:
         self._dataset = plan.workload.dataset
-        self._files, self._layout = Files(link, plan), plan.layout
+        # Comparing takes the bytes into Python.
+        self._files = Files(link, replace(plan, io_engine="python", scatters=False) if plan.manifest else plan)
+        self._layout = plan.layout
         self._content = Content(self._dataset.seed)
         self.reader = FileReader(self._files, link.page.new_meter())
         self.reader.meter.claim()
@@ -76,7 +80,7 @@ class _Checker:
         files, size, offset = self._files, self._files.format.size(index), 0
         self.reader.meter.begin(index)
         self.reader.forget()
-        fd = self.reader.source.open(self._layout.name(index))
+        fd = self.reader.open(self._layout.name(index))
 
         def sink(expected: memoryview) -> None:
             nonlocal offset
@@ -94,4 +98,4 @@ class _Checker:
             files.format.write(index, self._content)
             self._content.end()
         finally:
-            self.reader.source.close(fd)
+            self.reader.close(fd)
