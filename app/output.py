@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
@@ -80,7 +81,7 @@ class Output:
 
 
 def encoded(event: str, fields: dict[str, Any]) -> bytes:
-    return msgspec.json.encode({"event": event, "schema": SCHEMA} | fields)
+    return msgspec.json.encode({"event": event, "schema": SCHEMA, "unix_s": time.time()} | fields)
 
 
 def _is_device(stream: TextIO) -> bool:

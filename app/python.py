@@ -8,7 +8,7 @@ import msgspec
 
 from feedbench.app.cli import flags, parser
 from feedbench.app.output import encoded
-from feedbench.app.reports import json_events
+from feedbench.app.reports import json_events, prometheus
 from feedbench.engine import api, jobs
 from feedbench.engine.options import values
 from feedbench.engine.records.result import Result
@@ -63,7 +63,11 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
     args, notices = parser.parse(words)
     for notice in notices:
         log.warning(notice)
-    return StartedRun(api.start(api.plan(flags.options_from(args), log.warning)))
+    listener = prometheus.listen(args.prometheus) if args.prometheus else None
+    started = api.start(api.plan(flags.options_from(args), log.warning))
+    if listener:
+        prometheus.serve(listener, started, outlives=True)
+    return StartedRun(started)
 
 
 def run(job: str, /, **arguments: Any) -> Result | SequenceResult:
@@ -78,7 +82,7 @@ def run(job: str, /, **arguments: Any) -> Result | SequenceResult:
         raise
 
 
-def load(run: str | os.PathLike[str], results_dir: str | os.PathLike[str] | None = None) -> Result:
+def load(run: str | os.PathLike[str], results_dir: str | os.PathLike[str] | None = None) -> Result | SequenceResult:
     """Return the stored result of a run, which is named by its id or its folder. The folder may be mlpstorage's."""
     return api.load(os.fspath(run), values.typed_path(os.fspath(results_dir)) if results_dir else None)
 

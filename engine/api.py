@@ -14,6 +14,8 @@ from feedbench.engine.planning.inspection import Inspection
 from feedbench.engine.planning.official import command as official_command
 from feedbench.engine.planning.official import installed_command
 from feedbench.engine.planning.official import settings as official_settings
+from feedbench.engine.planning.official_script import SIGNATURE as SCRIPT_SIGNATURE
+from feedbench.engine.planning.official_script import script as official_script
 from feedbench.engine.planning.planner import Planned, estimate, inspect, size
 from feedbench.engine.planning.planner import make as plan
 from feedbench.engine.records import sequence
@@ -26,13 +28,17 @@ from feedbench.engine.system import procfs
 if TYPE_CHECKING:
     from feedbench.engine.planning.doctor import Checkup
     from feedbench.engine.planning.watching import PlannedWatch
+    from feedbench.engine.sequences.qualify.intent import Intent
     from feedbench.engine.supervisor.client import Connection
 
 __all__ = [
+    "SCRIPT_SIGNATURE",
     "Inspection",
+    "Intent",
     "Planned",
     "PlannedWatch",
     "connect",
+    "discard_qualification",
     "doctor",
     "estimate",
     "follow",
@@ -40,14 +46,19 @@ __all__ = [
     "installed_command",
     "load",
     "official_command",
+    "official_script",
     "official_settings",
     "plan",
     "plan_official",
+    "plan_qualification",
+    "plan_sweep",
     "plan_watch",
     "recorded",
     "size",
     "start",
+    "start_qualification",
     "start_search",
+    "start_sweep",
     "stop",
     "wait",
     "wait_for_sequence",
@@ -97,6 +108,37 @@ def start_search(options: RunOptions, notify: Notify) -> Run:
     return search.start(options, notify)
 
 
+def start_sweep(options: RunOptions, notify: Notify) -> Run:
+    from feedbench.engine.sequences import sweep
+
+    return sweep.start(options, notify)
+
+
+def plan_sweep(options: RunOptions, notify: Notify) -> list[sequence.Values]:
+    """Check every run of a sweep, and return each one's values."""
+    from feedbench.engine.sequences import sweep
+
+    return [values for _, values in sweep.plan_all(options, notify)]
+
+
+def plan_qualification(options: RunOptions, notify: Notify) -> "Intent":
+    from feedbench.engine.sequences.qualify import intent
+
+    return intent.examine(options, notify)
+
+
+def start_qualification(planned: "Intent") -> Run:
+    from feedbench.engine.sequences.qualify import intent
+
+    return intent.start(planned)
+
+
+def discard_qualification(planned: "Intent") -> str:
+    from feedbench.engine.sequences.qualify import intent
+
+    return intent.discard(planned)
+
+
 def follow(run: Run, joining: bool = False) -> Iterator[Event | None]:
     """Yield the events of what `start` began, to its result, and None while nothing happens.
 
@@ -134,10 +176,12 @@ def wait_for_sequence(run: Run) -> SequenceEnded | None:
     return following.wait_for_sequence(run, record) if (record := sequence.of(run)) else None
 
 
-def load(name: str | None, results_dir: Path | None = None) -> Result:
+def load(name: str | None, results_dir: Path | None = None) -> Result | sequence.SequenceResult:
     """Return the result of one ended run, ours or mlpstorage's. `name` is an id, a part of one, or a folder."""
     from feedbench.engine.records import lookup
 
     record = lookup.only_run(lookup.find(name, results_dir), name)
+    if record.group:
+        return record.group[1]
     # The folder may have been moved or copied since the result was written.
     return replace(record.result, run_dir=str(record.journal.parent)) if record.journal else record.result

@@ -6,6 +6,7 @@ questions that are defined here, and never which kind it is.
 
 import re
 import shlex
+import sys
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
@@ -38,6 +39,14 @@ class Launching(Struct, frozen=True):
     address: str | None = None
 
 
+class Mounted(Struct, frozen=True):
+    """The mount table's entry for the storage under test."""
+
+    point: str
+    source: str
+    options: tuple[str, ...]
+
+
 class Check(Struct, frozen=True):
     """One preflight check, with its numbers."""
 
@@ -63,6 +72,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     kind: str
     job: str
     version: int = 1
+    # The user's own words for this run.
+    label: str | None = None
     # Stop after this long with no progress. 0 is never.
     stall_timeout_s: float = 0
     # Empty for this host alone.
@@ -77,7 +88,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         return self.job
 
     @property
-    def label(self) -> str:
+    def id_part(self) -> str:
         """The part of a run's id that names the workload."""
         return self.job
 
@@ -136,7 +147,7 @@ class WatchPlan(Plan, frozen=True, kw_only=True):
         return f"watch {f'pid {self.pid}: ' if self.pid else ''}{shlex.join(self.command)}"
 
     @property
-    def label(self) -> str:
+    def id_part(self) -> str:
         return "watch-" + re.sub(r"[^A-Za-z0-9_.]+", "_", self.command[0].rpartition("/")[2])[:24]
 
 
@@ -174,6 +185,7 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     random_seed: int = 0
     # The type that the mount table gives for the storage under test.
     file_system: str | None = None
+    mount: Mounted | None = None
     results_dir: str | None = None
     separate_file_systems: bool | None = None
     skipped_checks: tuple[str, ...] = ()
@@ -204,6 +216,11 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     @property
     def total_bytes(self) -> int | None:
         """The bytes that the whole job moves. Without them, its progress is counted in steps."""
+        return None
+
+    @property
+    def planned_s(self) -> float | None:
+        """How long the job lasts, if the clock ends it and not its work."""
         return None
 
     @property
@@ -288,18 +305,26 @@ class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
     largest_file_bytes: int = 0
     # For datagen: the folder has a manifest already, so any file may be there.
     resumes: bool = False
+    # For training: one epoch of this length, which goes round the dataset as often as it needs to.
+    duration_s: float | None = None
+    # For training: there is no compute time, and so no AU.
+    flat_out: bool = False
 
     @property
     def title(self) -> str:
         return f"{self.model} {self.job}"
 
     @property
-    def label(self) -> str:
+    def id_part(self) -> str:
         return f"{self.model}-{self.job}"
 
     @property
-    def steps(self) -> int:
+    def steps(self) -> int | None:
         return self.workload.dataset.num_files_train
+
+    @property
+    def planned_s(self) -> float | None:
+        return self.duration_s
 
     @property
     def total_bytes(self) -> int | None:
@@ -342,6 +367,12 @@ class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
         steps = samples // self.workload.reader.batch_size // self.ranks
         return min(steps, cap) if cap > 0 else steps
 
+    @property
+    def most_steps(self) -> int:
+        """The steps of an epoch, unless the clock ends it sooner."""
+        cap = self.workload.train.total_training_steps
+        return (cap if cap > 0 else sys.maxsize) if self.duration_s else self.steps_per_epoch
+
     def shuffle_seed(self, epoch: int) -> int | None:
         """The key of an epoch's file order, or None for the order of the names."""
         reader, train = self.workload.reader, self.workload.train
@@ -353,9 +384,13 @@ class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
         return (self.random_seed if "random" in modes else train.seed) + epoch * train.seed_change_epoch
 
     def choices(self) -> dict[str, Any]:
-        return super().choices() | {"loader": self.loader, "index": self.index, "io_engine": self.io_engine}
+        own = {"loader": self.loader, "index": self.index, "io_engine": self.io_engine, "duration_s": self.duration_s}
+        return super().choices() | own
 
     def facts(self) -> Facts:
         facts = self._facts_under("training")
-        indexed = Unofficial("reading from an index cannot be submitted", "Leave --index out.")
-        return replace(facts, unofficial=facts.unofficial or indexed) if self.index else facts
+        unofficial = (
+            (self.index, Unofficial("reading from an index cannot be submitted", "Leave --index out.")),
+            (self.duration_s, Unofficial("a run that the clock ends cannot be submitted", "Leave --duration out.")),
+        )
+        return replace(facts, unofficial=facts.unofficial or next((why for given, why in unofficial if given), None))

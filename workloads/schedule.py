@@ -1,6 +1,7 @@
 """Which samples of which files a rank reads in an epoch, and in what order. Nothing here grows with the dataset."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
@@ -14,6 +15,20 @@ class Part(NamedTuple):
     file: int
     start: int
     stop: int
+
+
+def passes(plan: DatasetPlan, epoch: int) -> Iterable[int]:
+    """Return the epochs whose orders this one reads in turn. Only one that the clock ends has more than its own."""
+    return itertools.count(epoch) if plan.duration_s else (epoch,)
+
+
+def whole_files(plan: DatasetPlan, rank: int, epoch: int) -> Iterator[int]:
+    return chain.from_iterable(own_files(plan, rank, each) for each in passes(plan, epoch))
+
+
+def ranges(plan: DatasetPlan, rank: int, epoch: int, lanes: int, per_range: int) -> Iterator[tuple[Part, Part]]:
+    """A pass is finished before the next begins, so that no file is open twice."""
+    return chain.from_iterable(interleaved(parts(plan, rank, each), lanes, per_range) for each in passes(plan, epoch))
 
 
 def own_files(plan: DatasetPlan, rank: int, epoch: int) -> Iterator[int]:

@@ -25,12 +25,14 @@ _LINE_EVERY_S = 10
 
 
 class Printer:
-    def __init__(self, out: Output, all_ranks: bool = False, verbose: bool = False) -> None:
+    def __init__(self, out: Output, all_ranks: bool = False, verbose: bool = False, tables: bool = True) -> None:
+        self._tables = tables
         self._out, self._all_ranks, self._verbose = out, all_ranks, verbose
         self._first_s: float | None = None
         self._printed_s = 0.0
         self._log: Tail | None = None
         self._status_lines: list[str] = []
+        self._brief = False
 
     def show(self, event: Event | None) -> None:
         while self._log and (entries := self._log.lines()):
@@ -41,24 +43,27 @@ class Printer:
             case Started(run):
                 self._first_s, self._printed_s = None, 0
                 self._log = Tail(run.supervisor_log, from_end=False) if self._verbose else None
-                self._out.lines([f"started {run.id}: {run.plan.title}, in {run.path}"])
+                self._out.lines([] if self._brief else [f"started {run.id}: {run.plan.title}, in {run.path}"])
             case Ticked(run, snapshot):
                 self._progress(run.plan, snapshot)
-            case FindingChange():
-                self._out.lines(_finding_lines(*event))
+            case FindingChange(finding, state, before) if not self._brief or finding.severity != "info":
+                self._out.lines(_finding_lines(finding, state, before))
             case JobOutput(lines):
                 self._out.passed_on(lines)
-            case NextRun(caption):
-                self._out.lines(["", f"== {caption}"])
+            case NextRun(caption, brief):
+                self._brief = brief
+                self._out.lines([*[""] * (not brief), f"== {caption}"])
+            case RunEnded(result) if self._brief:
+                self._out.lines([f"   {result.status}: {summary.result_headline(result) or result.message}"])
             case RunEnded(result) | (Result() as result):
-                self._out.lines(summary.result_lines(result))
+                self._out.lines(summary.result_lines(result, self._tables))
             case SequenceEnded(outcome, record):
-                self._out.lines(["", f"{outcome.status}: {outcome.message}", *sequence_summary.lines(record)])
+                self._out.lines(["", f"{outcome.status}: {outcome.message}", *sequence_summary.lines(record, outcome)])
 
     def _progress(self, plan: Plan, snapshot: Snapshot) -> None:
         now = snapshot.elapsed_s
         self._first_s = self._first_s or now
-        due = now - self._first_s < _EAGER_S or now - self._printed_s > _LINE_EVERY_S - 0.5
+        due = (now - self._first_s < _EAGER_S and not self._brief) or now - self._printed_s > _LINE_EVERY_S - 0.5
         if due and snapshot.phase != "ending":
             self._printed_s = now
             self._out.passed_on(line for line in snapshot.status_lines if line not in self._status_lines)

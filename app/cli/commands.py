@@ -15,7 +15,6 @@ _FAMILIES = {
     "training": "size, generate, verify and read a training dataset",
     "checkpointing": "size, write and read checkpoints",
 }
-_HANDLERS = {"size": "jobs.size", "start": "jobs.start", "preview": "jobs.preview", "search": "jobs.search"}
 
 
 @cache
@@ -33,8 +32,11 @@ def build() -> Parser:
     demo = top.command("demo", "a small real run in a scratch folder", "demo.demo")
     flags.option_flag(demo, "results_dir")
     flags.view_flags(demo)
+    flags.prometheus_flag(demo)
     demo.flag("--fault", choices=FAULTS, metavar="KIND", help=f"cause a real failure: {', '.join(FAULTS)}")
 
+    summary = "find what a storage system can feed, and what limits it"
+    _qualify(top.command("qualify", summary, "qualify.qualify", job="training"))
     families = _jobs(top)
     scan = families["training"].command("scan", "index any tree of files, to be read with --index", "scan.scan")
     flags.path_flag(scan, "folder", metavar="DIR")
@@ -70,11 +72,13 @@ def _jobs(top: Parser) -> dict[str, Parser]:
             families[command.family] = top.command(command.family, _FAMILIES.get(command.family, command.summary))
             families[command.family].commands()
         parser = families[command.family].command(
-            command.verb, command.summary, _HANDLERS[command.action], job=kind.name
+            command.verb, command.summary, f"jobs.{command.action}", job=kind.name
         )
         _plan_flags(parser, command.rank_flags, command.groups, kind.models())
         if command.action != "size":
             flags.start_flags(parser)
+        if command.action == "preview":
+            flags.path_flag(parser, "--script", metavar="FILE", help="write the official tool's whole sequence")
     return families
 
 
@@ -88,12 +92,23 @@ def _plan_flags(parser: Parser, rank_flags: tuple[str, ...], groups: tuple[str, 
     mlpstorage.add_flags(parser)
 
 
+def _qualify(qualify: Parser) -> None:
+    flags.option_flag(qualify, "data_dir", help="a folder on the storage, or s3://BUCKET/PREFIX")
+    flags.option_flags(qualify, ("qualifying", "label", "hosts", "results"))
+    for field in ("mpi_bin", "mpi_params", "skip_check", "instance_credentials", "no_verify_ssl"):
+        flags.option_flag(qualify, field)
+    flags.path_flag(qualify, "--html", metavar="FILE", help="write the report there at the end")
+    qualify.switch("--dry-run", help="check the hosts and the storage, say what it would do, and run nothing")
+    qualify.switch("--discard", help="remove what an interrupted qualification has left, and run nothing")
+    flags.start_flags(qualify)
+
+
 def _watch(watch: Parser) -> None:
     watch.flag("--pid", type=flags.typed(values.pid), help="watch a process that is already running, and all below it")
     flags.option_flag(watch, "cache_dir", help="the job's node-local cache, which is only looked at")
     flags.option_flag(watch, "cache_size")
     watch.switch("--keep-env", help="add nothing to the job's environment")
-    flags.option_flags(watch, ("watching", "hosts", "stalls", "results"))
+    flags.option_flags(watch, ("watching", "hosts", "stalls", "results", "label"))
     flags.start_flags(watch)
     watch.flag("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the job to start")
 
@@ -111,7 +126,14 @@ def _past_runs(top: Parser) -> None:
     flags.path_flag(report, "--workload", metavar="FILE", help="write a workload file that imitates a watched job")
     compare = top.command("compare", "what differed between runs", "records.compare")
     compare.flag("runs", nargs="+", metavar="RUN", help=flags.RUN_HELP)
-    for parser in (listing, attach, replay, stop, check, report, compare):
+    flags.path_flag(compare, "--html", metavar="FILE", help="write one self-contained page with plots")
+    flags.path_flag(compare, "--csv", metavar="FILE", help="write a row for each difference")
+    regression = "exit with 3 if a later run's rate or AU is more than this much below the first's"
+    compare.flag("--max-regression", type=flags.typed(values.amount), metavar="PERCENT", help=regression)
+    bundle = flags.with_run(top.command("bundle", "pack a run for a support case, without secrets", "records.bundle"))
+    flags.path_flag(bundle, "--output", "-o", metavar="FILE.tar.gz", required=True, help="the archive to write")
+    flags.prometheus_flag(attach)
+    for parser in (listing, attach, replay, stop, check, report, compare, bundle):
         flags.option_flag(parser, "results_dir")
     for parser in (attach, replay):
         flags.view_flags(parser)

@@ -9,7 +9,7 @@ from feedbench.engine.options.run_options import OPTIONS, RunOptions, default_of
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.words import sentence
 
-RUN_HELP = "an id, any part of one that no other run's has, or a run folder"
+RUN_HELP = "an id, any part of one that no other run's has, a run folder, or a sequence's id"
 
 _BY_SHAPE: dict[str, dict[str, Any]] = {
     "value": {},
@@ -106,7 +106,13 @@ def with_run(parser: Parser) -> Parser:
 
 def start_flags(parser: Parser) -> None:
     parser.switch("--detach", help="start the run and return")
+    prometheus_flag(parser)
     view_flags(parser)
+
+
+def prometheus_flag(parser: Parser) -> None:
+    text = "serve the run's metrics at /metrics, on loopback unless a host is named"
+    parser.flag("--prometheus", type=typed(values.listening_address), metavar="[HOST:]PORT", help=text)
 
 
 def view_flags(parser: Parser) -> None:

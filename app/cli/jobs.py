@@ -1,6 +1,7 @@
-"""The commands of the kinds of job: `datasize`, `datagen`, `verify`, `run`, `search` and `configview`."""
+"""The commands of the kinds of job: `datasize`, `datagen`, `verify`, `run`, `search`, `sweep` and `configview`."""
 
 import shlex
+import stat
 from argparse import Namespace
 from typing import Any
 
@@ -13,7 +14,7 @@ from feedbench.app.reports import verdicts
 from feedbench.engine import api, jobs
 from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.system import secrets
-from feedbench.workloads import params
+from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
 
 
@@ -25,6 +26,15 @@ def size(args: Namespace, out: Output) -> int:
 
 def preview(args: Namespace, out: Output) -> int:
     planned = api.plan(replace(flags.options_from(args), official=False), out.notice, "preview")
+    if args.script:
+        from feedbench.app.reports import export
+
+        if not jobs.kind_named(args.job).folder_of(planned.options) and not planned.options.workload_file:
+            raise Refusal(f"A script needs the storage's folder. Add --{jobs.kind_named(args.job).folder_option}.")
+        export.write_all({args.script: [api.official_script(planned.plan)]})
+        if args.script.is_file():
+            args.script.chmod(args.script.stat().st_mode | stat.S_IXUSR)
+        out.notice(f"Wrote {args.script}")
     return _show(planned, planned.official_command, out)
 
 
@@ -45,6 +55,15 @@ def search(args: Namespace, out: Output) -> int:
         raise Refusal("A search chooses its own runs, so it has no dry run. Leave --dry-run out.")
     run = api.start_search(_options(args), out.notice)
     return session.stay_with(run, args, out, session.Interrupts())
+
+
+def sweep(args: Namespace, out: Output) -> int:
+    if not args.dry_run:
+        return session.stay_with(api.start_sweep(_options(args), out.notice), args, out, session.Interrupts())
+    values = api.plan_sweep(_options(args), out.notice)
+    message = f"The sweep would make {units.counted(len(values), 'run')}. Nothing was run."
+    rows = [list(values[0]), *(list(map(params.text, each.values())) for each in values)]
+    return out.answer(message, [*table(rows, "  "), message], points=[{"values": each} for each in values])
 
 
 def _options(args: Namespace) -> RunOptions:

@@ -30,6 +30,12 @@ def main() -> NoReturn:
             _log_to(out, words)
         for notice in notices:
             out.notice(notice)
+        args.listener = None
+        if getattr(args, "prometheus", None):
+            from feedbench.app.reports import prometheus
+
+            # Before anything is started, so that a port that is taken costs no run.
+            args.listener = prometheus.listen(args.prometheus)
         module, function = args.handler.split(".")
         code = getattr(importlib.import_module(f"feedbench.app.cli.{module}"), function)(args, out)
     except Refusal as refusal:

@@ -13,7 +13,7 @@ from feedbench.workloads.errors import Refusal
 
 MODES = ("closed", "open", "whatif")
 _OUTPUT_FLAGS = ("--json", "--batch", "--verbose")
-_TRAINING_COMMANDS = ("datasize", "datagen", "run", "configview", "verify", "search")
+_TRAINING_COMMANDS = ("datasize", "datagen", "run", "configview", "verify", "search", "sweep")
 # Accepted with a notice. The value says how many words follow the flag.
 _NO_MEANING: dict[tuple[str, ...], int] = {
     ("--oversubscribe",): 0,

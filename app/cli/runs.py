@@ -6,7 +6,8 @@ from typing import Any
 from feedbench.app.cli import session
 from feedbench.app.cli.batch import Printer
 from feedbench.app.output import Output, table
-from feedbench.app.reports import summary
+from feedbench.app.reports import run_groups, summary
+from feedbench.app.reports.run_groups import labelled
 from feedbench.engine import api
 from feedbench.engine.records import runs, sequence
 from feedbench.engine.records.replay import Replay
@@ -38,23 +39,32 @@ def replay(args: Namespace, out: Output) -> int:
 
 
 def list_runs(args: Namespace, out: Output) -> int:
-    entries = []
-    for run in runs.listed(args.results_dir):
-        try:
-            entries.append(_entry(run))
-        except (Refusal, OSError) as problem:
-            out.notice(f"Left out: {problem}")
-    rows = [(entry["run_id"], entry["status"], entry["title"], entry["headline"] or "") for entry in entries]
+    entries, sequences, rows = [], [], []
+    for group in run_groups.grouped(runs.listed(args.results_dir)):
+        if record := group.record:
+            sequences.append(_group_entry(group))
+            rows.append((record.id, group.status, labelled(group.title, group.runs[-1].plan.label), record.message))
+        captions = {member.run_id: member.caption for member in record.members} if record else {}
+        for run in group.runs:
+            try:
+                entries.append(entry := _entry(run))
+            except (Refusal, OSError) as problem:
+                out.notice(f"Left out: {problem}")
+                continue
+            title = captions.get(run.id) or labelled(entry["title"], entry["label"])
+            rows.append(("  " * bool(record) + run.id, entry["status"], title, entry["headline"] or ""))
     lines = table([("RUN", "STATUS", "WORKLOAD", "RESULT"), *rows]) if rows else ["No runs yet. Try `feedbench demo`."]
-    return out.answer(f"{units.counted(len(entries), 'run')}.", lines, runs=entries)
+    return out.answer(f"{units.counted(len(entries), 'run')}.", lines, runs=entries, sequences=sequences)
 
 
 def attach(args: Namespace, out: Output) -> int:
-    run = runs.find(args.run, args.results_dir)
+    latest = sequence.find(args.run, args.results_dir)
+    run = latest or runs.find(args.run, args.results_dir)
     if run.is_live():
         run.local_owner()
-    _tell_of_a_failed_sequence(run, out)
-    return session.follow(run, args, out, session.Interrupts(), owned=False)
+    if not latest:
+        _tell_of_a_failed_sequence(run, out)
+    return session.follow(run, args, out, session.Interrupts(), owned=False, whole=bool(latest))
 
 
 def _tell_of_a_failed_sequence(run: Run, out: Output) -> None:
@@ -64,14 +74,16 @@ def _tell_of_a_failed_sequence(run: Run, out: Output) -> None:
 
 
 def stop(args: Namespace, out: Output) -> int:
-    run = runs.find(args.run, args.results_dir)
+    run = sequence.find(args.run, args.results_dir) or runs.find(args.run, args.results_dir)
     # Between two runs of a sequence, none is live.
     if run.is_live() or ((rest := sequence.of(run)) and rest.is_live()):
         api.stop(run)
-        message = f"{run.id}: {api.wait(run).status}"
+        status, ended = api.wait(run).status, api.wait_for_sequence(run)
+        message = f"{ended.record.id}: {ended.result.message}" if ended else f"{run.id}: {status}"
     else:
         message = f"{run.id} had already ended: {run.status()}"
-    return out.answer(message, [message], run_id=run.id, run_dir=str(run.path), run_status=run.status())
+    fields = {"run_id": run.id, "run_dir": str(run.path), "sequence_id": sequence.id_of(run)}
+    return out.answer(message, [message], **fields, run_status=run.status())
 
 
 def init(args: Namespace, out: Output) -> int:
@@ -88,4 +100,20 @@ def _entry(run: Run) -> dict[str, Any]:
         "title": run.plan.title,
         "headline": (result and summary.result_headline(result)) or None,
         "caveats": result.caveats if result else [],
+        "label": run.plan.label,
+        "sequence_id": sequence.id_of(run),
+        "metrics": result.metrics.numbers() if result else None,
+    }
+
+
+def _group_entry(group: run_groups.Group) -> dict[str, Any]:
+    assert group.record
+    return {
+        "sequence_id": group.record.id,
+        "kind": group.record.kind,
+        "status": group.status,
+        "title": group.title,
+        "message": group.record.message,
+        "label": group.runs[-1].plan.label,
+        "run_ids": [run.id for run in group.runs],
     }

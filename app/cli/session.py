@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from feedbench.app.cli.batch import Printer
 from feedbench.app.output import Output
+from feedbench.app.reports import prometheus
 from feedbench.engine import api
 from feedbench.engine.records import sequence
 from feedbench.engine.records.events import SequenceEnded, Started
@@ -20,6 +22,10 @@ if TYPE_CHECKING:
     from feedbench.app.console.app import Console
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
+
+
+def _nothing() -> None:
+    pass
 
 
 class Interrupts:
@@ -44,51 +50,81 @@ def start(planned: "api.Planned | api.PlannedWatch", args: Namespace, out: Outpu
     return stay_with(api.start(planned, procfs.started_s(os.getpid())), args, out, interrupts)
 
 
-def stay_with(run: Run, args: Namespace, out: Output, interrupts: Interrupts) -> int:
+def stay_with(
+    run: Run, args: Namespace, out: Output, interrupts: Interrupts, before_result: Callable[[], None] = _nothing
+) -> int:
     """Follow a run that this command has started, unless it is to be detached."""
     if not args.detach:
-        return follow(run, args, out, interrupts, owned=True)
+        return follow(run, args, out, interrupts, owned=True, before_result=before_result)
+    if args.listener:
+        prometheus.serve(args.listener, run, outlives=True)
     Printer(out).show(Started(run))
-    return _left(run, out)
+    return _left(run, out, whole=True)
 
 
-def follow(run: Run, args: Namespace, out: Output, interrupts: Interrupts, owned: bool, stay: bool = False) -> int:
-    """An interrupt stops a run that is `owned`, and only leaves another. With `stay`, the run is never left."""
+def follow(
+    run: Run,
+    args: Namespace,
+    out: Output,
+    interrupts: Interrupts,
+    owned: bool,
+    stay: bool = False,
+    whole: bool = False,
+    before_result: Callable[[], None] = _nothing,
+) -> int:
+    """An interrupt stops a run that is `owned`, and only leaves another. With `stay`, the run is never left.
+
+    The runs that come after it in a sequence are followed too, if it is owned or the `whole` was asked for.
+    """
+    whole = whole or owned
+    server = prometheus.serve(args.listener, run, outlives=owned) if args.listener else None
     if on_terminal(args):
-        return _follow_on_console(run, args, out, interrupts, owned, stay)
-    printer, stopping = Printer(out, args.all_ranks, args.verbose), False
-    stay = stay or (owned and bool(sequence.of(run)))
-    for event in api.follow(run, joining=not owned) if owned or run.is_live() else [run.final_result()]:
-        printer.show(event)
+        end = _follow_on_console(run, args, out, interrupts, owned, stay, whole)
+    else:
+        end = _follow_in_batch(run, args, out, interrupts, owned, stay, whole)
+    if not isinstance(end, Result | SequenceEnded):
+        return end or _left(run, out, whole)
+    if server:
+        server.terminate()
+        server.wait()
+    before_result()
+    # The console has shown the tables, and they would push the verdict off a small terminal.
+    Printer(out, args.all_ranks, tables=not on_terminal(args)).show(end)
+    return (end if isinstance(end, Result) else end.result).exit_code
+
+
+def _follow_in_batch(
+    run: Run, args: Namespace, out: Output, interrupts: Interrupts, owned: bool, stay: bool, whole: bool
+) -> Result | SequenceEnded | None:
+    printer, stopping, record = Printer(out, args.all_ranks, args.verbose), False, sequence.of(run) if whole else None
+    if not owned and not (record or run).is_live():
+        return api.wait_for_sequence(run) if record else run.final_result()
+    stay = stay or (owned and bool(record))
+    for event in api.follow(run, joining=not whole):
         if isinstance(event, Result | SequenceEnded):
-            return _exit_code(event)
+            # The rest of the log.
+            printer.show(None)
+            return event
+        printer.show(event)
         if (interrupts.seen and not owned) or (out.gone and not stay):
             break
         if interrupts.seen and not stopping:
             stopping = True
             api.stop(run)
-    return _left(run, out)
+    return None
 
 
-def _follow_on_console(run: Run, args: Namespace, out: Output, interrupts: Interrupts, owned: bool, stay: bool) -> int:
+def _follow_on_console(
+    run: Run, args: Namespace, out: Output, interrupts: Interrupts, owned: bool, stay: bool, whole: bool
+) -> Result | SequenceEnded | int | None:
+    """A number is the exit code of a console that has failed."""
     console = open_console(args, out, run=run, owned=owned, stay=stay)
     interrupts.listen()
     if console.return_code:
         return console.return_code
-    end: Result | SequenceEnded | None
-    if owned and (record := sequence.of(run)):
-        run = Run(run.path.with_name(record.members[-1].run_id))
-        end = api.wait_for_sequence(run) if console.stopping or not record.is_live() else None
-    else:
-        end = api.wait(run, lambda: interrupts.seen) if stay or console.stopping else run.result()
-    if not end:
-        return _left(run, out)
-    Printer(out).show(end)
-    return _exit_code(end)
-
-
-def _exit_code(end: Result | SequenceEnded) -> int:
-    return (end if isinstance(end, Result) else end.result).exit_code
+    if whole and (record := sequence.of(run)):
+        return api.wait_for_sequence(run) if console.stopping or not record.is_live() else None
+    return api.wait(run, lambda: interrupts.seen) if stay or console.stopping else run.result()
 
 
 def open_console(args: Namespace, out: Output, **options: Any) -> "Console":
@@ -116,6 +152,8 @@ def _in_foreground() -> bool:
         return True
 
 
-def _left(run: Run, out: Output) -> int:
-    message = f"The run goes on. Follow it with `feedbench attach {run.id}`, or end it with `feedbench stop {run.id}`."
-    return out.answer(message, [message], run_id=run.id, run_dir=str(run.path), detached=True)
+def _left(run: Run, out: Output, whole: bool) -> int:
+    group = sequence.id_of(run)
+    name = (whole and group) or run.id
+    message = f"The run goes on. Follow it with `feedbench attach {name}`, or end it with `feedbench stop {name}`."
+    return out.answer(message, [message], run_id=run.id, run_dir=str(run.path), sequence_id=group, detached=True)

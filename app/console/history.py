@@ -3,12 +3,12 @@
 from array import array
 from collections import deque
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.engine.telemetry.snapshot import RankRow, Totals
 
-GraphName = Literal["rate", "au", "rss"]
+GraphName = Literal["rate", "au", "rss", "requests", "in-flight", "latency"]
 # The least and the most in a stretch of time, or None where nothing is known of it.
 MinMax = tuple[float, float] | None
 
@@ -22,7 +22,7 @@ class Timeline:
     def __init__(self) -> None:
         self._first = 0
         self._last_s: float | None = None
-        self._series: dict[GraphName, array[float]] = {"rate": array("f"), "au": array("f"), "rss": array("f")}
+        self._series: dict[GraphName, array[float]] = {name: array("f") for name in get_args(GraphName)}
 
     def add(self, elapsed_s: float, phase: Phase, totals: Totals) -> None:
         # The last tick covers part of a second, some of it after the work.
@@ -37,7 +37,14 @@ class Timeline:
             self._first += excess
             for values in self._series.values():
                 del values[:excess]
-        figures = (rate_of(totals), totals.au_percent, totals.memory_bytes)
+        figures = (
+            rate_of(totals),
+            totals.au_percent,
+            totals.memory_bytes,
+            totals.requests_per_s,
+            totals.in_flight,
+            worst_p99(totals),
+        )
         for values, figure in zip(self._series.values(), figures, strict=True):
             values.extend([_UNKNOWN] * (second + 1 - self._first - len(values)))
             for at in range(max(0, since - self._first), second + 1 - self._first):
@@ -98,6 +105,11 @@ class RankHistory:
 def rate_of(moving: Totals | RankRow) -> float | None:
     read, written = moving.read_bytes_per_s, moving.write_bytes_per_s
     return None if read is None and written is None else (read or 0) + (written or 0)
+
+
+def worst_p99(totals: Totals) -> float | None:
+    """Return the 99th percentile of the last second's slowest kind of operation."""
+    return max((each["p99"] for each in totals.latency_s.values() if each), default=None)
 
 
 def columns(values: Sequence[float], width: int) -> list[MinMax]:

@@ -4,7 +4,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from feedbench.app.reports import live_text, summary
+from feedbench.app.reports import live_text, run_groups, sequence_summary, summary
+from feedbench.app.reports.run_groups import Group
+from feedbench.engine.records import ours
+from feedbench.engine.records.record import Record
 from feedbench.engine import api
 from feedbench.engine.jobs.metrics import Caveat
 from feedbench.engine.records import runs, sequence
@@ -27,6 +30,16 @@ class RunEntry(NamedTuple):
     # Figures for the preview. The result itself is not kept, as a large run's is megabytes.
     rows: list[tuple[str, str]]
     caveats: tuple[Caveat, ...] = ()
+    # The id of the sequence that it is a run of, or that it stands for. Then `run` is the latest.
+    group: str | None = None
+    heads_group: bool = False
+
+    @property
+    def key(self) -> object:
+        return self.group if self.heads_group else self.run.path
+
+    def record(self) -> Record:
+        return ours.load_group(self.run) if self.heads_group else ours.load(self.run)
 
     @property
     def started(self) -> str:
@@ -34,7 +47,7 @@ class RunEntry(NamedTuple):
         return f"{stamp[4:6]}-{stamp[6:8]} {stamp[9:11]}:{stamp[11:13]}" if stamp[:8].isdecimal() else "-"
 
     def fits(self, wanted: str) -> bool:
-        text = f"{self.status} {self.title} {self.run.id}".lower()
+        text = f"{self.status} {self.title} {self.run.id} {self.group or ''}".lower()
         return all(word in text for word in wanted.lower().split())
 
 
@@ -45,14 +58,35 @@ class RunList:
 
     def read(self) -> list[RunEntry]:
         """Live runs first, and then the newest."""
-        entries = [self._ended.get(run.path) or self._entry(run) for run in reversed(runs.listed(self._results_dir))]
-        return sorted(entries, key=lambda entry: entry.status != "running")
+        groups = [self._entries(group) for group in reversed(run_groups.grouped(runs.listed(self._results_dir)))]
+        return [entry for group in sorted(groups, key=lambda group: group[0].status != "running") for entry in group]
+
+    def _entries(self, group: Group) -> list[RunEntry]:
+        """A sequence's own entry comes before those of its runs."""
+        entries = [self._ended.get(run.path) or self._entry(run) for run in group.runs]
+        if not (record := group.record):
+            return entries
+        last, captions = entries[-1], {member.run_id: member.caption for member in record.members}
+        message = record.message or f"Now {captions.get(last.run.id)}. {last.message}"
+        head = RunEntry(
+            last.run,
+            group.status,
+            run_groups.labelled(group.title, last.run.plan.label),
+            record.message or last.headline,
+            f"{message} {record.conclusion.text}" if record.conclusion else message,
+            sequence_summary.rows(record),
+            tuple(record.caveats),
+            record.id,
+            heads_group=True,
+        )
+        return [
+            head,
+            *(each._replace(title=f"  {captions.get(each.run.id, each.title)}", group=record.id) for each in entries),
+        ]
 
     def _entry(self, run: Run) -> RunEntry:
         try:
-            live, title = run.is_live(), run.plan.title
-            if group := sequence.of(run):
-                title = f"{group.kind}: {title}"
+            live, title = run.is_live(), run_groups.labelled(run.plan.title, run.plan.label)
             if result := run.result():
                 entry = RunEntry(
                     run,

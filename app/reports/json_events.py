@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from feedbench.engine.records import sequence
 from feedbench.engine.records.events import Event, FindingChange, RunEnded, SequenceEnded, Started, Ticked
 from feedbench.engine.records.result import Result
 from feedbench.engine.telemetry.snapshot import Snapshot, culprits, worst_first
@@ -15,11 +16,12 @@ def fields_of(event: Event, all_ranks: bool = False) -> tuple[str, dict[str, Any
     """Return the event's name and fields, or None for one that is only for people."""
     match event:
         case Started(run):
-            return "started", {"run_id": run.id, "run_dir": str(run.path)}
-        case Ticked(_, snapshot):
-            return "progress", _progress(snapshot, all_ranks)
-        case FindingChange(finding, state):
-            return "finding", msgspec.structs.asdict(finding) | {"state": state}
+            fields = {"run_id": run.id, "run_dir": str(run.path), "unix_s": run.unix_s(0)}
+            return "started", fields | {"sequence_id": sequence.id_of(run)}
+        case Ticked(run, snapshot):
+            return "progress", _progress(snapshot, all_ranks) | {"unix_s": run.unix_s(snapshot.elapsed_s)}
+        case FindingChange(finding, state, _, unix_s):
+            return "finding", msgspec.structs.asdict(finding) | {"state": state, "unix_s": unix_s}
         case RunEnded(result):
             return "run-result", msgspec.structs.asdict(result)
         case SequenceEnded(outcome):
@@ -34,5 +36,5 @@ def _progress(snapshot: Snapshot, all_ranks: bool) -> dict[str, Any]:
     if len(ranks) > _RANKS_LISTED and not all_ranks:
         ranks = worst_first(ranks, culprits(snapshot.findings))[:_RANKS_LISTED]
     fields = msgspec.structs.asdict(snapshot) | {"rank_count": len(snapshot.ranks), "ranks": ranks}
-    del fields["findings"]
+    del fields["findings"], fields["histograms"]
     return fields

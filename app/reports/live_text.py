@@ -6,6 +6,8 @@ from feedbench.engine.watch.metrics import cache_contents
 from feedbench.workloads import units
 from feedbench.workloads.plan import Plan
 
+_SOURCES_SHOWN = 6
+
 
 def position(plan: Plan, totals: Totals) -> list[str]:
     return plan.position(totals.epoch, totals.step, totals.steps)
@@ -40,10 +42,35 @@ def both_ways(inward: float | None, outward: float | None) -> str:
     return units.rate(None if inward is None or outward is None else inward + outward)
 
 
-def host_rates(host: HostRow) -> str:
-    disk = both_ways(host.disk_read_bytes_per_s, host.disk_write_bytes_per_s)
-    network = both_ways(host.net_received_bytes_per_s, host.net_sent_bytes_per_s)
-    return f"disk {disk}  net {network}  I/O pressure {units.percent(host.io_pressure_percent, 0)}"
+def host_rates(host: HostRow, idle_too: bool = True) -> str:
+    """Idle disks say something of a watched job, whose storage is unknown. Of our own they do not."""
+    disk = host.disk_read_bytes_per_s, host.disk_write_bytes_per_s
+    network = host.net_received_bytes_per_s, host.net_sent_bytes_per_s
+    parts = [
+        f"{name} {both_ways(*rates)}"
+        for name, rates in (("disk", disk), ("net", network))
+        if idle_too or sum(filter(None, rates)) > units.MIB
+    ]
+    pressed = (host.io_pressure_percent or 0) >= 0.5
+    return "  ".join([*parts, *[f"I/O pressure {units.percent(host.io_pressure_percent, 0)}"] * pressed])
+
+
+def host_counters(hosts: list[HostRow]) -> list[tuple[str, str]]:
+    """Describe what the kernel counts of the storage and of each busy link, on the host that moves the most."""
+    if not hosts:
+        return []
+    host = max(hosts, key=lambda host: sum(link.bytes_per_s for link in host.links) + (host.disk_read_bytes_per_s or 0))
+    rows = [("Busiest host", host.host)] if len(hosts) > 1 else []
+    for served in sorted(host.storage, key=lambda served: -served.per_s)[:_SOURCES_SHOWN]:
+        parts = [f"{served.per_s:,.0f}/s"]
+        parts += [f"mean {units.duration(served.mean_latency_s)}"] if served.mean_latency_s else []
+        parts += [f"{served.in_flight:,.1f} in flight"] if (served.in_flight or 0) >= 0.05 else []
+        parts += [f"{served.busy_percent:.0f}% busy"] if served.busy_percent else []
+        rows.append((served.source, ", ".join(parts)))
+    for link in (link for link in host.links if link.bytes_per_s > units.MIB):
+        used = "its speed is unknown" if link.used_percent is None else f"{link.used_percent:.0f}% of its speed"
+        rows.append((f"link {link.name}", f"{units.rate(link.bytes_per_s)}, {used}"))
+    return rows
 
 
 def host_line(plan: Plan, hosts: list[HostRow], totals: Totals) -> str:
@@ -52,7 +79,7 @@ def host_line(plan: Plan, hosts: list[HostRow], totals: Totals) -> str:
         return ""
     host = max(hosts, key=lambda host: host.io_pressure_percent or 0)
     name = f"busiest host {host.host}" if len(hosts) > 1 else "host"
-    line = f"{name}  CPU {units.percent(host.cpu_percent, 0)}  {host_rates(host)}"
+    line = f"{name}  CPU {units.percent(host.cpu_percent, 0)}  {host_rates(host, plan.watched)}"
     if totals.retries:
         line += f"\nretries {totals.retries:,}: the server has throttled, failed or not answered"
     if host.cache and plan.watched:

@@ -1,12 +1,14 @@
-"""How a series, loops or a search ended, in words."""
+"""How a series, loops, a search, a sweep or a qualification ended, in words."""
 
 from collections.abc import Callable, Iterator
 
 from feedbench.app.output import table
 from feedbench.app.reports import summary, verdicts
+from feedbench.engine.jobs.metrics import Row, Table
 from feedbench.engine.jobs.training.metrics import LIMITS
-from feedbench.engine.records.sequence import SearchPoint, SequenceRecord
-from feedbench.workloads import units
+from feedbench.engine.records.qualification import NOT_CLOSED, ModelAnswer
+from feedbench.engine.records.sequence import SequenceRecord, SequenceResult, SweepPoint
+from feedbench.workloads import params, units
 
 _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
     "au_percent": ("AU", units.percent),
@@ -17,35 +19,103 @@ _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def lines(record: SequenceRecord) -> list[str]:
-    found = [*summary.caveat_lines(record.caveats), *record.lines, *_spreads(record), *_points(record.points)]
-    return [*found, f"  {'Rules':<10} {verdicts.with_reasons(record.verdict)}"] if record.verdict else found
+def lines(record: SequenceRecord, result: SequenceResult) -> list[str]:
+    found = [*summary.caveat_lines(record.caveats), *summary.conclusion_lines(record.conclusion), *record.lines]
+    found += table(rows(record), "  ")
+    for cells in tables(record, result).values():
+        found += ["", *table(cells, "  ")]
+    return [*found, "", *notes(record), f"Its report: feedbench report {record.id} --html FILE"]
 
 
-def _spreads(record: SequenceRecord) -> Iterator[str]:
+def rows(record: SequenceRecord) -> list[Row]:
+    found = list(_spreads(record))
+    if qualified := record.qualification:
+        found += [*map(_count, qualified.models), *qualified.metrics.rows("completed")]
+    return [*found, ("Rules", verdicts.with_reasons(record.verdict))] if record.verdict else found
+
+
+def tables(record: SequenceRecord, result: SequenceResult) -> dict[str, Table]:
+    found = {"The search's runs": _search(record), "The sweep's runs": _sweep(result)}
+    if qualified := record.qualification:
+        found["The peak"] = [
+            ["Readers per rank", "In flight", "Read"],
+            *(
+                [str(one.read_threads), f"{one.in_flight:,.1f}", units.rate(one.read_bytes_per_s)]
+                for one in qualified.readers
+            ),
+        ]
+        found["The trials"] = [
+            ["Model", "Accelerators", "AU", "Read", "Held"],
+            *(
+                [
+                    each.model,
+                    str(one.accelerators),
+                    units.percent(one.au_percent),
+                    units.rate(one.read_bytes_per_s),
+                    _yes(one.held),
+                ]
+                for each in qualified.models
+                for one in sorted(each.trials, key=lambda one: one.accelerators)
+            ),
+        ]
+    return {title: cells for title, cells in found.items() if cells[1:]}
+
+
+def notes(record: SequenceRecord) -> list[str]:
+    if qualified := record.qualification:
+        return [*qualified.notes, NOT_CLOSED, *(each.closed for each in qualified.models if each.closed)]
+    if unproven := [str(point.accelerators) for point in record.points if point.status == "passed" and not point.held]:
+        return [
+            f"With {' and '.join(dict.fromkeys(unproven))}, AU met the target but the read rate did not show that "
+            "it would last. That counts as a miss. More files give a surer answer."
+        ]
+    return []
+
+
+def _count(answer: ModelAnswer) -> Row:
+    count = "" if answer.max_accelerators is None else f"{answer.max_accelerators:,} x {answer.accelerator} "
+    return answer.model, count + answer.basis
+
+
+def _spreads(record: SequenceRecord) -> Iterator[Row]:
     for name, (label, shown) in _SHOWN.items():
         if figure := record.spreads.get(name):
             spread = f" +/- {shown(figure.stdev)}, from {shown(figure.least)} to {shown(figure.most)}"
-            yield f"  {label:<10} {shown(figure.mean)}{spread if figure.runs > 1 else ''}"
+            yield label, shown(figure.mean) + (spread if figure.runs > 1 else "")
 
 
-def _points(points: list[SearchPoint]) -> Iterator[str]:
-    rows = [
-        (
+def _search(record: SequenceRecord) -> Table:
+    lines = [
+        [
             str(point.accelerators),
             "trial" if point.trial else "confirm",
             units.percent(point.au_percent),
             units.percent(point.sustained_au_percent),
-            "yes" if point.held else "no",
+            _yes(point.held),
             LIMITS.get(point.limited_by or "", "-"),
             ", ".join(caveat.kind for caveat in point.caveats),
-        )
-        for point in points
+        ]
+        for point in record.points
     ]
-    if rows:
-        yield from table([("Accelerators", "Run", "AU", "Sustained", "Held", "Limited by", "Caveats"), *rows], "  ")
-    if unproven := [str(point.accelerators) for point in points if point.status == "passed" and not point.held]:
-        yield (
-            f"With {' and '.join(dict.fromkeys(unproven))}, AU met the target but the read rate did not show that "
-            "it would last. That counts as a miss. More files give a surer answer."
-        )
+    return [["Accelerators", "Run", "AU", "Sustained", "Held", "Limited by", "Caveats"], *lines]
+
+
+def _sweep(result: SequenceResult) -> Table:
+    points = [point for point in result.points or () if isinstance(point, SweepPoint)]
+    lines = [
+        [
+            *(params.text(value).lower() for value in point.values.values()),
+            point.status,
+            units.rate(point.metrics.figure("read_bytes_per_s")),
+            units.percent(point.metrics.figure("au_percent")),
+            f"{point.metrics.figure('mean_in_flight') or 0:,.1f}",
+            units.duration((getattr(point.metrics, "read_latency_s", None) or {}).get("p99")),
+            summary.caveat_kinds(run),
+        ]
+        for point, run in zip(points, result.runs, strict=False)
+    ]
+    return [[*(points[0].values if points else ()), "Status", "Read", "AU", "In flight", "p99", "Caveats"], *lines]
+
+
+def _yes(held: bool) -> str:
+    return "yes" if held else "no"

@@ -6,6 +6,7 @@ from typing import Any
 
 from feedbench.app.output import table
 from feedbench.app.reports import verdicts
+from feedbench.engine.jobs.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Row
 from feedbench.engine.records.result import Result
 from feedbench.engine.telemetry.finding import Finding
@@ -23,11 +24,19 @@ _UNITS: dict[str, Callable[[float], str]] = {
 }
 
 
-def result_lines(result: Result) -> list[str]:
+def result_lines(result: Result, tables: bool = True) -> list[str]:
     lines = [f"{result.status}: {result.message}", *caveat_lines(result.caveats), *table(rows(result), "  ")]
+    if not tables:
+        return [*lines, *conclusion_lines(result.conclusion)[:1]]
     for cells in result.metrics.tables().values():
         lines += ["", *table(cells, "  ")]
-    return lines
+    return [*lines, "", *conclusion_lines(result.conclusion)] if result.conclusion else lines
+
+
+def conclusion_lines(conclusion: Conclusion | None) -> list[str]:
+    if not conclusion:
+        return []
+    return [conclusion.text, *(f"  {line}" for line in conclusion.evidence), f"  Next: {conclusion.advice}", ""]
 
 
 def caveat_lines(caveats: Iterable[Caveat]) -> list[str]:
@@ -58,7 +67,7 @@ def headline(figures: Metrics | Totals) -> str:
 def in_words(name: str) -> str:
     """Return a figure's name, less the unit that `in_units` shows."""
     if name.endswith("_per_s"):
-        return name.removesuffix("_per_s").replace("_bytes", " rate").replace("samples", "samples/s").replace("_", " ")
+        return name.replace("_bytes_per_s", " rate").replace("_per_s", "/s").replace("_", " ")
     bare = name.removesuffix(next(filter(name.endswith, _UNITS), "")).replace("p99_9", "p99.9")
     return " ".join(word.upper() if word in ("au", "rss", "cpu") else word for word in bare.split("_"))
 
@@ -67,16 +76,21 @@ def in_units(name: str, value: Any) -> str:
     """Figures and evidence have their units in their names."""
     if value is None:
         return "-"
-    if name.endswith("samples_per_s"):
+    if name.endswith("_per_s") and not name.endswith("_bytes_per_s"):
         return f"{value:,.2f}"
     for suffix, shown in _UNITS.items():
         if name.endswith(suffix) and isinstance(value, int | float):
             return shown(value)
-    return ", ".join(map(str, value[:16])) if isinstance(value, list) else str(value)
+    return ", ".join(map(str, value[:16])) if isinstance(value, list | tuple) else _plain(value)
+
+
+def _plain(value: object) -> str:
+    return f"{value:,.2f}" if isinstance(value, float) and abs(value) >= 1 else str(value)
 
 
 def rows(result: Result) -> list[Row]:
-    found = [*result.metrics.rows(result.status), *result.metrics.client_rows()]
+    found = [("Label", result.label)] if result.label else []
+    found += [*result.metrics.rows(result.status), *result.metrics.client_rows()]
     for host in result.metrics.cache_drops or ():
         outcome = f"failed: {host.error}" if host.error else f"worked {units.counted(host.dropped, 'time')}"
         found.append(("Cache drop", f"on {host.host} {outcome}"))

@@ -90,7 +90,9 @@ def limited_by(plan: DatasetPlan, stretch: Stretch) -> tuple[LimitedBy, list[int
         return "slow-rank", slow_host
     on_io = sum(rank.io_wait for rank in ranks) > 0.5 * sum(rank.own_wait for rank in ranks)
     from_memory = (stretch.cached_percent or 0) > 95
-    has_cpu = (_cpu_share(ranks) or 0) < _CPU_SHARE and stretch.cpus_used < _CPUS_FULL
+    # A thread that has many requests in flight waits for the storage until it is nearly always on a CPU.
+    shared = any(rank.readers and rank.readers.requests_a_thread > 1 for rank in ranks)
+    has_cpu = (_cpu_share(ranks) or 0) < (_CPUS_FULL if shared else _CPU_SHARE) and stretch.cpus_used < _CPUS_FULL
     return "storage" if on_io and not from_memory and has_cpu else "client-cpu", []
 
 
@@ -191,14 +193,16 @@ def _stretch(plan: DatasetPlan, span: Span) -> Stretch:
 def _reader_load(old: RankSample, new: RankSample) -> ReaderLoad | None:
     if not old.readers or not new.readers or new.readers.request_s <= old.readers.request_s:
         return new.readers
-    return ReaderLoad(
-        new.readers.request_s - old.readers.request_s, new.readers.wanted_cpu_s - old.readers.wanted_cpu_s
+    request_s, wanted_s = (
+        new.readers.request_s - old.readers.request_s,
+        new.readers.wanted_cpu_s - old.readers.wanted_cpu_s,
     )
+    return ReaderLoad(request_s, wanted_s, new.readers.requests_a_thread)
 
 
 def _cpu_share(ranks: list[Spent]) -> float | None:
     loads = [rank.readers for rank in ranks if rank.readers]
-    request_s = sum(load.request_s for load in loads)
+    request_s = sum(load.request_s / load.requests_a_thread for load in loads)
     return sum(load.wanted_cpu_s for load in loads) / request_s if request_s else None
 
 

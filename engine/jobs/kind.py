@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 JobPlan = TypeVar("JobPlan", bound=OwnPlan)
 # The groups of options that a command takes.
 SIZING = ("plan", "hosts", "storage", "results")
-RUNNING = (*SIZING, "running", "stalls")
+RUNNING = (*SIZING, "running", "stalls", "label")
 PROCESSES = ("--num-processes", "-np")
 PREVIEW_SUMMARY = "show a plan, its verdict and its official command"
 
@@ -37,7 +37,7 @@ class JobCommand(NamedTuple):
     summary: str
     rank_flags: tuple[str, ...]
     groups: tuple[str, ...] = RUNNING
-    action: Literal["size", "start", "preview", "search"] = "start"
+    action: Literal["size", "start", "preview", "search", "sweep"] = "start"
 
 
 class Draft(NamedTuple):
@@ -67,6 +67,16 @@ class OfficialWords(NamedTuple):
 
     words: list[str]
     params: dict[str, Any]
+
+
+class OfficialStep(NamedTuple):
+    """One command of the official tool's whole sequence."""
+
+    comment: str
+    plan: OwnPlan
+    times: int = 1
+    # It is the plan's `datasize`, and not its run.
+    sizing: bool = False
 
 
 class JobKind(ABC, Generic[JobPlan]):
@@ -122,6 +132,13 @@ class JobKind(ABC, Generic[JobPlan]):
     def official_words(self, plan: JobPlan, storage: str, memory: list[str]) -> OfficialWords | None:
         """Return None if mlpstorage has no such job. `storage` is its word for the kind of storage."""
         return None
+
+    def official_steps(self, plan: JobPlan) -> list[OfficialStep]:
+        return [OfficialStep("Run the benchmark.", plan)]
+
+    def official_size_words(self, plan: JobPlan, memory: list[str]) -> list[str]:
+        """Return its own part of mlpstorage's `datasize`. A kind whose official steps have one overrides this."""
+        raise NotImplementedError
 
     def installed_flags(self, plan: JobPlan, help_of: Callable[[list[str]], str], notify: Notify) -> list[str]:
         """Return flags that depend on the installed mlpstorage. `help_of` gives its help for a command."""

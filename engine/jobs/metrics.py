@@ -1,7 +1,7 @@
 """The base of every job's figures, and the parts that several jobs' figures share."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from feedbench.engine.telemetry import latency
 from feedbench.engine.telemetry.operations import Operations
+from feedbench.engine.telemetry.snapshot import HostRow
 from feedbench.workloads import units
 
 Status = Literal["passed", "below-threshold", "completed", "failed", "stalled", "stopped", "refused"]
@@ -16,6 +17,7 @@ Status = Literal["passed", "below-threshold", "completed", "failed", "stalled", 
 Row = tuple[str, str]
 # Its first line has the columns' titles.
 Table = list[list[str]]
+Unit = Literal["bytes", "bytes/s", "seconds", "percent", "count", "per second"]
 # Seconds, under names such as "p50" and "max".
 Percentiles = dict[str, float]
 Histograms = Iterable[Mapping[int, int]]
@@ -50,14 +52,18 @@ class OperationFigures(Struct):
     per_s: float | None
     bytes: int
     latency_s: Percentiles | None
+    # The sum of their times.
+    total_s: float | None = None
 
 
 class ReportPlot(NamedTuple):
     """A series of a result's own, such as AU by epoch."""
 
     title: str
+    # What is counted along the bottom, such as "Epoch".
+    across: str
+    unit: Unit
     points: Sequence[tuple[float, float | None]]
-    show: Callable[[float], str]
     mark: tuple[str, float] | None = None
 
 
@@ -75,13 +81,20 @@ class Metrics(Struct, kw_only=True):
     io_engine: str | UnsetType | None = UNSET
     # Whether each large read was scattered over one small buffer, which makes the client's copy cheaper.
     scattered_reads: bool | UnsetType = UNSET
+    # Each host's own counters, as means over the seconds in which the ranks worked.
+    hosts: list[HostRow] | UnsetType = UNSET
     # Why summary.json could not be written.
     summary_error: str | UnsetType | None = UNSET
 
     def figure(self, name: str) -> float | None:
         """Return a number that several kinds of job may have, such as `read_bytes_per_s`."""
         value = getattr(self, name, None)
-        return value if isinstance(value, int | float) else None
+        return value if type(value) in (int, float) else None
+
+    def numbers(self) -> dict[str, float]:
+        """Return the figures that are plain numbers, and were measured."""
+        fields = msgspec.structs.asdict(self)
+        return {name: value for name, value in fields.items() if type(value) in (int, float)}
 
     def measured_s(self, operation: str | None = None) -> float | None:
         """Return the time over which an operation, or any, was measured."""
@@ -92,7 +105,8 @@ class Metrics(Struct, kw_only=True):
         for name in (name for name in _OPERATIONS if name in seen.histograms):
             count, latency_s = merged_requests([seen.histograms[name]])
             seconds, moved = self.measured_s(name), self.figure(_OPERATIONS[name])
-            self.operations[name] = OperationFigures(count, seconds and count / seconds, int(moved or 0), latency_s)
+            per_s, total_s = seconds and count / seconds, latency.total_s(seen.histograms[name])
+            self.operations[name] = OperationFigures(count, per_s, int(moved or 0), latency_s, total_s)
         self.mean_in_flight = seen.busy_s / seconds if (seconds := self.measured_s()) else None
         self.io_engine, self.scattered_reads = "+".join(sorted(seen.engines)) or None, seen.scatters
 
@@ -166,8 +180,8 @@ def step_rows(samples_per_s: float | None, steps: int | None = None, first_s: fl
 def epoch_plots(epochs: Sequence[Any], au_target: float | None) -> list[ReportPlot]:
     target = ("target", au_target) if au_target else None
     return [
-        ReportPlot("AU by epoch", [(each.epoch, each.au_percent) for each in epochs], units.percent, target),
-        ReportPlot("Samples/s by epoch", [(each.epoch, each.samples_per_s) for each in epochs], "{:,.1f}".format),
+        ReportPlot("AU by epoch", "Epoch", "percent", [(each.epoch, each.au_percent) for each in epochs], target),
+        ReportPlot("Samples by epoch", "Epoch", "per second", [(each.epoch, each.samples_per_s) for each in epochs]),
     ]
 
 

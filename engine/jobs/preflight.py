@@ -1,6 +1,6 @@
 """A job's own part of preflight: what it looks up on the storage, what it checks, and what its ranks take."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, Literal, NamedTuple
 
 from msgspec import Struct
@@ -59,6 +59,10 @@ class Preflight(Generic[JobPlan]):
     def lacks_data(self, plan: JobPlan) -> bool:
         """Say whether what the job reads has yet to be generated."""
         return False
+
+    def made(self, plan: JobPlan) -> tuple[Iterable[str], list[str]]:
+        """Return the files that the job leaves on the storage, and its folders with the deepest first."""
+        return (), []
 
     def sample_sizes(self, plan: JobPlan) -> list[int | None]:
         """Return the sizes of a few files, by which hosts can tell whether they see the same data."""

@@ -254,6 +254,57 @@ class RunOptions(Struct, frozen=True, kw_only=True):
         Option("input", "the cache's limit, such as 50GB", values.size, metavar="SIZE", label="Cache size", fixed=True),
     ] = None
 
+    duration: Annotated[
+        float | None,
+        Option("timed", "end the run after this long", values.duration, aliases=("-d",), metavar="SECONDS"),
+    ] = None
+    flat_out: Annotated[
+        bool, Option("experiment", "read as fast as the storage allows, with no compute time", shape="switch")
+    ] = False
+    vary: Annotated[
+        Words,
+        Option(
+            "sweep",
+            "the values to try for num-accelerators, o-direct or any key of --params",
+            shape="pairs",
+            metavar="KEY=V1,V2",
+            saved=False,
+        ),
+    ] = ()
+    label: Annotated[
+        str | None, Option("label", "your own words for this run, such as a firmware", values.label, metavar="TEXT")
+    ] = None
+
+    models: Annotated[
+        Words,
+        Option(
+            "qualifying",
+            "the workloads to find the most accelerators of (default: those of the newest edition)",
+            str.lower,
+            shape="pairs",
+            aliases=("-m",),
+            metavar="MODEL",
+            saved=False,
+            name="model",
+        ),
+    ] = ()
+    time_budget: Annotated[
+        float,
+        Option(
+            "qualifying", "the most that it may take (default: 600)", values.duration, metavar="SECONDS", saved=False
+        ),
+    ] = 600
+    max_size: Annotated[
+        int | None,
+        Option(
+            "qualifying",
+            "the most data that it may have on the storage at once (default: 100GiB, or half of the free space)",
+            values.size,
+            metavar="SIZE",
+            saved=False,
+        ),
+    ] = None
+
     loops: Annotated[int, Option("plan", "run it this many times", values.count, metavar="N", saved=False)] = 1
     series: Annotated[
         bool,

@@ -12,6 +12,7 @@ from feedbench.workloads.errors import Refusal
 Parsed = TypeVar("Parsed")
 
 MAX_RANKS = 100_000
+_LONGEST_S, _LONGEST_LABEL = 30 * 86400, 200
 _BROKEN_URL = re.compile(r"(s3a?|gs|az|https?|file)(:|//)", re.IGNORECASE)
 
 
@@ -45,6 +46,31 @@ def seconds(text: str) -> float:
     if (number := _parsed(units.parse_number, text.removesuffix("s"))) < 0:
         raise ValueError(f"{text} is below zero")
     return float(number)
+
+
+def duration(text: str) -> float:
+    if not 0 < (number := seconds(text)) <= _LONGEST_S:
+        raise ValueError(f"{text} is not from above zero to {_LONGEST_S:,} seconds")
+    return number
+
+
+def amount(text: str) -> float:
+    if not 0 <= (number := _parsed(units.parse_fraction, text.removesuffix("%"))) <= 10**9:
+        raise ValueError(f"{text} is not from 0 to a billion")
+    return float(number)
+
+
+def label(text: str) -> str:
+    if not text.isprintable() or len(text) > _LONGEST_LABEL:
+        raise ValueError(f"a label is one line of at most {_LONGEST_LABEL} characters")
+    return text
+
+
+def listening_address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and 0 < int(port) < 2**16):
+        raise ValueError(f"{text!r} is not PORT or HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def step_pattern(text: str) -> str:

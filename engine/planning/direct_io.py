@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from feedbench.engine.jobs.preflight import CheckOutcome
 from feedbench.engine.storage import posix
 from feedbench.engine.storage.sampling import nearest_existing
-from feedbench.workloads import units
+from feedbench.workloads import manifest, units
 from feedbench.workloads.plan import OwnPlan
 
 
@@ -30,6 +30,9 @@ def check(plan: OwnPlan) -> CheckOutcome:
         with _some_file(plan) as path, contextlib.ExitStack() as cleanup:
             cleanup.callback(os.close, fd := os.open(path, os.O_DIRECT))
             opened = True
+            # Where there is a manifest that is read, so that the storage serves the dataset only to the run.
+            if os.path.isfile(described := f"{plan.folder}/{manifest.COMPLETE}"):
+                cleanup.callback(os.close, fd := os.open(described, os.O_DIRECT))
             os.preadv(fd, [posix.aligned_buffer(block, block)], 0)
     except OSError as error:
         if error.errno != errno.EINVAL:

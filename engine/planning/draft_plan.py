@@ -11,7 +11,7 @@ from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.engine.planning import placement
 from feedbench.engine.planning.inspection import COMMON_CHECKS
 from feedbench.engine.records import runs
-from feedbench.engine.system import procfs
+from feedbench.engine.system import procfs, secrets
 from feedbench.workloads import catalog, hosts
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan
@@ -30,7 +30,8 @@ def draft(options: RunOptions, notify: Notify, in_a_run: bool = True, usual_rank
     plan = replace(
         drafted.plan,
         # The launcher's flags may hold secrets. The plan has them in a field that is blanked when it is stored.
-        options=replace(options, mpi_params=()).texts(),
+        options=replace(options, mpi_params=(), label=None).texts(),
+        label=options.label and secrets.redact(options.label, ()),
         hosts=spread,
         memory_bytes=max(declared, measured) if (not spread if in_a_run else here) else declared or measured,
         declared_host_bytes=options.host_memory_bytes,

@@ -30,26 +30,42 @@ def command(plan: OwnPlan, flags: Sequence[str] = (), storage: str | None = None
     known, backend, old = plan.facts(), backend_of(plan.folder), plan.edition == "2.0"
     if not known or not known.stock or known.unofficial or catalog.assumptions(plan.model):
         return None
-    hosts = [entry(host.name, host.ranks) for host in plan.hosts] or ["127.0.0.1"]
-    memory = ["--client-host-memory-in-gb", str(max(1, plan.memory_bytes // len(hosts) // GIB))]
-    own = jobs.kind_named(plan.job).official_words(plan, storage or backend.official_name, memory)
+    own = jobs.kind_named(plan.job).official_words(plan, storage or backend.official_name, _memory(plan))
     if not own or (old and not backend.is_mounted):
         return None
-    words, mode = own.words, plan.mode or {"closed": "closed", "open": "open"}.get(judge(known).division, "whatif")
+    words = own.words
     changes = {key: value for key, value in (known.changes | plan.ignored).items() if key not in _NOT_PARAMETERS}
     changes |= own.params
     if plan.direct and not old:
         changes.pop("reader.odirect", None)
         words.append("--o-direct")
-    words += ["--hosts", *hosts, *(["--results-dir", plan.results_dir] if plan.results_dir else [])]
-    if old:
-        words += {"closed": ["--closed"], "open": ["--open"]}.get(mode, ["--allow-invalid-params"])
-    else:
-        words = [mode, *words, "--systemname", plan.system_name or "feedbench"]
+    words = _with_common_flags(plan, words)
     words += [flag for flag in flags if flag != "--allow-invalid-params" or flag not in words]
     if changes:
         words += ["--params", *(f"{key}={params.text(value)}" for key, value in changes.items())]
     return ["mlpstorage", *words]
+
+
+def size_command(plan: OwnPlan) -> list[str]:
+    own = jobs.kind_named(plan.job).official_size_words(plan, _memory(plan))
+    return ["mlpstorage", *_with_common_flags(plan, own)]
+
+
+def mode_of(plan: OwnPlan) -> str:
+    known = plan.facts()
+    return plan.mode or (verdict.division if known and (verdict := judge(known)).submittable else "whatif")
+
+
+def _memory(plan: OwnPlan) -> list[str]:
+    return ["--client-host-memory-in-gb", str(max(1, plan.memory_bytes // len(plan.ranks_per_host) // GIB))]
+
+
+def _with_common_flags(plan: OwnPlan, words: list[str]) -> list[str]:
+    hosts, mode = [entry(host.name, host.ranks) for host in plan.hosts] or ["127.0.0.1"], mode_of(plan)
+    words = [*words, "--hosts", *hosts, *(["--results-dir", plan.results_dir] if plan.results_dir else [])]
+    if plan.edition == "2.0":
+        return words + {"closed": ["--closed"], "open": ["--open"]}.get(mode, ["--allow-invalid-params"])
+    return [mode, *words, "--systemname", plan.system_name or "feedbench"]
 
 
 def settings(plan: OwnPlan) -> dict[str, str]:

@@ -12,10 +12,10 @@ from feedbench.engine.planning.inspection import Inspection, InspectionRequest
 from feedbench.engine.records import runs
 from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.sampling import nearest_existing
-from feedbench.engine.system import mounts
+from feedbench.engine.system import mounts, secrets
 from feedbench.workloads import manifest
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
+from feedbench.workloads.plan import Mounted, OwnPlan
 
 
 def make_plan(request: InspectionRequest) -> Inspection:
@@ -42,8 +42,12 @@ def _with_file_system(plan: OwnPlan, request: InspectionRequest) -> OwnPlan:
     separate = None
     if plan.results_dir and seen and (not request.host or os.path.exists(os.path.dirname(plan.results_dir))):
         separate = nearest.stat().st_dev != nearest_existing(plan.results_dir).stat().st_dev
-    file_system = mounts.holding(os.path.realpath(nearest)).type if seen else None
-    return replace(plan, file_system=file_system, separate_file_systems=separate)
+    if not seen:
+        return replace(plan, separate_file_systems=separate)
+    mount = mounts.holding(os.path.realpath(nearest))
+    source, *options = (secrets.redact(text, ()) for text in (mount.source, *mount.own_options, *mount.options))
+    mounted = Mounted(mount.point, source, tuple(dict.fromkeys(options)))
+    return replace(plan, file_system=mount.type, mount=mounted, separate_file_systems=separate)
 
 
 def _refuse_conflicts(plan: OwnPlan) -> None:

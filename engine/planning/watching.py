@@ -37,6 +37,7 @@ def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: boo
     drafted = WatchPlan(
         command=secrets.shown_command(_command_of(pid) if pid else command),
         pid=pid,
+        label=options.label and secrets.redact(options.label, ()),
         adds_environment=not keep_env,
         cache_dir=str(options.cache_dir) if options.cache_dir else None,
         cache_bytes=options.cache_size,
@@ -58,7 +59,11 @@ def plan_official(options: RunOptions, command: list[str]) -> PlannedWatch:
     launch.environment[b"PATH"] = os.fsencode(launcher.site_path())
     # A line for each step costs DLIO time, and this run's figures may be submitted.
     launch.environment.setdefault(b"DLIO_LOG_LEVEL", b"warning")
-    watched = WatchPlan(command=secrets.shown_command(command), stall_timeout_s=options.stall_timeout or 0)
+    watched = WatchPlan(
+        command=secrets.shown_command(command),
+        label=options.label and secrets.redact(options.label, ()),
+        stall_timeout_s=options.stall_timeout or 0,
+    )
     return PlannedWatch(watched, options, launch)
 
 

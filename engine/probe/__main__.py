@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 import zmq
 
+from feedbench.engine.probe import host
 from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.own_ranks import OwnRanks
 from feedbench.engine.probe.stacks import StackTaker
@@ -32,7 +33,6 @@ from feedbench.engine.telemetry.protocol import (
     Watch,
 )
 from feedbench.engine.telemetry.rank_messages import Assignment
-from feedbench.engine.telemetry.samples import HostSample
 from feedbench.workloads.errors import Refusal
 
 _STDIN = 0
@@ -67,7 +67,7 @@ class Probe:
         self._poller.register(_STDIN, zmq.POLLIN)
 
     def run(self) -> None:
-        self._send(ProbeReady())
+        self._send(ProbeReady(host.facts(self._orders.host)))
         heard_at = time.monotonic()
         while True:
             wait_s = 2 * protocol.TICK_S
@@ -125,11 +125,12 @@ class Probe:
         for stack in self._stacks.taken():
             self._send(stack)
         clock_s, ranks = time.monotonic() - self._started, self._ranks
-        sample = HostSample(self._orders.host, clock_s, [], self._host.load())
+        sample = self._host.sample(self._orders.host, clock_s)
         if isinstance(ranks, WatchedRanks):
             sample.ranks, sample.files = ranks.sample(closely), ranks.files
         elif ranks:
             sample.ranks, sample.usable_cpus = ranks.sample(), ranks.usable_cpus
+            sample.served = ranks.storage_side.sample() if ranks.storage_side else []
         self._host.age_oom_kills()
         if ranks:
             sample.memory = cgroup.nearest_limit(ranks.cgroups())

@@ -1,19 +1,18 @@
 """A host's own counters: CPU, disks, network, I/O pressure, and how near the job is to a memory limit."""
 
-import glob
 import os
 import re
 from collections import deque
-from pathlib import Path
 
 import msgspec
 
+from feedbench.engine.probe.links import Links
 from feedbench.engine.system import cgroup, procfs
 from feedbench.engine.system.cgroup import Cgroup
-from feedbench.engine.telemetry.samples import Load
+from feedbench.engine.telemetry.samples import HostSample, Load
+from feedbench.engine.telemetry.system import HostFacts
 
-_SECTOR_BYTES, _RDMA_WORD_BYTES = 512, 4
-_INFINIBAND = b"32\n"
+_SECTOR_BYTES = 512
 # Giving back hundreds of GB takes a killed process a while.
 _SAMPLES_TO_DIE = 30
 _HOST_OOM_KILLS = "/proc/vmstat"
@@ -23,23 +22,18 @@ class HostCounters:
     def __init__(self) -> None:
         # Real devices only. Partitions, loops and RAID or LVM volumes would count the same bytes again.
         self._disks = {name.encode() for name in _names("/sys/block") if os.path.exists(f"/sys/block/{name}/device")}
-        # Likewise a bond, a bridge or a VLAN, whose members are counted.
-        stacked = (name for name in _names("/sys/class/net") if any(map(_is_lower, _names(f"/sys/class/net/{name}"))))
-        self._stacked = {name.encode() for name in stacked}
-        # RDMA, over InfiniBand or RoCE, goes round the interfaces' counters. Each port has counters of its own.
-        self._rdma_ports = glob.glob("/sys/class/infiniband/*/ports/*/counters")
-        if self._rdma_ports:
-            # Those hold IP over InfiniBand too.
-            kinds = {name: procfs.read(f"/sys/class/net/{name}/type") for name in _names("/sys/class/net")}
-            self._stacked |= {name.encode() for name, kind in kinds.items() if kind == _INFINIBAND}
+        self._links = Links()
         self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
         self._first = self._read_load()
         self._cgroups: dict[str, Cgroup | None] = {}
         self._oom_kills: deque[dict[str, int]] = deque([{}], maxlen=_SAMPLES_TO_DIE)
 
-    def load(self) -> Load:
+    def sample(self, name: str, clock_s: float) -> HostSample:
         pairs = zip(msgspec.structs.astuple(self._first), msgspec.structs.astuple(self._read_load()), strict=True)
-        return Load(*(None if first is None or now is None else now - first for first, now in pairs))
+        load = Load(*(None if first is None or now is None else now - first for first, now in pairs))
+        if moved := self._links.since_start():
+            load.net_received_bytes, load.net_sent_bytes = map(sum, zip(*moved.values(), strict=True))
+        return HostSample(name, clock_s, [], load, links=self._links.busy(moved))
 
     def cgroup_of(self, pid: int) -> Cgroup | None:
         """Ask while the process lives. From then on, OOM kills in its cgroup are noticed."""
@@ -70,16 +64,15 @@ class HostCounters:
             load.cpu_busy_s = load.cpu_total_s - sum(int(row[4]) + int(row[5]) for row in cpus) / procfs.TICKS_PER_S
         if disks := [row for row in _rows("/proc/diskstats") if row[2] in self._disks]:
             load.disk_read_bytes, load.disk_written_bytes = (_SECTOR_BYTES * _sum(disks, at) for at in (5, 9))
-        if links := [row for row in _rows("/proc/net/dev")[2:] if row[0] not in self._stacked]:
-            load.net_received_bytes, load.net_sent_bytes = _sum(links, 1), _sum(links, 9)
-            load.net_received_bytes += self._rdma_bytes("port_rcv_data")
-            load.net_sent_bytes += self._rdma_bytes("port_xmit_data")
         if stalled := re.match(rb"some .* total=(\d+)", procfs.read("/proc/pressure/io") or b""):
             load.io_stalled_s = int(stalled[1]) / 1e6
         return load
 
-    def _rdma_bytes(self, counter: str) -> int:
-        return _RDMA_WORD_BYTES * sum(cgroup.number(Path(port, counter)) or 0 for port in self._rdma_ports)
+
+def facts(name: str) -> HostFacts:
+    model = re.search(rb"^model name\s*: (.*)", procfs.read("/proc/cpuinfo") or b"", re.MULTILINE)
+    cpu = model[1].decode(errors="replace") if model else os.uname().machine
+    return HostFacts(name, os.uname().release, cpu, os.cpu_count() or 1, procfs.memory_bytes())
 
 
 def _oom_kills(group: Cgroup | None) -> tuple[str, int] | None:
@@ -87,10 +80,6 @@ def _oom_kills(group: Cgroup | None) -> tuple[str, int] | None:
         return counted
     count = procfs.numbers(_HOST_OOM_KILLS).get(b"oom_kill")
     return None if count is None else (_HOST_OOM_KILLS, count)
-
-
-def _is_lower(name: str) -> bool:
-    return name.startswith("lower_")
 
 
 def _names(folder: str) -> list[str]:

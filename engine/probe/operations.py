@@ -11,8 +11,8 @@ from feedbench.engine.telemetry.operations import Operations
 
 class OperationCounter:
     def __init__(self, names: dict[int, str]) -> None:
-        self._names = names
-        self._before = dict.fromkeys(names, 0)
+        self._names = names | {counter_page.REQUESTS: "requests"}
+        self._before = dict.fromkeys(self._names, 0)
         self._busy_ns = 0
 
     def since_last(self, ranks: Collection[OwnRank]) -> Operations:
@@ -25,6 +25,7 @@ class OperationCounter:
                 counts = array("q", change.to_bytes(8 * latency.BUCKETS, sys.byteorder, signed=True))
                 found.histograms[name] = latency.sparse(counts)
             self._before[number] = total
+        found.requests = found.histograms.pop("requests", {})
         before, self._busy_ns = self._busy_ns, sum(rank.busy_ns for rank in ranks)
         found.busy_s = (self._busy_ns - before) / 1e9
         for page in pages:

@@ -14,6 +14,7 @@ from feedbench.engine.launch import launcher
 from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.operations import OperationCounter
 from feedbench.engine.probe.own_rank import OwnRank
+from feedbench.engine.probe.storage_side import StorageSide
 from feedbench.engine.storage import backend_of
 from feedbench.engine.system import limits, linux
 from feedbench.engine.system.cgroup import Cgroup
@@ -51,6 +52,7 @@ class OwnRanks:
         # A launcher may bind each rank to CPUs of its own.
         self._cpus: set[int] = set()
         self._operations = OperationCounter(backend_of(self._plan.folder).operations)
+        self.storage_side = StorageSide(self._plan.mount.point) if self._plan.mount else None
         self._turn = 0
         self._held: list[Reported] = []
         poller.register(listener.fileno(), zmq.POLLIN)

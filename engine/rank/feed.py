@@ -26,7 +26,7 @@ class Feed:
         self._plan = plan = files.plan
         reader, reading = plan.workload.reader, Reading(plan)
         self._batch, self._ahead = reader.batch_size, reader.batches_ahead
-        self._needed = plan.steps_per_epoch * reader.batch_size
+        self.end_at(plan.most_steps)
         self._in_ranges, self._per_task = reading.in_ranges, reading.per_task
         # A range can hold many batches. Each reader may then be one range ahead.
         self._ranges_ahead = reader.read_threads if self._in_ranges else 0
@@ -63,8 +63,14 @@ class Feed:
             self._ready, done = self._unread.popleft()
             done.acquire()
 
+    def end_at(self, steps: int) -> None:
+        """Read for no more steps than these in an epoch."""
+        self._needed = steps * self._batch
+
     def finish(self) -> None:
         """Close the files that the epoch ended in the middle of."""
+        for _, done in self._unread:
+            done.acquire()
         for file in self._open.values():
             file.close()
 
@@ -78,15 +84,14 @@ class Feed:
         self._queue.put((work, done))
 
     def _file_tasks(self, epoch: int) -> Iterator[tuple[int, Work]]:
-        indices, each = schedule.own_files(self._plan, self._rank, epoch), self._per_task
+        indices, each = schedule.whole_files(self._plan, self._rank, epoch), self._per_task
         while entries := self._files.entries(list(islice(indices, max(1, _ENTRIES_AT_ONCE // each) * each))):
             for start in range(0, len(entries), each):
                 task = entries[start : start + each]
                 yield len(task), partial(FileReader.read_files, entries=task)
 
     def _range_tasks(self, epoch: int) -> Iterator[tuple[int, Work]]:
-        parts = schedule.parts(self._plan, self._rank, epoch)
-        for samples, part in schedule.interleaved(parts, max(1, self._ranges_ahead), self._per_task):
+        for samples, part in schedule.ranges(self._plan, self._rank, epoch, max(1, self._ranges_ahead), self._per_task):
             if samples.start == part.start:
                 self._open[part.file] = OpenFile(part)
             file = self._open.pop(part.file) if samples.stop == part.stop else self._open[part.file]

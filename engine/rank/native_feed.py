@@ -42,8 +42,9 @@ class NativeFeed:
     def prepare(self, rank: int, epoch: int) -> None:
         """This reads nothing: storage sees an epoch's first request only after its clock has started."""
         plan = self._files.plan
-        self._first, self._end = self._issued, self._issued + plan.steps_per_epoch * self._batch
-        self._entries = chain.from_iterable(self._in_blocks(schedule.own_files(plan, rank, epoch)))
+        self._first = self._issued
+        self.end_at(plan.most_steps)
+        self._entries = chain.from_iterable(self._in_blocks(schedule.whole_files(plan, rank, epoch)))
 
     def release(self, taken: int) -> None:
         """Let readers go on, now that `taken` batches have been handed out."""
@@ -55,6 +56,9 @@ class NativeFeed:
         if self._issued < wanted:
             self._issue_until(wanted)
         self._engine.wait(wanted)
+
+    def end_at(self, steps: int) -> None:
+        self._end = self._first + steps * self._batch
 
     def finish(self) -> None:
         """No file stays open."""

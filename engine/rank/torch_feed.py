@@ -98,7 +98,7 @@ class TorchFeed:
         reading, workers = self._reading, plan.workload.reader.read_threads
         depth = 1 if reading.in_ranges else max(1, min(reading.threads // reading.lanes, reading.per_task))
         reads = _Reads(link, plan, [[link.page.new_meter() for _ in range(depth)] for _ in range(reading.lanes)])
-        self._tasks = _Tasks()
+        self._tasks, self._steps = _Tasks(), plan.most_steps
         self._loader = DataLoader(
             reads,
             batch_size=None,
@@ -126,13 +126,21 @@ class TorchFeed:
 
     def wait(self, step: int) -> None:
         while self._ready < (step + 1) * self._plan.workload.reader.batch_size:
-            samples, *counted = next(self._items).tolist()
-            self._ready += samples
-            for bucket, count in zip(counted, counted[len(counted) // 2 :], strict=False):
-                self._page.histograms[bucket] += count
+            self._count(next(self._items))
+
+    def end_at(self, steps: int) -> None:
+        self._steps = steps
 
     def finish(self) -> None:
-        """The workers stay for the next epoch."""
+        """Take what was read past the last step. The workers stay for the next epoch."""
+        for item in self._items:
+            self._count(item)
+
+    def _count(self, item: torch.Tensor) -> None:
+        samples, *counted = item.tolist()
+        self._ready += samples
+        for bucket, count in zip(counted, counted[len(counted) // 2 :], strict=False):
+            self._page.histograms[bucket] += count
 
     @contextlib.contextmanager
     def deaths_named(self) -> Iterator[None]:
@@ -147,25 +155,24 @@ class TorchFeed:
             raise
 
     def _batches(self, rank: int, epoch: int) -> Iterator[Task]:
-        files = schedule.own_files(self._plan, rank, epoch)
-        for _ in range(self._plan.steps_per_epoch):
+        files, issued = schedule.whole_files(self._plan, rank, epoch), 0
+        while issued < self._steps:
+            issued += 1
             yield list(islice(files, self._reading.per_task))
 
     def _ranges(self, rank: int, epoch: int) -> Iterator[Task]:
         """The DataLoader deals tasks in turn. All of a file's must go to the one worker that has it open."""
-        lanes, needed = self._reading.lanes, self._plan.steps_per_epoch * self._plan.workload.reader.batch_size
+        lanes, batch = self._reading.lanes, self._plan.workload.reader.batch_size
         lane_of: dict[int, int] = {}
-        turn = opened = 0
-        for samples, whole in schedule.interleaved(
-            schedule.parts(self._plan, rank, epoch), lanes, self._reading.per_task
-        ):
+        turn = opened = issued = 0
+        for samples, whole in schedule.ranges(self._plan, rank, epoch, lanes, self._reading.per_task):
             if samples.start == whole.start:
                 lane_of[whole.file], opened = opened % lanes, opened + 1
             lane = lane_of.pop(whole.file) if samples.stop == whole.stop else lane_of[whole.file]
             yield from ([] for _ in range((lane - turn) % lanes))
             yield _Range(samples, whole)
-            turn, needed = lane + 1, needed - (samples.stop - samples.start)
-            if needed <= 0:
+            turn, issued = lane + 1, issued + samples.stop - samples.start
+            if issued >= self._steps * batch:
                 return
 
 

@@ -1,6 +1,8 @@
 """The ranks of a job, and the sync between them."""
 
+import ctypes
 import os
+from array import array
 from collections.abc import Callable
 from time import monotonic, sleep
 from typing import TypeVar
@@ -25,7 +27,7 @@ _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 20e-6, 5e-3
 class World:
     """An MPI barrier spins, and steals the CPU from readers. Ours is a kernel wait in memory that MPI shares.
 
-    Between hosts, one rank of each polls an MPI barrier while the others sleep.
+    Between hosts, one rank of each polls an MPI collective while the others sleep.
     Any signal still reaches a waiting rank, which is how its stack is taken and how a run is ended.
     """
 
@@ -40,9 +42,14 @@ class World:
         # One rank of each host speaks for it.
         self.leads = not here.rank
         self._leaders = comm.Split(int(self.leads), self.rank) if here.size < self.size else None
-        self._window = MPI.Win.Allocate_shared(waits.BARRIER_BYTES * self.leads, comm=here)
-        self._barrier = self._window.Shared_query(0)[0].address
+        self._window = MPI.Win.Allocate_shared((waits.BARRIER_BYTES + 8) * self.leads, comm=here)
+        shared = self._window.Shared_query(0)[0]
+        self._barrier = shared.address
+        # One number that rank 0 may raise from 0. Every rank sees it after the next sync, and some may before.
+        self.announced = ctypes.c_int64.from_address(shared.address + waits.BARRIER_BYTES)
+        self._heard = array("q", [0])
         if self.leads:
+            self.announced.value = 0
             waits.make_barrier(self._barrier, here.size)
         comm.Barrier()
         self.sync()
@@ -53,7 +60,9 @@ class World:
         self._sync_here(spin_ns)
         if self._leaders is not None:
             if self.leads:
-                _wait_gently(self._leaders.Ibarrier())
+                self._heard[0] = self.announced.value
+                _wait_gently(self._leaders.Iallreduce(MPI.IN_PLACE, self._heard, MPI.MAX))
+                self.announced.value = self._heard[0]
             self._sync_here(0)
 
     def _sync_here(self, spin_ns: int) -> None:

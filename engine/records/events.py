@@ -25,6 +25,7 @@ class FindingChange(NamedTuple):
     state: str
     # As it was last told.
     before: Finding | None
+    unix_s: float | None
 
 
 class JobOutput(NamedTuple):
@@ -35,6 +36,8 @@ class JobOutput(NamedTuple):
 
 class NextRun(NamedTuple):
     caption: str
+    # The sequence has many short runs, and an answer of its own that matters more than theirs.
+    brief: bool
 
 
 class RunEnded(NamedTuple):
@@ -86,4 +89,5 @@ class Narrator:
             self._told[finding.id] = finding
             # A reader must see each one raised, even if it has moved on since the last tick that we saw.
             states = ["raised", *["cleared"] * (finding.state == "cleared")] if before is None else [finding.state]
-            yield from (FindingChange(finding, state, before) for state in states)
+            unix_s = self._run.unix_s(finding.elapsed_s)
+            yield from (FindingChange(finding, state, before, unix_s) for state in states)

@@ -11,7 +11,7 @@ import struct
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Generic, TypeVar
 
@@ -20,6 +20,7 @@ from msgspec import Struct
 
 from feedbench.engine.records import runs
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.operations import Histogram
 from feedbench.engine.telemetry.samples import Death, Latencies, Phase, Stack, Tick
 from feedbench.engine.telemetry.snapshot import Totals
 from feedbench.workloads.errors import Refusal
@@ -32,6 +33,7 @@ class Pulse(Struct):
     totals: Totals
     # How long the job's output was.
     output_bytes: int
+    histograms: dict[str, Histogram] = {}
 
 
 Entry = Tick | Pulse | Death | Stack | Finding | Latencies
@@ -124,6 +126,18 @@ class JournalReader:
         # After a crash of the machine, the file may be as long as its last entry and yet not hold it.
         if last and _body(file, last.offsets[-1]) is None:
             del last.seconds[-1], last.offsets[-1]
+
+
+def rewritten(path: Path, change: Callable[[bytes], bytes]) -> Iterator[bytes]:
+    """Yield a copy of a journal in which `change` has gone over each entry. It must keep an entry's length."""
+    with path.open("rb") as file:
+        yield file.read(len(_MAGIC))
+        while len(header := file.read(_HEADER.size)) == _HEADER.size:
+            length, crc, elapsed_s, kind = _HEADER.unpack(header)
+            if not length or length > _MAX_ENTRY_BYTES or zlib.crc32(body := file.read(length)) != crc:
+                return
+            body = zlib.compress(change(zlib.decompressobj().decompress(body, _MAX_ENTRY_BYTES)), 1)
+            yield _HEADER.pack(len(body), zlib.crc32(body), elapsed_s, kind) + body
 
 
 def _body(file: BinaryIO, offset: int) -> bytes | None:

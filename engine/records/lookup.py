@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from feedbench.engine.records import ours, runs, upstream
+from feedbench.engine.records import ours, runs, sequence, upstream
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.runs import Run
 from feedbench.workloads.errors import Refusal
@@ -26,7 +26,9 @@ class FoundRuns(NamedTuple):
 
 
 def find(name: str | None, results_dir: Path | None) -> FoundRuns:
-    """One run, or all the training and checkpointing runs at any depth below a folder."""
+    """One run or sequence, or all the benchmark runs at any depth below a folder."""
+    if last := sequence.find(name, results_dir):
+        return FoundRuns([ours.load_group(last)])
     if not name or not (folder := Path(os.path.abspath(name))).is_dir() or Run(folder).plan_file.exists():
         return FoundRuns([ours.load(runs.find(name, results_dir))])
     if (folder / upstream.SUMMARY).exists():

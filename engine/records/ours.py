@@ -2,6 +2,10 @@
 
 import contextlib
 
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.records import sequence
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.result import facts_after
 from feedbench.engine.records.runs import Run
@@ -24,6 +28,29 @@ def load(run: Run) -> Record:
         series=plan.sequence if isinstance(plan, OwnPlan) and plan.series else None,
         options=plan.choices() if isinstance(plan, OwnPlan) else {},
     )
+
+
+def load_group(last: Run) -> Record:
+    """Return the sequence that this run is the latest of."""
+    record = sequence.of(last)
+    assert record
+    if record.is_live():
+        raise Refusal(f"The {record.kind} has not ended. Follow it with `feedbench attach {record.id}`.")
+    own, whole = load(last), sequence.result_of(record, last.path.parent)
+    result = replace(
+        own.result,
+        status=whole.status,
+        message=whole.message,
+        run_id=record.id,
+        run_dir=str(last.path.parent),
+        division=record.verdict.division if record.verdict else None,
+        verdict=record.verdict,
+        metrics=whole.metrics or Metrics(),
+        caveats=whole.caveats,
+        findings=whole.findings,
+        conclusion=whole.conclusion,
+    )
+    return replace(own, title=record.title(last), result=result, group=(record, whole))
 
 
 def series_of(record: Record) -> list[Record]:

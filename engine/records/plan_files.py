@@ -52,6 +52,7 @@ def of_run(plan: Plan) -> SavedPlan:
         "skip-check": " ".join(plan.skipped_checks),
         "allow-invalid-params": "yes" * plan.allows_invalid,
         "systemname": plan.system_name or "",
+        "label": plan.label or "",
     }
     return SavedPlan(kind.name, plan.options | settled, {key: params.text(value) for key, value in changes.items()})
 

@@ -3,9 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from feedbench.engine.records.result import Result
+from feedbench.engine.records.sequence import SequenceRecord, SequenceResult
 from feedbench.workloads import params
 from feedbench.workloads.rules.facts import Facts
 
@@ -26,11 +28,15 @@ class Record(Struct, kw_only=True):
     notices: list[str] = []
     # Our own choices that change the load, and that no rule or workload has a key for.
     options: dict[str, Any] = {}
+    # It stands for all the runs of a sequence. Then `result` has their figures together.
+    group: tuple[SequenceRecord, SequenceResult] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
+        if self.group and (found := self.group[0].qualification):
+            return msgspec.structs.asdict(found.brief) | {"max_bytes": found.max_bytes, "direct": found.direct}
         if not (facts := self.facts):
-            return {"command": self.title}
+            return {"command": self.title} | self.options
         own = {"model": facts.model, "accelerator": facts.accelerator, "edition": facts.edition}
         own_counts = {"ranks": facts.ranks, "hosts": facts.host_count, "memory_bytes": facts.memory_bytes}
         flat = params.flatten(facts.workload)

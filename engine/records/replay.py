@@ -46,6 +46,7 @@ class Replay:
         shown = snapshot.latest(findings.values())
         rows, tick = self.rows(nth), self._tick(nth)
         seen = Snapshot(elapsed_s, pulse.phase, pulse.totals, *rows, shown, tick.checkpoints, tick.status_lines)
+        seen.histograms = pulse.histograms
         return Update(position, seen, pulse.output_bytes, None if rank is None else self._detail(rank, nth, elapsed_s))
 
     def recorded(self) -> Iterator[Snapshot]:

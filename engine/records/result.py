@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.caveats import one_of_each
+from feedbench.engine.jobs.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.system import System
 from feedbench.engine.watch.metrics import WatchMetrics
 from feedbench.workloads import stored
 from feedbench.workloads.plan import Plan
@@ -44,7 +46,12 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
     verdict: Verdict | None = None
     skipped_checks: list[str] = []
     ended_unix_s: float | None = None
+    # The same, under the name that every event has it by.
+    unix_s: float | None = None
     elapsed_s: float | None = None
+    label: str | None = None
+    system: System | None = None
+    conclusion: Conclusion | None = None
     # Of the type that the job has, such as TrainingMetrics.
     metrics: Metrics = msgspec.field(default_factory=Metrics)
     caveats: list[Caveat] = []
@@ -90,6 +97,7 @@ def decode_result(text: bytes, path: Path) -> Result:
     result: Result = stored.decode(text, Result, path)
     figures = bytes(msgspec.json.decode(text, type=_UnreadMetrics).metrics)
     result.metrics = stored.decode(figures, metrics_type(result.job), path)
+    result.unix_s = result.ended_unix_s
     return result
 
 

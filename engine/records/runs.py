@@ -41,6 +41,8 @@ class Owner(Struct, kw_only=True):
     created_unix_s: float
     # The `protocol.VERSION` that it speaks.
     protocol: int = 1
+    # The time from which its elapsed seconds count.
+    zero_unix_s: float | None = None
 
 
 class Run:
@@ -63,6 +65,18 @@ class Run:
         # Kept, because the folder may fail or be removed while the run is followed.
         self._owner = self._owner or _load(self.owner_file, lambda text, path: stored.decode(text, Owner, path))
         return self._owner
+
+    @cached_property
+    def zero_unix_s(self) -> float | None:
+        """The wall-clock time at which its elapsed seconds were 0. The first release kept that only in a result."""
+        if (owner := self.owner()) and owner.zero_unix_s:
+            return owner.zero_unix_s
+        if (result := self.result()) and result.ended_unix_s and result.elapsed_s:
+            return result.ended_unix_s - result.elapsed_s
+        return owner.created_unix_s if owner else None
+
+    def unix_s(self, elapsed_s: float) -> float | None:
+        return self.zero_unix_s and self.zero_unix_s + elapsed_s
 
     def result(self) -> Result | None:
         result: Result | None
@@ -89,6 +103,7 @@ class Run:
             run_id=self.id,
             run_dir=str(self.path),
             job=self.plan.job,
+            label=self.plan.label,
             metrics=metrics_type(self.plan.job)(),
         )
 
@@ -143,7 +158,7 @@ def private(path: str, flags: int) -> int:
 
 def create(results_dir: Path | None, plan: Plan) -> Run:
     parent = runs_folder(results_dir)
-    run = Run(parent / f"{time.strftime('%Y%m%d_%H%M%S')}-{plan.label}-{os.urandom(3).hex()}")
+    run = Run(parent / f"{time.strftime('%Y%m%d_%H%M%S')}-{plan.id_part}-{os.urandom(3).hex()}")
     try:
         run.path.mkdir(0o700, parents=True)
         # So that hours of work still get their result if the disk fills meanwhile.
@@ -173,6 +188,11 @@ def listed(results_dir: Path | None) -> list[Run]:
     """Oldest first: the runs in the chosen results folder, or if none is chosen, in all that this user has used."""
     chosen = results_dir or _chosen_results_dir()
     return _runs_in([chosen.absolute() / _SUBFOLDER] if chosen else _known_folders())
+
+
+def searched_folders(results_dir: Path | None) -> list[Path]:
+    """Return the folders in which an id is looked for."""
+    return list(dict.fromkeys(folder.resolve() for folder in (runs_folder(results_dir), *_known_folders())))
 
 
 def everywhere() -> list[Run]:

@@ -28,9 +28,10 @@ def snapshots(run: Run) -> Iterator[Snapshot]:
 def rows(result: Result, folder: Path | None) -> Iterator[Iterable[object]]:
     """Yield the columns' names, and then the rows. `folder` is the run's, if it has a journal."""
     if folder:
-        yield ("elapsed_s", "phase", *RankRow.__struct_fields__)
-        for seen in snapshots(Run(folder)):
-            yield from ((seen.elapsed_s, seen.phase, *msgspec.structs.astuple(rank)) for rank in seen.ranks)
+        yield ("elapsed_s", "phase", *RankRow.__struct_fields__, "unix_s")
+        for seen in snapshots(run := Run(folder)):
+            unix_s = run.unix_s(seen.elapsed_s)
+            yield from ((seen.elapsed_s, seen.phase, *msgspec.structs.astuple(rank), unix_s) for rank in seen.ranks)
     else:
         table = result.metrics.table()
         yield table[0].keys()

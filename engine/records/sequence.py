@@ -2,23 +2,31 @@
 
 import contextlib
 import os
+import re
 import signal
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
+from feedbench.engine.jobs.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
+from feedbench.engine.records import runs
+from feedbench.engine.records.qualification import ModelAnswer, Qualification, ReaderTrial
 from feedbench.engine.records.result import EXIT_CODES, SCHEMA, Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.system import procfs
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.system import System
 from feedbench.workloads import stored
 from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.rules.verdict import Division, Verdict
 
-SequenceKind = Literal["series", "loops", "search"]
+SequenceKind = Literal["series", "loops", "search", "sweep", "qualification"]
+# The values that a sweep gives one of its runs, by key.
+Values = dict[str, bool | int | float | str]
 
 
 class Member(Struct):
@@ -51,8 +59,17 @@ class SearchPoint(Struct, kw_only=True):
     held: bool
 
 
+class SweepPoint(Struct):
+    values: Values
+    status: Status
+    metrics: Metrics
+    run_id: str
+
+
 class SequenceRecord(Struct, kw_only=True):
     version: int = 1
+    # The name of its file.
+    id: str = ""
     kind: SequenceKind
     # None where it depends on the results.
     planned: int | None
@@ -65,6 +82,8 @@ class SequenceRecord(Struct, kw_only=True):
     status: Status | None = None
     message: str = ""
     caveats: list[Caveat] = []
+    conclusion: Conclusion | None = None
+    ended_unix_s: float | None = None
     # Of a series or loops.
     verdict: Verdict | None = None
     spreads: dict[str, Spread] = {}
@@ -73,15 +92,29 @@ class SequenceRecord(Struct, kw_only=True):
     points: list[SearchPoint] = []
     max_accelerators: int | None = None
     minimum_files: int | None = None
+    # Of a sweep, in the order of its runs.
+    values: list[Values] = []
+    qualification: Qualification | None = None
     # The first release stored a summary as text, in place of the figures above.
     lines: list[str] = []
+
+    def title(self, a_run: Run) -> str:
+        if self.qualification:
+            return f"qualification of {self.qualification.brief.data_dir}"
+        plan = a_run.plan
+        varies = self.kind in ("search", "sweep")
+        return f"{self.kind}: {plan.model if varies and isinstance(plan, OwnPlan) else plan.title}"
+
+    def runs(self, folder: Path) -> list[Run]:
+        """`folder` holds the run folders. A run whose folder has been removed is left out."""
+        return [run for member in self.members if (run := Run(folder / member.run_id)).plan_file.exists()]
 
     def is_live(self) -> bool:
         return not self.status and self.host == os.uname().nodename and procfs.is_alive(self.pid, self.started_s)
 
 
 class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
-    """How a series, loops or a search ended."""
+    """How a series, loops, a search, a sweep or a qualification ended."""
 
     schema: int = SCHEMA
     status: Status
@@ -89,12 +122,20 @@ class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
     caveats: list[Caveat]
     runs: list[Result]
     findings: list[Finding]
+    sequence_id: str
+    unix_s: float | None
+    label: str | None
+    system: System | None
+    conclusion: Conclusion | None
     division: Division | UnsetType | None = UNSET
     verdict: Verdict | UnsetType = UNSET
     # The mean of each figure, with `stdev` beside them. Of a search, the figures of the run that confirmed it.
     metrics: Metrics | UnsetType = UNSET
     max_accelerators: int | UnsetType | None = UNSET
-    points: list[SearchPoint] | UnsetType = UNSET
+    points: list[SearchPoint] | list[SweepPoint] | UnsetType = UNSET
+    models: list[ModelAnswer] | UnsetType = UNSET
+    readers: list[ReaderTrial] | UnsetType = UNSET
+    notes: list[str] | UnsetType = UNSET
     minimum_files: int | UnsetType = UNSET
 
     @property
@@ -119,12 +160,23 @@ def load(file: Path) -> SequenceRecord | None:
         found: SequenceRecord = stored.decode(file.read_bytes(), SequenceRecord, file)
     except FileNotFoundError:
         return None
-    return found
+    return replace(found, id=file.stem)
+
+
+def find(name: str | None, results_dir: Path | None) -> Run | None:
+    """Return the latest run of the sequence that has this id, if there is one."""
+    for folder in runs.searched_folders(results_dir) if name and re.fullmatch("[0-9a-f]{12}", name) else ():
+        if (record := load(path(folder, name or ""))) and (members := record.runs(folder)):
+            return members[-1]
+    return None
+
+
+def id_of(run: Run) -> str | None:
+    return run.plan.sequence if isinstance(run.plan, OwnPlan) else None
 
 
 def of(run: Run) -> SequenceRecord | None:
-    name = run.plan.sequence if isinstance(run.plan, OwnPlan) else None
-    return load(path(run.path.parent, name)) if name else None
+    return load(path(run.path.parent, name)) if (name := id_of(run)) else None
 
 
 def request_stop(run: Run) -> None:
@@ -137,8 +189,8 @@ def request_stop(run: Run) -> None:
 
 def result_of(record: SequenceRecord, folder: Path) -> SequenceResult:
     """Return the result of a sequence whose process is gone. `folder` holds the run folders."""
-    members = (Run(folder / member.run_id) for member in record.members)
-    results = [run.final_result() for run in members if not run.is_live()]
+    results = [run.final_result() for run in record.runs(folder) if not run.is_live()]
+    last = results[-1] if results else None
     cut_off = f"The {record.kind} was cut off: the process that started its runs has gone."
     result = SequenceResult(
         status=record.status or "failed",
@@ -146,14 +198,26 @@ def result_of(record: SequenceRecord, folder: Path) -> SequenceResult:
         caveats=record.caveats,
         runs=results,
         findings=[finding for each in results for finding in each.findings],
+        sequence_id=record.id,
+        unix_s=record.ended_unix_s or (last.ended_unix_s if last else None),
+        label=last.label if last else None,
+        system=last.system if last else None,
+        conclusion=record.conclusion,
     )
+    if record.values:
+        values = {member.run_id: each for member, each in zip(record.members, record.values, strict=False)}
+        result.points = [SweepPoint(values[run.run_id], run.status, run.metrics, run.run_id) for run in results]
+    if found := record.qualification:
+        result.metrics, result.models, result.readers = found.metrics, found.models, found.readers
+        result.notes = found.notes
+        result.max_accelerators = found.models[0].max_accelerators if found.models else None
     if record.verdict:
         result.division, result.verdict = record.verdict.division, record.verdict
     if record.spreads or record.totals:
         result.metrics = _means(record)
     if record.points:
         result.points, result.max_accelerators = record.points, record.max_accelerators
-    if record.minimum_files:
+    if record.minimum_files and results:
         result.minimum_files = record.minimum_files
         result.division, result.metrics = results[-1].division, results[-1].metrics
     return result

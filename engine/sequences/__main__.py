@@ -7,8 +7,9 @@ import msgspec
 
 from feedbench.engine import jobs
 from feedbench.engine.planning.planner import runs_of
-from feedbench.engine.sequences import repeats, search
+from feedbench.engine.sequences import repeats, search, sweep
 from feedbench.engine.sequences.driver import Driver, SequenceOrders
+from feedbench.engine.sequences.qualify import stages
 from feedbench.engine.system import logs
 from feedbench.engine.system.logs import log
 from feedbench.workloads.errors import Refusal
@@ -18,20 +19,27 @@ from feedbench.workloads.plan import OwnPlan
 def main() -> None:
     logs.send_to_stderr()
     file, orders = Path(sys.argv[1]), msgspec.msgpack.decode(sys.stdin.buffer.read(), type=SequenceOrders)
-    plan = jobs.decode_plan(orders.plan)
-    assert isinstance(plan, OwnPlan)
-    steps = None if orders.kind == "search" else runs_of(plan, orders.kind == "series", orders.count)
-    driver = Driver(file, orders.kind, len(steps) if steps else None)
+    driver = Driver(file, orders.kind)
     try:
-        if steps:
-            repeats.run_all(driver, steps)
-        else:
-            search.run_all(driver, plan, orders.count, orders.bound)
+        _run_all(driver, orders)
     except (Refusal, OSError) as problem:
         driver.record_end("failed", str(problem))
     except Exception as error:
         log.exception("The %s failed.", orders.kind)
         driver.record_end("failed", f"feedbench itself failed: {error!r}. See {file.with_suffix('.log')}.")
+
+
+def _run_all(driver: Driver, orders: SequenceOrders) -> None:
+    plans = [plan for plan in map(jobs.decode_plan, orders.plans) if isinstance(plan, OwnPlan)]
+    match orders.kind:
+        case "search":
+            search.run_all(driver, plans[0], orders.count, orders.bound)
+        case "sweep":
+            sweep.run_all(driver, plans, orders.values)
+        case "qualification":
+            stages.run_all(driver, plans[0], orders)
+        case _:
+            repeats.run_all(driver, runs_of(plans[0], orders.kind == "series", orders.count))
 
 
 main()

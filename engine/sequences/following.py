@@ -43,13 +43,14 @@ def recorded(run: Run) -> Iterator[Event]:
 
 
 def follow_sequence(first: Run, record: SequenceRecord) -> Iterator[Event | None]:
-    told = 0
+    """Follow its runs from `first` on."""
+    told = [member.run_id for member in record.members].index(first.id)
     while True:
         # In this order, because the process writes its end before it exits.
         going, record = record.is_live(), sequence.of(first) or record
         if told < len(record.members):
             member, told = record.members[told], told + 1
-            yield NextRun(member.caption)
+            yield NextRun(member.caption, brief=record.kind in ("sweep", "qualification"))
             for event in follow_run(Run(first.path.with_name(member.run_id))):
                 yield RunEnded(event) if isinstance(event, Result) else event
         elif going:

@@ -20,6 +20,7 @@ _ADDED_UP = ("written_bytes", "read_bytes")
 
 
 def run_all(driver: Driver, steps: list[tuple[OwnPlan, str]]) -> None:
+    driver.record.planned = len(steps)
     for step, caption in steps:
         driver.run(replace(step, random_seed=int.from_bytes(os.urandom(6))), caption)
         if driver.broken:
@@ -28,13 +29,14 @@ def run_all(driver: Driver, steps: list[tuple[OwnPlan, str]]) -> None:
     plan, results = steps[0][0], driver.results
     scored = results[1:] if plan.series and plan.has_au else results
     _add_figures(driver.record, scored)
+    driver.record.conclusion = scored[-1].conclusion
     if plan.facts():
         records = [ours.load(Run(Path(result.run_dir))) for result in results]
         driver.record.verdict = worst(each.verdict for each in group(records))
     below = sum(result.status == "below-threshold" for result in scored)
     message = f"{units.counted(len(scored), 'run')}{' after a warm-up' * (len(scored) < len(results))}"
     message += f", {below} below the AU target." if below else "."
-    driver.end("below-threshold" if below else "passed" if plan.has_au else "completed", message, scored)
+    driver.end("below-threshold" if below else scored[-1].status, message, scored)
 
 
 def _add_figures(record: SequenceRecord, results: list[Result]) -> None:

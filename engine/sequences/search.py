@@ -32,22 +32,33 @@ def start(options: RunOptions, notify: Notify) -> Run:
     if options.series or options.official or options.loops > 1:
         raise Refusal("A search chooses its own runs. Leave out --series, --loops and --official.")
     # It adds accelerators to all hosts alike, as the rules demand.
-    names = tuple(map(name_of, placement.entries(options)))
-    hosts = options.num_client_hosts or len(names or placement.allocated(options)) or 1
-    plan = planner.inspect(replace(options, hosts=names, hostfile=None, ranks=hosts), "run", notify).plan
+    plan = planner.inspect(one_rank_a_host(options), "run", notify).plan
     assert isinstance(plan, TrainingPlan)
     if not plan.step_s:
-        raise Refusal("With train.computation_time=0 there is no AU to meet. Leave that parameter out.")
+        raise Refusal("With no compute time there is no AU to meet. Leave out --flat-out and train.computation_time=0.")
     refusals.enforce_rules(plan, verdict_of(plan))
     if refusal := refusals.failed_checks(plan):
         raise Refusal(refusal)
     return start_sequence("search", plan, *_ceiling(plan, options.ranks))
 
 
+def one_rank_a_host(options: RunOptions) -> RunOptions:
+    names = tuple(map(name_of, placement.entries(options)))
+    hosts = options.num_client_hosts or len(names or placement.allocated(options)) or 1
+    return replace(options, hosts=names, hostfile=None, ranks=hosts)
+
+
+def ranks_in_memory(plan: TrainingPlan) -> int:
+    free = len(plan.hosts) * min((host.memory_bytes or 0 for host in plan.hosts), default=0)
+    return max(1, int((free or cgroup.own_limit().free_bytes) // TrainingPreflight().footprint(plan).memory_bytes))
+
+
 def run_all(driver: Driver, plan: OwnPlan, most: int, bound: str) -> None:
     assert isinstance(plan, TrainingPlan)
     hosts, target = len(plan.ranks_per_host), f"the AU target of {plan.au_threshold_percent:g}%"
     each, at_ceiling = _most_on_each_host(driver, plan, max(1, most // hosts))
+    missed = [result for result in driver.results if result.status == "below-threshold"]
+    driver.record.conclusion = (missed or driver.results)[-1].conclusion
     if driver.broken or not each:
         driver.record.max_accelerators = None if driver.broken else 0
         driver.end("below-threshold", f"Not even one accelerator meets {target}.", driver.results[-1:])
@@ -106,8 +117,6 @@ def _ceiling(plan: TrainingPlan, asked: int | None) -> tuple[int, str]:
     dataset, cap = plan.workload.dataset, plan.workload.train.total_training_steps
     batches = dataset.num_files_train * dataset.num_samples_per_file // plan.workload.reader.batch_size
     steps = min(_least_steps(plan), cap) if cap > 0 else _least_steps(plan)
-    free = len(plan.hosts) * min((host.memory_bytes or 0 for host in plan.hosts), default=0)
-    free = free or cgroup.own_limit().free_bytes
     bounds = [(dataset.num_files_train, "each needs a part of its own")] if dataset.format == "ofrecord" else []
     if fitting := ranks_that_fit(plan):
         bounds.append((fitting * len(plan.ranks_per_host), "the cache holds the open files of no more"))
@@ -115,7 +124,7 @@ def _ceiling(plan: TrainingPlan, asked: int | None) -> tuple[int, str]:
         *bounds,
         (asked or _MOST, "--max-accelerators is the limit"),
         (max(1, batches // steps), f"the dataset cannot give each of them {steps} steps"),
-        (max(1, int(free // TrainingPreflight().footprint(plan).memory_bytes)), "the memory holds no more"),
+        (ranks_in_memory(plan), "the memory holds no more"),
     )
 
 

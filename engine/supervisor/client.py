@@ -58,6 +58,7 @@ def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch |
             sockets_dir=sockets_dir,
             created_unix_s=time.time(),
             protocol=protocol.VERSION,
+            zero_unix_s=time.time() - (procfs.uptime_s() - asked_s),
         )
         runs.write_json(run.owner_file, owner)
     finally:

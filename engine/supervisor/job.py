@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from feedbench.engine.jobs.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
 from feedbench.engine.telemetry.finding import Finding, Observation
 from feedbench.engine.telemetry.operations import Operations
@@ -59,3 +60,7 @@ class SupervisedJob(ABC):
 
     @abstractmethod
     def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]: ...
+
+    def conclusion(self, ending: Ending, figures: Metrics, caveats: list[Caveat]) -> Conclusion | None:
+        """Name what limited a benchmark that ran to its end."""
+        return None

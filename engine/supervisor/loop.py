@@ -28,9 +28,11 @@ from feedbench.engine.supervisor.watched_job import WatchedJob
 from feedbench.engine.system import limits, log_reader, procfs
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.progress import ProgressTracker
 from feedbench.engine.telemetry.protocol import End, Gone, Reported, Sample, Sampled, TakeStacks, Unable
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
+from feedbench.engine.telemetry.system import System, storage_of
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan, WatchPlan
@@ -57,6 +59,8 @@ class Supervisor:
         self._recorder = Recorder(run.journal_file)
         self._clients = Clients(sockets_dir, self._recorder.detail)
         self._probes = Probes(run, sockets_dir, self._children)
+        # What the ranks have asked of the storage since the last tick.
+        self._recent = Operations()
         self._stop_asked = False
         self._trouble: str | None = None
         self._awake_s = procfs.uptime_s()
@@ -87,13 +91,14 @@ class Supervisor:
         survivors = self._job.wind_down()
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
         plan, findings = self._run.plan, list(self._findings.findings.values())
-        latencies, operations = self._recorder.latencies.values(), self._recorder.operations
+        latencies, operations = self._recorder.latencies.values(), self._tracker.operations
         figures = self._job.figures(ending, self._clients.snapshot, latencies, operations)
         caveats = self._job.caveats(ending, figures, findings)
         if any(caveat.kind != "unverified-tls" for caveat in caveats):
             figures.note_caveats()
         facts = facts_after(plan, figures, ending.status in FINISHED)
         verdict = judge(facts) if facts else None
+        hosts, now = [probe.facts for probe in self._probes.by_host.values() if probe.facts], time.time()
         result = Result(
             status=ending.status,
             message=ending.message + self._remarks(ending),
@@ -103,7 +108,11 @@ class Supervisor:
             division=verdict.division if verdict else None,
             verdict=verdict,
             skipped_checks=list(plan.skipped_checks) if isinstance(plan, OwnPlan) else [],
-            ended_unix_s=time.time(),
+            ended_unix_s=now,
+            unix_s=now,
+            label=plan.label,
+            system=System(hosts, storage_of(plan)),
+            conclusion=self._findings.guard(self._job.conclusion, ending, figures, caveats),
             elapsed_s=self._elapsed_s(),
             metrics=figures,
             caveats=caveats,
@@ -226,7 +235,7 @@ class Supervisor:
                 case Sampled():
                     self._recorder.latencies |= message.latencies
                     if message.operations:
-                        self._recorder.operations.add(message.operations)
+                        self._recent.add(message.operations)
                 case Unable():
                     self._trouble = f"On {host}: {message.message}"
                 case Reported() | Death() | Gone():
@@ -245,7 +254,8 @@ class Supervisor:
         self._recorder.findings(self._findings.add(tick))
         if due := self._findings.stacks_due():
             self._probes.tell(TakeStacks(due))
-        seen, output_bytes = self._tracker.add(tick, self._findings.findings.values()), self._output.size()
+        recent, self._recent = None if self._run.plan.watched else self._recent, Operations()
+        seen, output_bytes = self._tracker.add(tick, self._findings.findings.values(), recent), self._output.size()
         self._recorder.tick(tick, seen, output_bytes, self._findings.window.just_halted)
         self._clients.publish(seen, output_bytes)
 

@@ -14,6 +14,7 @@ from feedbench.engine.diagnosis import deaths
 from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.jobs import caveats, dlio_summary
 from feedbench.engine.jobs.collector import LastSeen
+from feedbench.engine.jobs.conclusion import Conclusion, of_a_run
 from feedbench.engine.jobs.metrics import Caveat, Histograms, HostDrops, Metrics
 from feedbench.engine.launch import launcher
 from feedbench.engine.records import runs
@@ -24,7 +25,7 @@ from feedbench.engine.supervisor.job import Ending, SupervisedJob
 from feedbench.engine.system import log_reader, secrets
 from feedbench.engine.system.linux import how_it_ended, python_module, raise_limits
 from feedbench.engine.system.logs import log
-from feedbench.engine.telemetry import protocol
+from feedbench.engine.telemetry import protocol, rates
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import Gone, LauncherParams, Reported
@@ -47,6 +48,7 @@ class OwnJob(SupervisedJob):
         self._started_unix_s = time.time()
         self._finished: dict[int, Finished] = {}
         self._first_working: Tick | None = None
+        self._last_working: Tick | None = None
         self._last: Tick | None = None
         self._death: Death | None = None
         self._launcher_gone_at: float | None = None
@@ -88,6 +90,7 @@ class OwnJob(SupervisedJob):
         over = last or len(self._finished) == self._plan.ranks
         self._last = Tick(elapsed_s, "ending" if over else phase, hosts, checkpoints=self._collector.laps())
         self._first_working = self._first_working or (self._last if started else None)
+        self._last_working = self._last if started and not over else self._last_working
         return self._last
 
     def deaths(self) -> list[Death]:
@@ -125,6 +128,8 @@ class OwnJob(SupervisedJob):
         figures.retries = seen.total("retries")
         figures.add_operations(operations)
         figures.cpu_s = sum(rank.cpu_s or 0 for rank in self._finished.values()) if ending.metrics else None
+        if self._first_working and self._last_working and self._last_working is not self._first_working:
+            figures.hosts = [change.host_row() for change in rates.changes(self._first_working, self._last_working)]
         if self._drops:
             figures.cache_drops = [
                 HostDrops(host, sum(not drop.error for drop in drops), _last_error(drops))
@@ -137,6 +142,11 @@ class OwnJob(SupervisedJob):
         found += caveats.page_cache(self._plan, figures.figure("page_cache_percent"))
         found += caveats.of_connection(self._plan, figures.figure("retries"))
         return caveats.one_of_each([*found, *ending.caveats, *caveats.of_stalls(findings)])
+
+    def conclusion(self, ending: Ending, figures: Metrics, caveats: list[Caveat]) -> Conclusion | None:
+        if not ending.metrics or not self._plan.scored:
+            return None
+        return of_a_run(self._plan, figures, caveats, [self._finished[rank] for rank in range(self._plan.ranks)])
 
     def _completed(self) -> Ending:
         outcome = self._collector.completed([self._finished[rank] for rank in range(self._plan.ranks)], self._guard)

@@ -21,6 +21,7 @@ from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import FromProbe, Keys, Orders, ProbeReady, Sampled, ToProbe
 from feedbench.engine.telemetry.samples import HostSample, RankSample
+from feedbench.engine.telemetry.system import HostFacts
 from feedbench.workloads import hosts
 from feedbench.workloads.errors import Refusal
 
@@ -34,6 +35,7 @@ class ProbeLink:
         self.process: subprocess.Popen[bytes] | None = None
         self.sample = HostSample(name, 0, [])
         self.ready = self.answered = self.done = False
+        self.facts: HostFacts | None = None
         self.silent_s = 0.0
         self.gone: str | None = None
         # It has given up on a supervisor that was paused, which is no fault of its host's.
@@ -123,7 +125,7 @@ class Probes:
                 if not probe or not (message := protocol.decode(frames[0], FromProbe)):
                     continue
                 if isinstance(message, ProbeReady):
-                    probe.ready = True
+                    probe.ready, probe.facts = True, message.facts
                     log.info("Host %s has joined.", name)
                 elif isinstance(message, Sampled):
                     if message.last:

@@ -8,7 +8,6 @@ from feedbench.engine.records import journal
 from feedbench.engine.records.journal import Pulse
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry.finding import Finding
-from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.samples import Death, Latencies, Stack, Tick
 from feedbench.engine.telemetry.snapshot import Detail, Snapshot
 
@@ -23,8 +22,6 @@ class Recorder:
     def __init__(self, path: Path) -> None:
         self._journal = journal.JournalWriter(path)
         self.latencies: dict[int, dict[int, int]] = {}
-        # Of the whole run.
-        self.operations = Operations()
         self._stacks: dict[int, tuple[Stack, float]] = {}
         self._deaths: dict[int, Death] = {}
         self._tick: Tick | None = None
@@ -61,7 +58,7 @@ class Recorder:
             self._skipped, self._written = 0, self._written + 1
             if self.latencies and (tick.phase == "ending" or self._written % _TICKS_TO_A_HISTOGRAM == 5):
                 self._journal.append(tick.elapsed_s, Latencies(self.latencies, width=1))
-        self._journal.append(tick.elapsed_s, Pulse(tick.phase, seen.totals, output_bytes))
+        self._journal.append(tick.elapsed_s, Pulse(tick.phase, seen.totals, output_bytes, seen.histograms))
 
     def detail(self, rank: int) -> Detail:
         stack, stack_s = self._stacks.get(rank, (None, None))

@@ -20,13 +20,19 @@ class Mount(NamedTuple):
     # The folder of the file system that shows at `point`.
     root: str
     options: list[str]
+    source: str = ""
+    # Its major and minor number.
+    device: str = ""
+    # Those of this one mount, such as noatime. `options` are the file system's.
+    own_options: tuple[str, ...] = ()
 
 
 def table() -> list[Mount]:
     mounts = []
     for line in (procfs.read("/proc/self/mountinfo") or b"").decode(errors="replace").splitlines():
         own, _, shared = (part.split(" ") for part in line.partition(" - "))
-        mounts.append(Mount(_unescaped(own[4]), shared[0], _unescaped(own[3]), shared[-1].split(",")))
+        point, root, source = map(_unescaped, (own[4], own[3], shared[1]))
+        mounts.append(Mount(point, shared[0], root, shared[-1].split(","), source, own[2], tuple(own[5].split(","))))
     return mounts
 
 

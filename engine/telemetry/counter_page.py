@@ -109,8 +109,11 @@ class CounterPage:
 
     def reader_load(self) -> ReaderLoad | None:
         slots = self.slots()
-        wanted_s = procfs.wanted_cpu_s({(slot[PID], slot[THREAD_ID]) for slot in slots})
-        return None if wanted_s is None else ReaderLoad(sum(slot[REQUEST_NS] for slot in slots) / 1e9, wanted_s)
+        threads = {(slot[PID], slot[THREAD_ID]) for slot in slots}
+        if (wanted_s := procfs.wanted_cpu_s(threads)) is None:
+            return None
+        each = len(slots) if len(threads) == 1 else 1
+        return ReaderLoad(sum(slot[REQUEST_NS] for slot in slots) / 1e9, wanted_s, each)
 
     def total(self, field: int) -> int:
         return sum(slot[field] for slot in self.slots())

@@ -26,3 +26,17 @@ def percentiles(histogram: Mapping[int, int], width: int = 1) -> dict[str, float
             if seen >= share * total:
                 found.setdefault(name, seconds(bucket, width))
     return found or None
+
+
+def total_s(histogram: Mapping[int, int]) -> float:
+    return sum(count * seconds(bucket) for bucket, count in histogram.items())
+
+
+def in_rows(histogram: Mapping[int, int], most: int) -> list[tuple[float, int]]:
+    """Merge buckets into at most `most` rows of whole octaves. Each has its upper end in seconds, and its count."""
+    first, last = min(histogram) // BUCKETS_PER_OCTAVE, max(histogram) // BUCKETS_PER_OCTAVE
+    each = (last - first) // most + 1
+    counts = [0] * ((last - first) // each + 1)
+    for bucket, count in histogram.items():
+        counts[(bucket // BUCKETS_PER_OCTAVE - first) // each] += count
+    return [(2 ** (first + each * row) / 1e9, count) for row, count in enumerate(counts, 1)]

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import TypeVar
 
-from feedbench.engine.telemetry import rates, snapshot
+from feedbench.engine.telemetry import latency, rates, snapshot
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.samples import Tick, total_retries, total_use
 from feedbench.engine.telemetry.snapshot import RankRow, Snapshot, Totals
 from feedbench.workloads.plan import OwnPlan, Plan
@@ -24,10 +25,15 @@ class ProgressTracker:
         self._progress: deque[tuple[float, float]] = deque(maxlen=_ETA_TICKS)
         self._moved = [0, 0]
         self._stored = 0
+        # Of the whole run.
+        self.operations = Operations()
+        self._starting_s = 0.0
         self._total_bytes = plan.total_bytes if isinstance(plan, OwnPlan) else None
 
-    def add(self, tick: Tick, findings: Iterable[Finding]) -> Snapshot:
+    def add(self, tick: Tick, findings: Iterable[Finding], recent: Operations | None = None) -> Snapshot:
+        """`recent` is what our own ranks have asked of the storage since the last tick."""
         changes = rates.changes(self._before, tick)
+        seconds = tick.elapsed_s - self._before.elapsed_s if self._before else tick.hosts[0].clock_s
         self._before = tick
         rows, hosts = rates.rows(changes)
         # Summed from changes, because a watched job's ranks come and go with their counters.
@@ -40,7 +46,14 @@ class ProgressTracker:
             totals.storage_read_bytes_per_s = _total(row.storage_read_bytes_per_s for row in rows)
             totals.storage_read_bytes = None if totals.storage_read_bytes_per_s is None else self._stored
             totals.pss_bytes = _total(row.pss_bytes for row in rows)
-        return Snapshot(tick.elapsed_s, tick.phase, totals, rows, hosts, shown, tick.checkpoints, tick.status_lines)
+        seen = Snapshot(tick.elapsed_s, tick.phase, totals, rows, hosts, shown, tick.checkpoints, tick.status_lines)
+        if recent and seconds > 0:
+            self.operations.add(recent)
+            seen.histograms = self.operations.coarse()
+            totals.requests_per_s, totals.in_flight = sum(recent.requests.values()) / seconds, recent.busy_s / seconds
+            totals.read_latency_s = latency.percentiles(recent.read_latencies())
+            totals.latency_s = {name: latency.percentiles(counts) or {} for name, counts in recent.histograms.items()}
+        return seen
 
     def _totals(self, tick: Tick, rows: list[RankRow]) -> Totals:
         ranks = tick.ranks
@@ -72,7 +85,14 @@ class ProgressTracker:
         skipped = sum(rank.skipped_bytes for rank in tick.ranks)
         if plan.shares_steps:
             totals.step = _total(rank.step for rank in tick.ranks)
-        if self._total_bytes is None:
+        worked: float
+        left: float
+        if plan.planned_s:
+            self._starting_s = tick.elapsed_s if tick.phase == "starting" else self._starting_s
+            timed = [rank.times.total_s for rank in tick.ranks if rank.times]
+            worked = max(timed, default=tick.elapsed_s - self._starting_s)
+            left = 0 if tick.phase == "ending" and worked > 0.9 * plan.planned_s else max(0, plan.planned_s - worked)
+        elif self._total_bytes is None:
             worked, left = totals.step or 0, (plan.steps or 0) - (totals.step or 0)
         else:
             worked = sum(self._moved)

@@ -12,6 +12,7 @@ from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.rank_messages import Assignment, Progress
 from feedbench.engine.telemetry.samples import Death, HostSample, Stack
 from feedbench.engine.telemetry.snapshot import Detail, Snapshot
+from feedbench.engine.telemetry.system import HostFacts
 from feedbench.workloads.plan import WatchPlan
 
 # Of what passes between a supervisor and its consoles, which may be of different releases. New fields with a default
@@ -65,7 +66,7 @@ class Orders(Struct):
 
 
 class ProbeReady(Struct, tag=True):
-    pass
+    facts: HostFacts | None = None
 
 
 class Unable(Struct, tag=True):

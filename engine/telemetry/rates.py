@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable
 
-from feedbench.engine.telemetry.samples import HostSample, Load, RankSample, Tick, earlier_samples
-from feedbench.engine.telemetry.snapshot import HostRow, RankRow
+from feedbench.engine.telemetry.samples import HostSample, LinkLoad, RankSample, Served, Tick, earlier_samples
+from feedbench.engine.telemetry.snapshot import HostRow, LinkRow, RankRow, ServedRow
 
 
 class Change:
     """One host, from one sample to the next."""
 
     def __init__(self, before: HostSample | None, now: HostSample) -> None:
-        self._now, self._load = now, before.load if before else Load()
+        self._now, self._before = now, before or HostSample(now.host, 0, [])
         self._seconds = now.clock_s - (before.clock_s if before else 0)
         self._earlier = earlier_samples(before.ranks if before else [], now.ranks)
 
@@ -42,7 +42,7 @@ class Change:
             )
 
     def host_row(self) -> HostRow:
-        old, new, memory = self._load, self._now.load, self._now.memory
+        old, new, memory = self._before.load, self._now.load, self._now.memory
         cores = self._rate(old.cpu_total_s, new.cpu_total_s)
         return HostRow(
             host=self._now.host,
@@ -55,7 +55,27 @@ class Change:
             memory_free_bytes=memory.free_bytes if memory else None,
             disk_free_bytes=min((space.free_bytes for space in self._now.spaces), default=None),
             cache=self._now.cache,
+            storage=list(self._served_rows()),
+            links=list(self._link_rows()),
         )
+
+    def _served_rows(self) -> Iterable[ServedRow]:
+        earlier = {served.source: served for served in self._before.served}
+        for new in self._now.served:
+            old = earlier.get(new.source) or Served(new.source, 0)
+            if per_s := self._rate(old.count, new.count):
+                in_flight, busy = self._rate(old.total_s, new.total_s), self._rate(old.busy_s, new.busy_s, 100)
+                yield ServedRow(new.source, per_s, in_flight and in_flight / per_s, in_flight, busy and min(100, busy))
+
+    def _link_rows(self) -> Iterable[LinkRow]:
+        earlier = {link.name: link for link in self._before.links}
+        for new in self._now.links:
+            old = earlier.get(new.name) or LinkLoad(new.name, 0, 0, None)
+            received, sent = (
+                self._rate(old.received_bytes, new.received_bytes),
+                self._rate(old.sent_bytes, new.sent_bytes),
+            )
+            yield LinkRow(new.name, received or 0, sent or 0, new.speed_bytes_per_s)
 
     def _rate(self, old: float | None, new: float | None, scale: float = 1) -> float | None:
         if new is None or self._seconds <= 0:

@@ -31,6 +31,8 @@ class ReaderLoad(Struct, array_like=True, gc=False):
 
     request_s: float
     wanted_cpu_s: float
+    # With io_uring, one thread has many requests in flight.
+    requests_a_thread: int = 1
 
 
 class Workers(Struct, array_like=True, gc=False):
@@ -174,6 +176,25 @@ class Load(Struct, array_like=True):
     io_stalled_s: float | None = None
 
 
+class Served(Struct, array_like=True, gc=False):
+    """The host's own count of one kind of request to the storage under test, whoever made it."""
+
+    # Such as "disk sda" or "NFS READ".
+    source: str
+    count: int
+    # The sum of their times.
+    total_s: float | None = None
+    # The time in which any was in flight.
+    busy_s: float | None = None
+
+
+class LinkLoad(Struct, array_like=True, gc=False):
+    name: str
+    received_bytes: int
+    sent_bytes: int
+    speed_bytes_per_s: float | None
+
+
 class Space(Struct, array_like=True):
     """A file system that is being written to."""
 
@@ -213,6 +234,9 @@ class HostSample(Struct, array_like=True):
     files: FileSizes | None = None
     # How many CPUs our ranks may use between them.
     usable_cpus: float | None = None
+    served: list[Served] = []
+    # Those that have carried enough to matter.
+    links: list[LinkLoad] = []
 
 
 class Logged(Struct, array_like=True):

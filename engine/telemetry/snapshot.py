@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable
 from msgspec import Struct
 
 from feedbench.engine.telemetry.finding import Finding
+from feedbench.engine.telemetry.operations import Histogram
 from feedbench.engine.telemetry.samples import CacheScan, CacheUse, Death, Lap, Phase, RankSample, Stack, State
 
 _FINDINGS_SHOWN = 50
@@ -32,6 +33,30 @@ class RankRow(Struct, gc=False):
         return self.pss_bytes or self.rss_bytes
 
 
+class ServedRow(Struct, gc=False):
+    source: str
+    per_s: float
+    mean_latency_s: float | None
+    in_flight: float | None
+    busy_percent: float | None
+
+
+class LinkRow(Struct, gc=False):
+    name: str
+    received_bytes_per_s: float
+    sent_bytes_per_s: float
+    speed_bytes_per_s: float | None
+
+    @property
+    def bytes_per_s(self) -> float:
+        """In its busier direction."""
+        return max(self.received_bytes_per_s, self.sent_bytes_per_s)
+
+    @property
+    def used_percent(self) -> float | None:
+        return 100 * self.bytes_per_s / self.speed_bytes_per_s if self.speed_bytes_per_s else None
+
+
 class HostRow(Struct):
     host: str
     cpu_percent: float | None
@@ -44,6 +69,9 @@ class HostRow(Struct):
     # Of the fullest file system that is written to.
     disk_free_bytes: int | None
     cache: CacheScan | None
+    # What the host's kernel counts of the storage under test.
+    storage: list[ServedRow] = []
+    links: list[LinkRow] = []
 
 
 class Totals(Struct):
@@ -64,6 +92,12 @@ class Totals(Struct):
     storage_read_bytes_per_s: float | None = None
     pss_bytes: int | None = None
     retries: int | None = None
+    # These four are of the last second.
+    requests_per_s: float | None = None
+    in_flight: float | None = None
+    read_latency_s: dict[str, float] | None = None
+    # By operation.
+    latency_s: dict[str, dict[str, float]] = {}
 
     @property
     def memory_bytes(self) -> int | None:
@@ -85,6 +119,8 @@ class Snapshot(Struct):
     checkpoints: list[Lap]
     # What a watched job is still drawing, such as a progress bar.
     status_lines: list[str] = []
+    # By operation, since the start.
+    histograms: dict[str, Histogram] = {}
 
 
 class Detail(Struct):

@@ -44,8 +44,8 @@ def test_storage_sees_the_same_requests(cli, tmp_path, mount, engines, model, fl
         metrics = cli.run(line, storage.path).metrics
         assert metrics["io_engine"] == engine
         counts = {name: (each["count"], each["bytes"]) for name, each in metrics["operations"].items()}
-        # With direct I/O, preflight opens and reads one file too.
-        opens, reads = (storage.calls(kind)[bool(flag) :] for kind in ("open", "read"))
+        # With direct I/O, preflight opens one file too.
+        opens, reads = storage.calls("open")[bool(flag) :], storage.calls("read")
         assert counts == {"open": (24, 0), "read": (len(reads), sum(call.size for call in reads)), "close": (24, 0)}
         assert {bool(call.offset & os.O_DIRECT) for call in opens} == {bool(flag)}
         seen.append((sorted(call.name for call in opens), sorted(call[1:] for call in reads)))

@@ -30,7 +30,7 @@ class Confirm(ModalScreen[bool]):
         self._question, self._target, self._action = question, target, action
 
     def compose(self) -> ComposeResult:
-        with Vertical(classes="dialog") as dialog:
+        with Vertical(classes="dialog wide" if self._target.count("\n") > 3 else "dialog") as dialog:
             dialog.border_title = self._question
             yield Text(printable(self._target))
             with Horizontal(classes="buttons"):

@@ -1,7 +1,8 @@
 """Live and past runs."""
 
 from pathlib import Path
-from typing import ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
 from textual import work
 from textual.app import ComposeResult
@@ -19,12 +20,22 @@ from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
 from feedbench.app.reports.comparison import Comparison
 from feedbench.engine.records import ours
+from feedbench.app.console.screens.dialogs import Confirm, Prompt
+from feedbench.engine import api
+from feedbench.engine.options import values
+from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.system.logs import log
 from feedbench.workloads import units
+from feedbench.workloads.errors import Refusal
+
+if TYPE_CHECKING:
+    from feedbench.engine.api import Intent
 
 _TONES: dict[str, Tone] = {"running": "lit", "passed": "good", "completed": "good", "stopped": "muted"}
 _TONES["below-threshold"] = "waiting"
 _WELCOME = (
     "feedbench reads your storage the way that ML training does, and shows whether it keeps up.\n\n"
+    "Press Q to qualify a mount in ten minutes: what it can feed, and what limits it.\n"
     "Press n to plan a run. The form starts with one that takes half a minute."
 )
 
@@ -33,6 +44,13 @@ class Home(Page):
     AUTO_FOCUS = "Table"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("n", "new", "new run", tooltip="Plan a new run"),
+        Binding(
+            "Q", "qualify", "qualify", tooltip="Qualify a storage system: its peak, its accelerators and its limit"
+        ),
+        Binding(
+            "right,l", "unfold(True)", show=False, priority=True, tooltip="List the runs of a series, search or sweep"
+        ),
+        Binding("left,h", "unfold(False)", show=False, priority=True),
         Binding("enter", "open", "open", key_display="enter", tooltip="Attach to the run, or show its result"),
         Binding("p", "replay", "replay", tooltip="Replay the run"),
         Binding("a", "again", "again", tooltip="Open the planner on this run's plan"),
@@ -45,19 +63,20 @@ class Home(Page):
 
     def __init__(self, results_dir: Path | None) -> None:
         super().__init__()
-        self._list = RunList(results_dir)
+        self._results_dir, self._list = results_dir, RunList(results_dir)
         self._entries: list[RunEntry] | None = None
-        self._marked: list[Path] = []
+        self._marked: list[object] = []
+        self._unfolded: set[str | None] = set()
         self._reading = False
         self._filter = EditLine(self._show, "Words of a status, a workload or an id")
         columns: list[TableColumn[RunEntry]] = [
             TableColumn(" Status", 16, self._status, left=True, tone=lambda entry: _TONES.get(entry.status, "bad")),
             TableColumn("Started", 11, lambda entry: entry.started, 2, left=True),
-            TableColumn("Workload", 24, lambda entry: entry.title, left=True, widest=44),
+            TableColumn("Workload", 24, self._title, left=True, widest=44),
             TableColumn("Headline", 22, lambda entry: entry.headline, 1, left=True, widest=48),
-            TableColumn("Id", 44, lambda entry: entry.run.id, 3, left=True, widest=60),
+            TableColumn("Id", 44, _id, 3, left=True, widest=60),
         ]
-        self._table = Table(columns, lambda entry: entry.run.path)
+        self._table = Table(columns, lambda entry: entry.key)
 
     def compose(self) -> ComposeResult:
         yield TitleBar("runs")
@@ -92,15 +111,16 @@ class Home(Page):
     def _show(self) -> None:
         entries, wanted = self._entries or [], self._filter.value
         self._table.empty = "No run fits the filter. Esc clears it." if entries else "No runs yet."
+        entries = [entry for entry in entries if entry.heads_group or entry.group in (None, *self._unfolded)]
         self._table.show([entry for entry in entries if entry.fits(wanted)])
-        live = sum(entry.status == "running" for entry in entries)
+        live = len({entry.run.path for entry in entries if entry.status == "running"})
         count = f"/{wanted}  {len(self._table.rows)} of " * bool(wanted) + units.counted(len(entries), "run")
         self.query_one(TitleBar).show(count + f", {live} live" * bool(live))
         self.on_table_moved()
 
     def on_table_moved(self) -> None:
         preview, entry = self.query_one("#preview", Text), self._table.current
-        preview.border_title = Content(printable(entry.run.id) if entry else "Welcome")
+        preview.border_title = Content(printable(_id(entry)) if entry else "Welcome")
         if entry:
             figures = labelled(entry.rows, self.size.width - 4)
             verdict = with_caveats(Content.styled(printable(entry.message), "bold"), entry.caveats)
@@ -113,10 +133,15 @@ class Home(Page):
         self.on_table_moved()
 
     def _status(self, entry: RunEntry) -> str:
-        return f"{'*' if entry.run.path in self._marked else ' '}{entry.status}"
+        return f"{'*' if entry.key in self._marked else ' '}{entry.status}"
+
+    def _title(self, entry: RunEntry) -> str:
+        return ("- " if entry.group in self._unfolded else "+ ") * entry.heads_group + entry.title
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         entry = self._table.current
+        if action == "unfold":
+            return bool(entry and entry.group) and self.focused is self._table
         if action == "stop":
             return bool(entry and entry.status == "running")
         if action in ("mark", "compare"):
@@ -125,6 +150,30 @@ class Home(Page):
 
     def action_new(self) -> None:
         self.console.plan()
+
+    def action_unfold(self, wanted: bool) -> None:
+        assert self._table.current
+        (self._unfolded.add if wanted else self._unfolded.discard)(self._table.current.group)
+        self._show()
+
+    def action_qualify(self) -> None:
+        hint = "A folder on the storage, or s3://BUCKET/PREFIX. You will be told what it does before it starts."
+        self.app.push_screen(Prompt("Qualify", hint, "", self._qualify))
+
+    def _qualify(self, typed: str) -> None:
+        try:
+            options = RunOptions(job="training", data_dir=values.location(typed.strip()), results_dir=self._results_dir)
+        except ValueError as error:
+            raise Refusal(f"Cannot use that: {error}.") from None
+        console = self.console
+
+        def ask(planned: "Intent") -> None:
+            launch = partial(console.in_background, partial(console.launch, lambda _: api.start_qualification(planned)))
+            question = Confirm("Start the qualification?", "\n".join(planned.lines()), "Start")
+            self.app.push_screen(question, lambda sure: launch() if sure else None)
+
+        console.tell("Checking the host and the storage...")
+        console.in_background(lambda: console.from_thread(ask, api.plan_qualification(options, log.info)))
 
     def action_open(self) -> None:
         assert self._table.current
@@ -144,22 +193,26 @@ class Home(Page):
 
     def action_mark(self) -> None:
         assert self._table.current
-        path = self._table.current.run.path
-        self._marked = [other for other in self._marked if other != path] + [path] * (path not in self._marked)
+        key = self._table.current.key
+        self._marked = [other for other in self._marked if other != key] + [key] * (key not in self._marked)
         self._table.action_move(1)
 
     def action_compare(self) -> None:
         assert self._table.current
-        by_path = {entry.run.path: entry.run for entry in self._entries or []}
-        paths = self._marked if len(self._marked) > 1 else [*self._marked, self._table.current.run.path]
-        if len(chosen := [by_path[path] for path in dict.fromkeys(paths) if path in by_path]) < 2:
+        by_key = {entry.key: entry for entry in self._entries or []}
+        keys = self._marked if len(self._marked) > 1 else [*self._marked, self._table.current.key]
+        if len(chosen := [by_key[key] for key in dict.fromkeys(keys) if key in by_key]) < 2:
             self.notify("Mark one run with Space, and press c on another.")
             return
         with self.console.complaining():
-            self.app.push_screen(Compare([run.id for run in chosen], Comparison(list(map(ours.load, chosen)))))
+            self.app.push_screen(Compare(list(map(_id, chosen)), Comparison([entry.record() for entry in chosen])))
 
     def action_filter(self) -> None:
         self._filter.open(self._table)
 
     def action_unfilter(self) -> None:
         self._filter.value = ""
+
+
+def _id(entry: RunEntry) -> str:
+    return entry.group if entry.group and entry.heads_group else entry.run.id

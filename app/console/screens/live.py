@@ -14,6 +14,7 @@ from feedbench.app.console.following import Following
 from feedbench.app.console.screens.base import RunPage, footer
 from feedbench.app.console.screens.findings import Findings
 from feedbench.app.console.screens.rank import RankDetail
+from feedbench.app.console.screens.storage import StorageView
 from feedbench.app.console.widgets.banner import Banner
 from feedbench.app.console.widgets.edit_line import EditLine
 from feedbench.app.console.widgets.heat_map import HeatMap
@@ -46,6 +47,9 @@ class Live(RunPage):
         Binding("O", "reverse", show=False, tooltip="Reverse the order"),
         Binding("z", "zoom", show=False, tooltip="Graph the whole run, or the latest seconds"),
         *(Binding(str(n + 1), f"view({n})", show=False, tooltip=f"Show the {v.lower()}") for n, v in enumerate(_VIEWS)),
+        Binding(
+            "5", "storage", show=False, tooltip="Show the storage's side: requests, latency and the host's counters"
+        ),
         Binding("tab", "next_view", show=False),
         Binding("escape", "back", show=False, tooltip="Clear the filter, or go back; the run goes on"),
     ]
@@ -113,6 +117,7 @@ class Live(RunPage):
             Content.styled(f"[{n} {name}]", "bold $primary") if view is self._view else Content(f" {n} {name} ")
             for n, (name, view) in enumerate(zip(_VIEWS, self._views, strict=True), 1)
         )
+        tabs = tabs + "  5 Storage" * (not self.following.plan.watched)
         note = f"/{wanted}  {note}" if wanted else note
         line = self.query_one("#tabs", Text)
         line.show(Content.assemble(tabs, (f" {note}".rjust(line.size.width - tabs.cell_length), "$text-muted")))
@@ -130,12 +135,17 @@ class Live(RunPage):
             return count
         self._ranks.empty = "No rank fits the filter. Esc clears it." if wanted else "No rank has been seen yet."
         self._ranks.present(rows, blamed)
-        return f"{count}, {self._ranks.order}{', reversed' * self._ranks.reverse} (o sorts)"
+        return (
+            f"{count}, {self._ranks.order}{', reversed' * self._ranks.reverse}{' (o sorts)' * (self.size.width > 80)}"
+        )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("order", "reverse"):
             return self._view is self._ranks
-        return super().check_action(action, parameters)
+        return not self.following.plan.watched if action == "storage" else super().check_action(action, parameters)
+
+    def action_storage(self) -> None:
+        self.app.push_screen(StorageView(self.following))
 
     def action_view(self, nth: int) -> None:
         self._view = self._views[nth]

@@ -15,7 +15,10 @@ from feedbench.app.console.widgets.rules import rule_lines
 from feedbench.app.console.widgets.text import Text, heading, labelled, with_caveats
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable, table
-from feedbench.app.reports import sequence_summary, summary
+from feedbench.app.reports import live_text, sequence_summary, summary
+from feedbench.engine.jobs.conclusion import Conclusion
+from feedbench.engine.records.runs import Run
+from feedbench.engine.records.sequence import SequenceRecord, result_of
 from feedbench.app.reports.export import export
 from feedbench.engine.options import values
 from feedbench.engine.records import ours
@@ -45,9 +48,14 @@ class ResultPage(Page):
         super().__init__()
         assert following.result
         self._following, self._result = following, following.result
+        # The last run of a sequence stands for all of it.
+        self._whole = bool(following.sequence and following.sequence.status and not following.successor())
 
     def compose(self) -> ComposeResult:
-        yield TitleBar(self._following.plan.title, self._result.status, _colour(self._result.exit_code))
+        title, status, sequence = self._following.plan.title, self._result.status, self._following.sequence
+        if self._whole and sequence and sequence.status:
+            title, status = sequence.title(self._following.run), sequence.status
+        yield TitleBar(title, status, _colour(EXIT_CODES[status] if self._whole else self._result.exit_code))
         with VerticalScroll(classes="panel padded") as panel:
             panel.border_title = "Result"
             yield Text(id="result")
@@ -61,12 +69,18 @@ class ResultPage(Page):
             parts.append(
                 Content.styled(printable(name + sequence.message), f"bold {_colour(EXIT_CODES[sequence.status])}")
             )
-            parts += [Content(printable("\n".join(sequence_summary.lines(sequence)))), heading("This run")]
+            parts += [
+                *_of_the_sequence(sequence, self._following.run, width),
+                heading("Its last run" if self._whole else "This run"),
+            ]
         verdict = Content.styled(printable(result.message), f"bold {_colour(result.exit_code)}")
         parts.append(with_caveats(verdict, result.caveats))
-        parts.append(labelled(summary.rows(result), width))
+        parts += [labelled(summary.rows(result), width), _concluded(result.conclusion, width)]
         for title, cells in result.metrics.tables().items():
             parts.append(Content.assemble(heading(f"{title}\n"), printable("\n".join(table(cells)))))
+        if result.system:
+            counted = live_text.host_counters(result.metrics.hosts or [])
+            parts.append(Content.assemble(heading("System\n"), labelled([*result.system.rows(), *counted], width)))
         if result.verdict and result.scored:
             parts.append(Content.assemble(heading("Rule by rule\n"), rule_lines(result.verdict, width)))
         self.query_one("#result", Text).show(Content("\n\n").join(filter(None, parts)))
@@ -90,7 +104,9 @@ class ResultPage(Page):
 
     def action_export(self) -> None:
         hint = "A name that ends in .html gives a page with plots, and .csv a table."
-        self.app.push_screen(Prompt("Export", hint, f"{self._following.run.id}.html", self._export))
+        sequence = self._following.sequence
+        name = sequence.id if sequence and self._whole else self._following.run.id
+        self.app.push_screen(Prompt("Export", hint, f"{name}.html", self._export))
 
     def _export(self, name: str) -> None:
         path = values.typed_path(name)
@@ -98,10 +114,33 @@ class ResultPage(Page):
             raise Refusal("The name must end in .html or .csv.")
 
         def write() -> str:
-            export(ours.load(self._following.run), *((path, None) if kind == ".html" else (None, path)))
+            export(
+                (ours.load_group if self._whole else ours.load)(self._following.run),
+                *((path, None) if kind == ".html" else (None, path)),
+            )
             return f"Wrote {path}"
 
         self.console.in_background(write)
+
+
+def _of_the_sequence(sequence: SequenceRecord, run: Run, width: int) -> list[Content]:
+    tables = sequence_summary.tables(sequence, result_of(sequence, run.path.parent))
+    return [
+        Content.styled(printable("\n".join(summary.caveat_lines(sequence.caveats))), "$warning"),
+        labelled(sequence_summary.rows(sequence), width),
+        _concluded(sequence.conclusion, width),
+        *(Content(printable("\n".join(table(cells)))) for cells in tables.values()),
+        Content(printable("\n".join([*sequence.lines, *sequence_summary.notes(sequence)]))),
+    ]
+
+
+def _concluded(conclusion: Conclusion | None, width: int) -> Content:
+    if not conclusion:
+        return Content()
+    rows = [("Evidence", " ".join(conclusion.evidence))] if conclusion.evidence else []
+    return Content.assemble(
+        heading(printable(conclusion.text) + "\n"), labelled([*rows, ("Next", conclusion.advice)], width)
+    )
 
 
 def _colour(exit_code: int) -> str:

@@ -45,7 +45,7 @@ class Overview(Vertical):
         self._draw(self._rate, "rate", f"{verb} {units.rate(rate_of(totals))}", ("demand", demand) if demand else None)
         self._draw(self._rss, "rss", f"{totals.memory_name} {units.size(totals.memory_bytes)}")
         au, threshold = totals.au_percent, plan.au_threshold_percent
-        self._au.display = plan.has_au or au is not None
+        self._au.display = bool(plan.has_au and plan.step_s) or au is not None
         self._facts.display = not self._au.display
         if self._au.display:
             short = au is not None and au < (threshold or 0)

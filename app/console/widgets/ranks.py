@@ -41,6 +41,10 @@ def matching(rows: list[RankRow], wanted: str, blamed: Container[int]) -> list[R
     return rows
 
 
+def _wait(row: RankRow) -> str:
+    return units.percent(row.io_wait_percent, 0) if (row.io_wait_percent or 0) >= 0.5 else ""
+
+
 class RankTable(Table[RankRow]):
     def __init__(self, following: Following, id: str) -> None:
         self._following = following
@@ -48,6 +52,7 @@ class RankTable(Table[RankRow]):
         self.order, self.reverse = next(iter(ORDERS)), False
         plan = following.plan
         self._trend_column = TableColumn("Trend", 14, self._trend, 5, left=True)
+        self._wait_column: TableColumn[RankRow] = TableColumn("", 4, _wait, 6)
         columns: list[TableColumn[RankRow]] = [
             TableColumn("Rank", 6, lambda row: f"{'! ' * (row.rank in self._blamed)}{row.rank}", tone=self._rank_tone),
             TableColumn("State", 9, lambda row: row.state, left=True, tone=state_tone),
@@ -56,7 +61,7 @@ class RankTable(Table[RankRow]):
             self._trend_column,
             TableColumn("Memory" if plan.watched else "RSS", 8, lambda row: units.size(row.memory_bytes), 3),
             TableColumn("CPU", 5, lambda row: units.percent(row.cpu_percent, 0), 4),
-            TableColumn("Wait", 4, lambda row: units.percent(row.io_wait_percent, 0), 6),
+            self._wait_column,
             TableColumn("PID", 7, lambda row: str(row.pid or "-"), 8),
             *[TableColumn[RankRow]("Workers", 7, lambda row: str(row.workers or "-"), 9)] * plan.watched,
             TableColumn("Host", 10, lambda row: row.host, 7, left=True, widest=40),
@@ -65,6 +70,9 @@ class RankTable(Table[RankRow]):
 
     def present(self, rows: list[RankRow], blamed: Container[int]) -> None:
         self._blamed, key = blamed, ORDERS[self.order]
+        # The column says nothing until some rank has waited.
+        if not self._wait_column.title and any(map(_wait, rows)):
+            self._wait_column.title = "Wait"
         ordered = sorted(rows, key=key) if key else worst_first(rows, blamed)
         self.show(ordered[::-1] if self.reverse else ordered)
 

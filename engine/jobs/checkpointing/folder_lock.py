@@ -14,18 +14,18 @@ from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.storage import posix
 from feedbench.workloads.errors import Refusal
 
-_NAME = ".feedbench-lock"
+NAME = ".feedbench-lock"
 
 
 def refuse_if_held(plan: CheckpointPlan) -> None:
     """Early word for preflight. The lock that counts is taken by the run."""
-    with contextlib.suppress(OSError), open(f"{plan.folder}/{_NAME}", "r+b") as file:
+    with contextlib.suppress(OSError), open(f"{plan.folder}/{NAME}", "r+b") as file:
         _lock(file.fileno(), plan)
 
 
 @contextlib.contextmanager
 def held(plan: CheckpointPlan) -> Iterator[None]:
-    path = f"{plan.folder}/{_NAME}"
+    path = f"{plan.folder}/{NAME}"
     try:
         os.makedirs(plan.folder, exist_ok=True)
         fd = _open_locked(path, plan)

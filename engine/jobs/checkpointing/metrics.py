@@ -39,8 +39,9 @@ class CheckpointMetrics(Metrics, kw_only=True):
         return [
             ReportPlot(
                 f"Checkpoint {name}, by the slowest rank",
+                "Checkpoint",
+                "seconds",
                 [(one.number, one.slowest_s) for one in times],
-                units.duration,
             )
             for name, times in (("writes", self.writes), ("reads", self.reads))
         ]

@@ -22,7 +22,7 @@ class CheckpointPlan(OwnPlan, frozen=True, kw_only=True):
         return f"{self.model} checkpoints, {counted(self.ranks, 'rank')}{' (subset)' * self.sharding.subset}"
 
     @property
-    def label(self) -> str:
+    def id_part(self) -> str:
         return self.model
 
     @property

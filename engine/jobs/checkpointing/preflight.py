@@ -1,5 +1,7 @@
 """Preflight of a checkpointing run: what is there to read or replace, and how much room it needs."""
 
+import os
+
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.checkpointing import folder_lock, own_files
@@ -25,6 +27,11 @@ class CheckpointPreflight(Preflight[CheckpointPlan]):
         writes, sharding = plan.workload.checkpoint.num_checkpoints_write, plan.sharding
         lookup.new_files = round(writes * sum(len(sharding.files(rank)) for rank in range(plan.ranks)) * lacking)
         return replace(plan, lacking_bytes=round(writes * sharding.checkpoint_bytes * lacking))
+
+    def made(self, plan: CheckpointPlan) -> tuple[list[str], list[str]]:
+        numbers = range(1, plan.workload.checkpoint.num_checkpoints_write + 1)
+        files = [path for number in numbers for rank in range(plan.ranks) for path, _ in plan.paths(rank, number)]
+        return [*files, f"{plan.folder}/{folder_lock.NAME}"], [*set(map(os.path.dirname, files)), plan.folder]
 
     def footprint(self, plan: CheckpointPlan) -> Footprint:
         parts = upload_parts(max(plan.ranks_per_host))

@@ -30,10 +30,12 @@ class DatagenCollector(Collector[DatagenPlan]):
             write_latency_s=latency_s,
             wall_s=wall_s,
         )
-        kept = self.plan.steps - files
+        kept = self.plan.workload.dataset.num_files_train - files
         resumed = f", {kept:,} of which were already there" if kept else ""
         return JobOutcome(
-            "completed", f"{self.plan.folder} holds {units.counted(self.plan.steps, 'file')}{resumed}.", figures
+            "completed",
+            f"{self.plan.folder} holds {units.counted(self.plan.workload.dataset.num_files_train, 'file')}{resumed}.",
+            figures,
         )
 
     def partial(self, seen: LastSeen) -> Metrics:

@@ -38,7 +38,7 @@ def _generate(link: Link, world: World, plan: DatasetPlan) -> Finished:
         started, cpu_s = monotonic(), link.cpu_s()
         link.page.enter(counter_page.RUNNING)
         written = 0
-        for index in range(world.rank, plan.steps, world.size):
+        for index in range(world.rank, plan.workload.dataset.num_files_train, world.size):
             written += writer.ensure(index)
             link.page.words[counter_page.STEP] += 1
         link.page.enter(counter_page.FLUSHING)

@@ -1,5 +1,8 @@
 """Where datagen will write: nobody else's dataset is there, and how much of ours already is."""
 
+import os
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -31,6 +34,15 @@ class DatagenPreflight(DatasetPreflight[DatagenPlan]):
         plan = with_file_count(_as_begun(plan, lookup.given), lookup.notices)
         plan, lookup.new_files = _with_manifest(plan, lookup.notices)
         return plan
+
+    def made(self, plan: DatagenPlan) -> tuple[Iterable[str], list[str]]:
+        names, dataset = plan.layout, plan.workload.dataset
+        kinds = (names.path, names.index_path) if dataset.format == "tfrecord" else (names.path,)
+        files = (path(index) for path in kinds for index in range(dataset.num_files_train))
+        nested = (f"{layout.TRAIN}/{layout.subfolder(number, names.subfolders)}" for number in range(names.subfolders))
+        folders = [*nested, layout.TRAIN, *layout.EMPTY_FOLDERS, layout.INDEX, os.path.dirname(layout.INDEX)]
+        manifests = [f"{plan.folder}/{name}" for name in (manifest.COMPLETE, manifest.UNFINISHED)]
+        return chain(manifests, files), [*(f"{plan.folder}/{name}" for name in folders), plan.folder]
 
     def sample_sizes(self, plan: DatagenPlan) -> list[int | None]:
         return []

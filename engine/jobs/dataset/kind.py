@@ -65,7 +65,8 @@ class DatasetKind(JobKind[OnDataset]):
         return Draft(plan, settings.given, has_folder=bool(folder))
 
     def plan_rows(self, plan: OnDataset) -> "list[Row]":
-        return [("steps", f"{plan.steps:,}"), ("demand", units.rate(plan.demanded_bytes_per_s))]
+        length = ("duration", units.duration(plan.duration_s)) if plan.duration_s else ("steps", f"{plan.steps:,}")
+        return [length, ("demand", units.rate(plan.demanded_bytes_per_s))]
 
     def live_panel(self, plan: OnDataset, seen: "Snapshot") -> "tuple[str, list[Row]]":
         writes = plan.lacking_bytes is not None

@@ -25,8 +25,8 @@ def whole_run(plan: TrainingPlan, epochs: RankEpochs, finished: Sequence[Finishe
     steps = sum(record.steps for record in epochs[0])
     requests, latency_s = merged_requests(record.latency for record in finished)
     figures = TrainingMetrics(
-        overall_au_percent=100 * steps * plan.step_s / wall_s,
-        au_threshold_percent=plan.au_threshold_percent,
+        overall_au_percent=None if plan.flat_out else 100 * steps * plan.step_s / wall_s,
+        au_threshold_percent=None if plan.flat_out else plan.au_threshold_percent,
         steps=steps,
         read_bytes=read_bytes,
         read_bytes_per_s=read_bytes / wall_s,
@@ -38,8 +38,9 @@ def whole_run(plan: TrainingPlan, epochs: RankEpochs, finished: Sequence[Finishe
         ranks=[_rank(rank, records) for rank, records in enumerate(epochs)],
         page_cache_percent=page_cache_percent(plan, finished),
     )
-    for name in _OF_AN_EPOCH if by_epoch[0].au_percent is not None else ():
-        setattr(figures, name, fmean(getattr(epoch, name) for epoch in by_epoch))
+    for name in _OF_AN_EPOCH:
+        if getattr(by_epoch[0], name) is not None:
+            setattr(figures, name, fmean(getattr(epoch, name) for epoch in by_epoch))
     return figures
 
 
@@ -59,7 +60,7 @@ def so_far(plan: TrainingPlan, epochs: RankEpochs, seen: LastSeen) -> TrainingMe
         page_cache_percent=seen.cached_percent(plan),
     )
     timed = [(rank, rank.times) for rank in (seen.last.ranks if seen.last else ()) if rank.times]
-    if figures.steps and len(timed) == plan.ranks:
+    if figures.read_bytes and len(timed) == plan.ranks:
         figures.wall_s = max(times.total_s for _, times in timed)
         figures.read_bytes_per_s = (figures.read_bytes or 0) / figures.wall_s
         if figures.au_percent is not None:
@@ -110,7 +111,9 @@ def _epoch(plan: TrainingPlan, records: Sequence[Epoch]) -> EpochFigures:
         read_bytes=sum(record.read_bytes for record in records),
         wall_s=max(record.wall_s for record in records),
     )
-    if steps > 1:
+    if plan.flat_out:
+        figures.samples_per_s = len(records) * steps * plan.workload.reader.batch_size / figures.wall_s
+    elif steps > 1:
         samples = (steps - catalog.edition(plan.edition).uncounted_steps) * plan.workload.reader.batch_size
         # All of an epoch's data came in this time, so storage can deliver at least that rate however long it lasts.
         reading_s = max(steps * plan.step_s, *(record.reading_s for record in records))

@@ -24,7 +24,7 @@ _LEAST_PAUSE_SHARE = 0.005
 def of_training(plan: TrainingPlan, figures: TrainingMetrics, epochs: RankEpochs) -> Iterator[Caveat]:
     if not plan.step_s or figures.au_percent is None:
         return
-    steps, ahead = plan.steps_per_epoch, Reading(plan).steps_ahead
+    steps, ahead = epochs[0][0].steps, Reading(plan).steps_ahead
     pauses = [max(_pause_s(plan, ahead, record) for record in records) for records in zip(*epochs, strict=True)]
     overall = f"Over the epochs' whole time, AU is {units.percent(figures.overall_au_percent)}."
     if sum(pauses) > _LEAST_PAUSE_SHARE * (figures.wall_s or 0):
@@ -44,7 +44,8 @@ def of_training(plan: TrainingPlan, figures: TrainingMetrics, epochs: RankEpochs
         yield Caveat(
             "short-run",
             f"An epoch has {steps:,} steps, and the data for up to {min(ahead, steps):,} of them is read during the "
-            f"first, which AU leaves out. {shown} Use more files, so that an epoch is longer.",
+            f"first, which AU leaves out. {shown} "
+            + ("Use a longer --duration." if plan.duration_s else "Use more files, so that an epoch is longer."),
         )
 
 

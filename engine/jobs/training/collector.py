@@ -18,6 +18,7 @@ from feedbench.engine.jobs.training.metrics import CacheFigures, TrainingMetrics
 from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import CacheUse, Phase, total_use
+from feedbench.workloads import units
 from feedbench.workloads.units import MIB
 
 _DECODER = msgspec.msgpack.Decoder(FirstStep | Epoch)
@@ -44,10 +45,13 @@ class TrainingCollector(Collector[TrainingPlan]):
         self._final_cache_use = total_use(record.cache for record in finished)
         figures = arithmetic.whole_run(plan, self._epochs, finished)
         whole = arithmetic.stretch(plan, figures, finished)
-        if figures.au_percent is not None and (judged := guard(pace.limited_by, plan, whole)):
+        if figures.samples_per_s is not None and (judged := guard(pace.limited_by, plan, whole)):
             figures.limited_by, figures.slow_ranks = judged
         observed = guard(pace.observe, plan, whole) or []
         seen = tuple(found for found in observed if figures.limited_by or found.kind == "page-cache")
+        if plan.flat_out:
+            message = f"With no compute, the ranks read {units.rate(figures.read_bytes_per_s)}."
+            return JobOutcome("completed", message, figures, seen)
         if figures.au_percent is None:
             met, message = (
                 False,

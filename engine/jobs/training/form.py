@@ -6,7 +6,7 @@ import os
 from feedbench.engine import jobs
 from feedbench.engine.jobs.form import Field, Figure, Form, Generation, Site, asking_for_closed, space_figure
 from feedbench.engine.jobs.training.plan import TrainingPlan
-from feedbench.engine.jobs.training.size import sizing_of
+from feedbench.engine.jobs.training.size import recipe, sizing_of
 from feedbench.engine.options.saved_plan import SavedPlan
 from feedbench.workloads import catalog, units
 from feedbench.workloads.errors import Refusal
@@ -87,14 +87,20 @@ class TrainingForm(Form[TrainingPlan]):
         else:
             state = "to be generated" if site else "looking..."
             there = Figure("Dataset", f"{units.counted(dataset.num_files_train, 'file')}, {state}")
-        duration = f"{units.duration(plan.steps * plan.step_s)} at an AU of 100%"
+        if plan.duration_s:
+            times = [Figure("Duration", units.duration(plan.duration_s))]
+        elif plan.steps:
+            duration = f"{units.duration(plan.steps * plan.step_s)} at an AU of 100%"
+            times = [Figure("Duration", duration), Figure("Recipe", recipe(plan))]
+        else:
+            times = [Figure("Duration", "too few files for one step", True)]
         return [
             there,
             Figure("Minimum", f"{units.counted(sizing.files, 'file')}, {units.size(sizing.disk_bytes)}, for {bound}"),
             space,
             Figure("Demand", units.rate(plan.demanded_bytes_per_s)),
             self.memory_figure(plan),
-            Figure("Duration", duration if plan.steps else "too few files for one step", not plan.steps),
+            *times,
         ]
 
     def generation(self, saved: SavedPlan, plan: TrainingPlan, site: Site | None) -> Generation:

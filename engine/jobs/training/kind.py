@@ -3,14 +3,26 @@
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.datagen.plan import DatagenPlan
 from feedbench.engine.jobs.dataset.kind import DatasetKind, official_words
-from feedbench.engine.jobs.kind import PREVIEW_SUMMARY, RUNNING, SIZING, Draft, JobCommand, OfficialWords, SizeAnswer
-from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.kind import (
+    PREVIEW_SUMMARY,
+    RUNNING,
+    SIZING,
+    Draft,
+    JobCommand,
+    OfficialStep,
+    OfficialWords,
+    SizeAnswer,
+)
+from feedbench.engine.jobs.metrics import Metrics, Row
 from feedbench.engine.jobs.training.metrics import TrainingMetrics
 from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.workloads import catalog
 
 if TYPE_CHECKING:
     from feedbench.engine.jobs.collector import Collector
@@ -18,7 +30,7 @@ if TYPE_CHECKING:
     from feedbench.engine.jobs.preflight import Preflight
 
 _ACCELERATORS, _MOST_ACCELERATORS = ("--num-accelerators", "-na"), ("--max-accelerators", "-ma")
-_READING = (*RUNNING, "input")
+_READING = (*RUNNING, "input", "experiment", "timed")
 
 
 class Training(DatasetKind[TrainingPlan]):
@@ -37,9 +49,31 @@ class Training(DatasetKind[TrainingPlan]):
             _READING,
             "search",
         ),
+        JobCommand(
+            "training",
+            "sweep",
+            "make a run for each combination of some settings' values",
+            _ACCELERATORS,
+            (*_READING, "sweep"),
+            "sweep",
+        ),
         JobCommand("training", "configview", PREVIEW_SUMMARY, _ACCELERATORS, _READING, "preview"),
     )
     check_names = ("dataset", "io-engine", "loader", "cache")
+
+    def draft(self, options: RunOptions, default_ranks: int, notify: Notify) -> Draft:
+        if options.flat_out:
+            options = replace(options, params=(*options.params, "train.computation_time=0", "metric.au=0"))
+        if options.duration:
+            options = replace(options, params=(*options.params, "train.epochs=1"))
+        drafted = super().draft(options, default_ranks, notify)
+        assert isinstance(drafted.plan, TrainingPlan)
+        return drafted._replace(plan=replace(drafted.plan, duration_s=options.duration, flat_out=options.flat_out))
+
+    def plan_rows(self, plan: TrainingPlan) -> list[Row]:
+        from feedbench.engine.jobs.training.size import recipe
+
+        return [*super().plan_rows(plan), *([("whole recipe", recipe(plan))] if plan.steps else [])]
 
     def preflight(self) -> "Preflight[TrainingPlan]":
         from feedbench.engine.jobs.training.preflight import TrainingPreflight
@@ -80,6 +114,27 @@ class Training(DatasetKind[TrainingPlan]):
         if plan.edition == "2.0" and plan.model == "unet3d":
             found.words.extend(["--checkpoint-folder", str(PurePath(plan.folder).parent / "checkpoints")])
         return found
+
+    def official_steps(self, plan: TrainingPlan) -> list[OfficialStep]:
+        from feedbench.workloads.rules.training import SERIES_RUNS
+
+        # Generation takes only the dataset's own settings.
+        stock = catalog.workload(plan.model, plan.accelerator)
+        dataset = replace(plan.workload.dataset, num_files_generated=0)
+        generation = DatagenPlan(
+            **msgspec.structs.asdict(replace(plan, job="datagen", workload=replace(stock, dataset=dataset)))
+        )
+        reading = replace(plan, workload=replace(plan.workload, dataset=dataset))
+        return [
+            OfficialStep("Record the smallest dataset that the rules allow.", plan, sizing=True),
+            OfficialStep("Generate the dataset, into an empty folder.", generation),
+            OfficialStep("A warm-up, and five runs that count, back to back.", reading, SERIES_RUNS),
+        ]
+
+    def official_size_words(self, plan: TrainingPlan, memory: list[str]) -> list[str]:
+        verb = ["datasize", "--model", plan.model] if plan.edition == "2.0" else [plan.model, "datasize"]
+        counts = ["--max-accelerators", str(plan.ranks), "--num-client-hosts", str(len(plan.ranks_per_host))]
+        return ["training", *verb, "--accelerator-type", plan.accelerator, *counts, *memory]
 
 
 KIND = Training()

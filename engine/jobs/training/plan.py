@@ -15,15 +15,15 @@ class TrainingPlan(DatasetPlan, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return f"{self.model} on {self.ranks} x {self.accelerator}"
+        return f"{self.model} on {self.ranks} x {self.accelerator}" + ", flat out" * self.flat_out
 
     @property
-    def label(self) -> str:
+    def id_part(self) -> str:
         return f"{self.model}-{self.accelerator}"
 
     @property
-    def steps(self) -> int:
-        return self.steps_per_epoch * self.workload.train.epochs
+    def steps(self) -> int | None:
+        return None if self.duration_s else self.steps_per_epoch * self.workload.train.epochs
 
     @property
     def total_bytes(self) -> None:
@@ -44,7 +44,8 @@ class TrainingPlan(DatasetPlan, frozen=True, kw_only=True):
         return self.ranks * self.workload.reader.batch_size * self.workload.dataset.record_bytes / self.step_s
 
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
-        return [f"epoch {epoch or 1}/{self.workload.train.epochs}", *super().position(None, step, steps)]
+        epochs = [] if self.duration_s else [f"epoch {epoch or 1}/{self.workload.train.epochs}"]
+        return [*epochs, *super().position(None, step, steps)]
 
 
 PLAN = TrainingPlan

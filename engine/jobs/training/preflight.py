@@ -64,7 +64,8 @@ def _refuse_without_a_step(plan: TrainingPlan) -> None:
     dataset, reader = plan.workload.dataset, plan.workload.reader
     if dataset.format == "ofrecord" and plan.ranks > dataset.num_files_train:
         raise Refusal(f"Each rank needs a part of its own, and there are {dataset.num_files_train} for {plan.ranks}.")
-    if not plan.steps_per_epoch:
+    # A run that goes round the dataset can fill a batch from several rounds.
+    if not plan.steps_per_epoch and not (plan.duration_s and dataset.num_files_train >= plan.ranks):
         needed = -(-reader.batch_size * plan.ranks // dataset.num_samples_per_file)
         raise Refusal(
             f"One step of {units.counted(plan.ranks, 'accelerator')} at a batch size of {reader.batch_size:,} takes "

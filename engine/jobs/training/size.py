@@ -10,6 +10,7 @@ from feedbench.engine.jobs.kind import Draft, SizeAnswer
 from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.workloads import catalog, params, units
+from feedbench.workloads.rules.training import SERIES_RUNS
 from feedbench.workloads.rules.verdict import judge
 from feedbench.workloads.sizing import MEMORY_MULTIPLE, MINIMUM_STEPS, Sizing, minimum_dataset
 
@@ -47,6 +48,17 @@ def smallest_dataset(drafted: Draft, options: RunOptions, notify: Notify) -> Siz
 
 def sizing_of(plan: TrainingPlan) -> Sizing:
     return minimum_dataset(plan.workload, catalog.edition(plan.edition), plan.ranks, plan.memory_bytes)
+
+
+def recipe(plan: TrainingPlan) -> str:
+    """Estimate the time and space of an official result: the generation, a warm-up and five runs."""
+    dataset = plan.workload.dataset
+    size = dataset.num_files_train * dataset.num_samples_per_file * dataset.record_bytes
+    generation_s, runs_s = size / units.GIB, SERIES_RUNS * (plan.steps or 0) * plan.step_s
+    return (
+        f"{units.duration(generation_s + runs_s)} and {units.size(size)}: {units.duration(generation_s)} to generate "
+        f"at 1 GiB/s, and {units.duration(runs_s)} for a warm-up and five runs at an AU of 100%"
+    )
 
 
 def _with_counted_memory(plan: TrainingPlan, declared: int, notify: Notify) -> TrainingPlan:

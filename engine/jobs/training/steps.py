@@ -8,6 +8,7 @@ from typing import Protocol
 from feedbench.engine.jobs.training.messages import Epoch, FirstStep
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
+from feedbench.engine.rank.reading import Reading
 from feedbench.engine.rank.waits import sleep_until
 from feedbench.engine.rank.world import World
 from feedbench.engine.system import linux
@@ -28,6 +29,7 @@ class Loader(Protocol):
     def prepare(self, rank: int, epoch: int) -> None: ...
     def release(self, taken: int) -> None: ...
     def wait(self, step: int) -> None: ...
+    def end_at(self, steps: int) -> None: ...
     def finish(self) -> None: ...
 
 
@@ -52,7 +54,9 @@ def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
 
 def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int, earlier_au: float) -> Epoch:
     words, enter = link.page.words, link.page.enter
-    steps = plan.steps_per_epoch
+    steps, ahead, last_step = plan.most_steps, Reading(plan).steps_ahead, world.announced
+    # Rank 0 alone watches the clock.
+    duration_ns = 0 if world.rank else round((plan.duration_s or 0) * 1e9)
     step_ns = round(plan.workload.train.computation_time * 1e9)
     hold_ns = min(_LONGEST_HOLD_NS, step_ns // _HOLD_SHARE)
     spin_ns = _SPIN_NS if 0 < step_ns < _SHORT_STEP_NS and link.ranks_here <= len(os.sched_getaffinity(0)) else 0
@@ -69,7 +73,8 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
 
     started = counted_to = monotonic_ns()
     feed.release(0)
-    for step in range(steps):
+    step = 0
+    while step < steps:
         waiting = enter(counter_page.IO_WAIT)
         feed.wait(step)
         computing = enter(counter_page.COMPUTING)
@@ -86,7 +91,12 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
             # The official window leaves out the first step's wait and compute, but not its sync.
             counted_to = syncing
             words[counter_page.IN_AU_WINDOW] = 1
+        # The last step is named so early that all which was read ahead is still used, and the epoch ends on time.
+        if duration_ns and (syncing - started) * (step + 1 + ahead * (step >= ahead)) >= duration_ns * (step + 1):
+            last_step.value, duration_ns = step + 1 + ahead, 0
         world.sync(spin_ns)
+        if 0 < last_step.value < steps:
+            feed.end_at(steps := last_step.value)
         now = enter(counter_page.RUNNING)
         words[counter_page.SYNC_WAIT_NS] += now - syncing
         words[counter_page.AU_COMPUTE_NS] += computed if step else 0
@@ -100,6 +110,7 @@ def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int
         words[counter_page.STEP] += 1
         if not step and epoch == 1 and not world.rank:
             link.report(FirstStep())
+        step += 1
     words[counter_page.IN_AU_WINDOW] = 0
 
     def seconds(word: int) -> float:

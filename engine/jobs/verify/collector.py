@@ -29,7 +29,7 @@ class VerifyCollector(Collector[VerifyPlan]):
             damaged_files=sum(rank.problem_count for rank in finished),
             problems=sorted(problem for rank in finished for problem in rank.problems),
         )
-        files = units.counted(self.plan.steps, "file")
+        files = units.counted(self.plan.workload.dataset.num_files_train, "file")
         if count := figures.damaged_files:
             return JobOutcome("failed", f"{count:,} of {files} damaged: {'; '.join(figures.problems[:5])}.", figures)
         if self.plan.manifest:

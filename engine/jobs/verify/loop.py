@@ -28,7 +28,7 @@ def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
     world.sync()
     started, cpu_s = monotonic(), link.cpu_s()
     link.page.enter(counter_page.RUNNING)
-    indices = range(world.rank, plan.steps, world.size)
+    indices = range(world.rank, plan.workload.dataset.num_files_train, world.size)
     problems: list[str] = []
     count = 0
     for index in indices:

@@ -248,5 +248,5 @@ async def test_damaged_preferences_are_named_and_keep_nobody_from_a_run(recorded
     (file := tmp_path / "config/feedbench/console.json").parent.mkdir(parents=True)
     file.write_text("{")
     async with opened((160, 48)) as ui:
-        await ui.shows("1 run", "its defaults")
+        await ui.shows("1 run", "defaults")
     assert file.read_text() == "{"

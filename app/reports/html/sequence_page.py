@@ -1,0 +1,68 @@
+"""The page of a series, loops, a search, a sweep or a qualification."""
+
+from collections.abc import Iterator
+
+from feedbench.app.reports import sequence_summary, summary
+from feedbench.app.reports.html import markup, plot
+from feedbench.engine.jobs.metrics import Unit
+from feedbench.engine.records.qualification import Qualification
+from feedbench.engine.records.record import Record
+from feedbench.engine.records.sequence import SequenceRecord, SequenceResult
+from feedbench.workloads import catalog, params
+
+_BY_RUN: dict[str, tuple[str, Unit]] = {
+    "read_bytes_per_s": ("Read rate", "bytes/s"),
+    "write_bytes_per_s": ("Write rate", "bytes/s"),
+    "au_percent": ("AU", "percent"),
+    "mean_in_flight": ("Requests in flight", "count"),
+}
+
+
+def page(record: Record) -> Iterator[str]:
+    assert record.group
+    return markup.document(
+        record.title[0].upper() + record.title[1:], markup.about(record), _body(record, *record.group)
+    )
+
+
+def _body(record: Record, group: SequenceRecord, whole: SequenceResult) -> Iterator[str]:
+    yield from markup.opening(record)
+    figures = markup.labelled(sequence_summary.rows(group)) + "".join(
+        map(markup.paragraph, sequence_summary.notes(group))
+    )
+    yield markup.section("Figures", figures)
+    yield from _qualified(group.qualification) if group.qualification else _by_run(group, whole)
+    yield from markup.tables(sequence_summary.tables(group, whole))
+    captions = {member.run_id: member.caption for member in group.members}
+    runs = [
+        [captions[run.run_id], run.status, summary.result_headline(run), run.run_id.rpartition("-")[2]]
+        for run in whole.runs
+    ]
+    yield markup.section("Every run", markup.columns([["Run", "Status", "Result", "Id ends in"], *runs]))
+    yield from markup.closing(record)
+
+
+def _by_run(group: SequenceRecord, whole: SequenceResult) -> Iterator[str]:
+    across, names = "Run", [member.caption for member in group.members]
+    if group.values:
+        across, names = (
+            ", ".join(group.values[0]),
+            [", ".join(map(params.text, each.values())).lower() for each in group.values],
+        )
+    elif group.points:
+        across, names = "Accelerators, in the order of the runs", [str(point.accelerators) for point in group.points]
+    name_of = {member.run_id: name for member, name in zip(group.members, names, strict=False)}
+    target = whole.runs[0].metrics.figure("au_threshold_percent") if whole.runs else None
+    for key, (title, unit) in _BY_RUN.items():
+        values = [(name_of[run.run_id], run.metrics.figure(key)) for run in whole.runs if run.run_id in name_of]
+        yield plot.bars(title, across, unit, values, ("target", target) if target and unit == "percent" else None)
+
+
+def _qualified(found: Qualification) -> Iterator[str]:
+    rates = [(f"{one.in_flight:,.0f}", one.read_bytes_per_s) for one in found.readers]
+    yield plot.bars("Read rate, flat out", "Requests in flight", "bytes/s", rates)
+    for answer in found.models:
+        trials = sorted(answer.trials, key=lambda one: one.accelerators)
+        target = "target", 100 * catalog.workload(answer.model, answer.accelerator).metric.au
+        values = [(f"{one.accelerators:,}", one.au_percent) for one in trials]
+        yield plot.bars(f"AU of {answer.model}", f"{answer.accelerator} accelerators", "percent", values, target)

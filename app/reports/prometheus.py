@@ -1,0 +1,34 @@
+"""Start the process that serves a run's metrics. It has the port before the run starts, and may outlive the command."""
+
+import socket
+import subprocess
+import sys
+
+from feedbench.engine.records.runs import Run
+from feedbench.workloads.errors import Refusal
+
+
+def listen(address: tuple[str, int]) -> socket.socket:
+    try:
+        return socket.create_server(address, family=socket.AF_INET6 if ":" in address[0] else socket.AF_INET)
+    except OSError as error:
+        why = (error.strerror or "").partition(" (")[0]
+        raise Refusal(
+            f"Cannot serve metrics on {address[0]}, port {address[1]}: {why}. Give --prometheus another."
+        ) from None
+
+
+def serve(listener: socket.socket, run: Run, outlives: bool) -> subprocess.Popen[bytes]:
+    """It ends with the run and those that follow it. Unless it `outlives` this process, it ends with that too."""
+    fd, nowhere = listener.fileno(), subprocess.DEVNULL
+    command = [sys.executable, "-P", "-m", "feedbench.app.reports.prometheus_server", str(run.path), str(fd)]
+    with listener:
+        return subprocess.Popen(
+            [*command, "outlives" * outlives],
+            stdin=nowhere,
+            stdout=nowhere,
+            stderr=nowhere,
+            pass_fds=[fd],
+            cwd="/",
+            start_new_session=True,
+        )

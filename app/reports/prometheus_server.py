@@ -1,0 +1,121 @@
+"""Serve a run's latest snapshot as /metrics. `prometheus.serve` starts this, with the run's folder and a socket."""
+
+import socket
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from http.server import ThreadingHTTPServer
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Metric, MetricsHandler
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from feedbench.engine import api
+from feedbench.engine.records.events import Ticked
+from feedbench.engine.records.runs import Run
+from feedbench.engine.system import linux
+from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry.snapshot import Snapshot
+
+# The buckets' upper ends are these powers of two, in nanoseconds: from 8 us to 137 s.
+_OCTAVES = range(13, 38)
+
+
+class LatestTick(Collector):
+    """Every series has the run's id, so that the counters of a sequence's next run are new series."""
+
+    def __init__(self) -> None:
+        self.tick: Ticked | None = None
+
+    def collect(self) -> Iterator[Metric]:
+        if not (tick := self.tick):
+            return
+        run, seen = tick
+        info = GaugeMetricFamily("feedbench_run_info", "The run.", labels=["run_id", "title", "label", "phase"])
+        info.add_metric([run.id, run.plan.title, run.plan.label or "", seen.phase], 1)
+        yield from (info, *_totals(run, seen), _durations(run, seen), _findings(run, seen), *_hosts(run, seen))
+
+
+def _totals(run: Run, seen: Snapshot) -> Iterator[Metric]:
+    totals, counter, gauge = seen.totals, CounterMetricFamily, GaugeMetricFamily
+    for family, name, meaning, value in (
+        (counter, "read_bytes", "Bytes that all ranks have read.", totals.read_bytes),
+        (counter, "written_bytes", "Bytes that all ranks have written.", totals.written_bytes),
+        (counter, "steps", "Steps that every rank has finished.", totals.step),
+        (counter, "retries", "Requests that were sent again.", totals.retries),
+        (gauge, "au_ratio", "Accelerator utilisation so far.", totals.au_percent and totals.au_percent / 100),
+        (gauge, "rss_bytes", "The memory of all ranks.", totals.rss_bytes),
+        (gauge, "requests_in_flight", "Requests open at once, over the last second.", totals.in_flight),
+        (
+            gauge,
+            "demanded_bytes_per_second",
+            "What the ranks would read if none waited.",
+            run.plan.demanded_bytes_per_s,
+        ),
+    ):
+        metric = family(f"feedbench_{name}", meaning, labels=["run_id"])
+        if value is not None:
+            metric.add_metric([run.id], value)
+        yield metric
+
+
+def _durations(run: Run, seen: Snapshot) -> Metric:
+    name, meaning = "feedbench_request_duration_seconds", "The time of each operation on the storage."
+    metric = HistogramMetricFamily(name, meaning, labels=["run_id", "operation"])
+    for operation, histogram in seen.histograms.items():
+        counts = histogram.counts.items()
+        buckets = [
+            (
+                f"{2**octave / 1e9:.6g}",
+                float(sum(count for at, count in counts if at < octave * latency.BUCKETS_PER_OCTAVE)),
+            )
+            for octave in _OCTAVES
+        ]
+        metric.add_metric([run.id, operation], [*buckets, ("+Inf", sum(histogram.counts.values()))], histogram.total_s)
+    return metric
+
+
+def _findings(run: Run, seen: Snapshot) -> Metric:
+    metric = GaugeMetricFamily("feedbench_finding", "Findings that stand now.", labels=["run_id", "kind", "severity"])
+    standing: Counter[tuple[str, str]] = Counter()
+    for finding in seen.findings:
+        standing[finding.kind, finding.severity] += finding.state != "cleared"
+    for labels, count in standing.items():
+        metric.add_metric([run.id, *labels], count)
+    return metric
+
+
+def _hosts(run: Run, seen: Snapshot) -> Iterator[Metric]:
+    cpu = GaugeMetricFamily("feedbench_host_cpu_ratio", "How busy a host's CPUs are.", labels=["run_id", "host"])
+    links = GaugeMetricFamily(
+        "feedbench_link_ratio", "A link's traffic over its speed.", labels=["run_id", "host", "link"]
+    )
+    for host in seen.hosts:
+        if host.cpu_percent is not None:
+            cpu.add_metric([run.id, host.host], host.cpu_percent / 100)
+        for link in host.links:
+            if link.used_percent is not None:
+                links.add_metric([run.id, host.host, link.name], link.used_percent / 100)
+    yield from (cpu, links)
+
+
+def main() -> None:
+    if not sys.argv[3]:
+        linux.die_with_parent()
+    registry, latest = CollectorRegistry(), LatestTick()
+    registry.register(latest)
+    server = ThreadingHTTPServer(("", 0), MetricsHandler.factory(registry), bind_and_activate=False)
+    server.socket = socket.socket(fileno=int(sys.argv[2]))
+    answering = threading.Thread(target=server.serve_forever, daemon=True)
+    for event in api.follow(Run(Path(sys.argv[1]))):
+        if isinstance(event, Ticked):
+            latest.tick = event
+            # A scrape that comes before the first tick waits for it.
+            if not answering.is_alive():
+                answering.start()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""What this host's kernel counts of the storage under test. Reading that asks nothing of the storage itself."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+
+from feedbench.engine.system import mounts, procfs
+from feedbench.engine.system.mounts import Mount
+from feedbench.engine.telemetry.samples import Served
+
+# Since Lustre 2.12 they are in debugfs, which only root may read.
+_LUSTRE_FOLDERS = ("/proc/fs/lustre/llite", "/sys/kernel/debug/lustre/llite")
+_LUSTRE_LINE = re.compile(r"^(\w+) +(\d+) samples \[(usecs?|regs|reqs)\](?: +\d+ +\d+ +(\d+))?", re.MULTILINE)
+_NFS_LINE = re.compile(r"^\s+([A-Z_]+): (\d+) (\d+) \d+ \d+ \d+ \d+ (\d+) \d+", re.MULTILINE)
+
+
+class StorageSide:
+    def __init__(self, mount_point: str) -> None:
+        self._mount = mounts.holding(mount_point)
+        self._first = {served.source: served for served in self._read()}
+
+    def sample(self) -> list[Served]:
+        """Return what has been counted since the run began."""
+        found = []
+        for now in self._read():
+            first = self._first.get(now.source) or Served(now.source, 0)
+            if now.count > first.count:
+                total_s = now.total_s and now.total_s - (first.total_s or 0)
+                busy_s = now.busy_s and now.busy_s - (first.busy_s or 0)
+                found.append(Served(now.source, now.count - first.count, total_s, busy_s))
+        return found
+
+    def _read(self) -> Iterator[Served]:
+        mount = self._mount
+        if mount.type.startswith("nfs"):
+            yield from of_nfs(_text("/proc/self/mountstats"), mount)
+        elif mount.type == "lustre":
+            name = glob.escape(mount.source.partition(":/")[2].partition("/")[0])
+            paths = [path for folder in _LUSTRE_FOLDERS for path in glob.glob(f"{folder}/{name}-*/stats")]
+            # Each mount of a file system has its own, and nothing says which is whose.
+            yield from of_lustre(_text(paths[0])) if len(paths) == 1 else ()
+        else:
+            yield from of_device(_text("/proc/diskstats"), mount)
+
+
+def of_device(diskstats: str, mount: Mount) -> Iterator[Served]:
+    """btrfs gives a mount a number of its own, so there the device is known only by its name."""
+    name = os.path.basename(mount.source) if mount.source.startswith("/dev/") else None
+    for row in map(str.split, diskstats.splitlines()):
+        if f"{row[0]}:{row[1]}" == mount.device or row[2] == name:
+            reads, read_ms, writes, write_ms, busy_ms = (int(row[at]) for at in (3, 6, 7, 10, 12))
+            yield Served(f"disk {row[2]}", reads + writes, (read_ms + write_ms) / 1000, busy_ms / 1000)
+            return
+
+
+def of_nfs(mountstats: str, mount: Mount) -> Iterator[Served]:
+    """An operation's time is its round trip, without its wait in the client's queue."""
+    heading = f" mounted on {mount.point.replace(' ', chr(92) + '040')} with fstype nfs"
+    blocks = [block for block in f"\n{mountstats}".split("\ndevice ") if heading in block.partition("\n")[0]]
+    resent = 0
+    for name, count, sent, round_trip_ms in _NFS_LINE.findall(blocks[-1] if blocks else ""):
+        resent += max(0, int(sent) - int(count))
+        yield Served(f"NFS {name}", int(count), int(round_trip_ms) / 1000)
+    yield Served("NFS sent again", resent)
+
+
+def of_lustre(stats: str) -> Iterator[Served]:
+    """Older clients count their operations, and do not time them."""
+    for name, count, unit, total in _LUSTRE_LINE.findall(stats):
+        yield Served(f"Lustre {name}", int(count), int(total) / 1e6 if total and unit.startswith("usec") else None)
+
+
+def _text(path: str) -> str:
+    return (procfs.read(path) or b"").decode(errors="replace")

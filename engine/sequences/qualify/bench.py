@@ -1,0 +1,108 @@
+"""What every stage of a qualification uses: its clock, its runs and its datasets."""
+
+import time
+from typing import Any
+
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.metrics import Status
+from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.planning import planner
+from feedbench.engine.records.qualification import Qualification
+from feedbench.engine.records.result import Result
+from feedbench.engine.sequences.driver import Driver
+from feedbench.engine.sequences.qualify.intent import writers
+from feedbench.engine.sequences.qualify.scratch import Scratch
+from feedbench.engine.storage import backend_of
+from feedbench.engine.system.logs import log
+from feedbench.workloads import catalog, units
+from feedbench.workloads.plan import OwnPlan
+
+# About what it takes to plan, start and end a run.
+OVERHEAD_S = 3.0
+# The formats' framing, and the files' last blocks.
+_PADDING = 1.03
+
+
+class Ended(Exception):
+    """The qualification cannot go on."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        self.status, self.message = status, message
+
+
+class Bench:
+    def __init__(self, driver: Driver, options: RunOptions, plan: OwnPlan, found: Qualification) -> None:
+        self._driver, self._options, self.found = driver, options, found
+        self.scratch, self.hosts = Scratch(found.brief.data_dir, plan), len(plan.ranks_per_host)
+        self.budget_s = found.brief.time_budget_s
+        # The checks before this process began count too.
+        self._started_s = time.monotonic() - OVERHEAD_S
+        self.drops_caches = not found.direct and backend_of(plan.folder).has_page_cache
+        # The runs that the figures come from.
+        self.counted: list[Result] = []
+
+    def at(self, share: float) -> float:
+        """Return the time at which this share of the budget is spent."""
+        return self._started_s + share * self.budget_s
+
+    def options(self, job: str, **changes: Any) -> RunOptions:
+        return replace(self._options, job=job, o_direct=self.found.direct, **changes)
+
+    def run(self, options: RunOptions, caption: str, until_s: float) -> Result:
+        """A run that is not over by `until_s` is cut short, and comes back as stopped."""
+        plan = planner.make(options, log.info).plan
+        if self._driver.stop_asked:
+            raise Ended("stopped", "Stopped on request.")
+        spent = f"{units.clock(time.monotonic() - self._started_s)} of {units.clock(self.budget_s)}"
+        result = self._driver.run(plan, f"{caption} (at {spent})", until_s)
+        if self._driver.stop_asked or (result.status == "stopped" and time.monotonic() < until_s):
+            raise Ended("stopped", f"Stopped on request, at {caption}.")
+        if result.status in ("failed", "stalled"):
+            raise Ended(result.status, f"Ended at {caption}: {result.message}")
+        return result
+
+    def finish(self, stage: str) -> None:
+        self.found.done.append(stage)
+        self._driver.save()
+
+    def generate(self, model: str, files: int, ranks: int, until_s: float) -> Result:
+        options = self._on_dataset("datagen", model, files, min(ranks, max(self.hosts, files)), ())
+        return self.run(options, f"generating {units.counted(files, f'{model} file')}", until_s)
+
+    def reading(
+        self, model: str, ranks: int, seconds: float, settings: dict[str, int], flat_out: bool = False
+    ) -> RunOptions:
+        files, stock = self.found.files[model], catalog.workload(model, catalog.accelerators(model)[0])
+        if self.drops_caches:
+            # A second round would come from the page cache.
+            batch = settings.get("reader.batch_size", stock.reader.batch_size)
+            steps = files * stock.dataset.num_samples_per_file // batch // ranks
+            settings = settings | {"train.total_training_steps": max(1, steps)}
+        # Each run reads in an order of its own, so that it does not find the last one's files in a server's cache.
+        words = (*(f"{key}={value}" for key, value in settings.items()), "reader.file_shuffle=random")
+        options = self._on_dataset("training", model, files, ranks, words)
+        return replace(options, duration=seconds, flat_out=flat_out, drop_caches=self.drops_caches)
+
+    def files_within(self, model: str, size: float) -> int:
+        return int(size / _PADDING / file_bytes(model))
+
+    def remove(self, keep: str | None = None) -> None:
+        """Remove all that has been made, except what is under the folder `keep`."""
+        self.scratch.remove([plan for plan in self.made() if plan.given_folder != keep])
+
+    def made(self) -> list[OwnPlan]:
+        return writers(self._driver.runs)
+
+    def folder_of(self, model: str, files: int) -> str:
+        return f"{self.scratch.folder}/{model}-{files}"
+
+    def _on_dataset(self, job: str, model: str, files: int, ranks: int, words: tuple[str, ...]) -> RunOptions:
+        # With few files, the mean of random sizes would be far from the workload's, and so would the demand.
+        sized = (f"dataset.num_files_train={files}", "dataset.record_length_bytes_stdev=0")
+        return self.options(job, model=model, ranks=ranks, data_dir=self.folder_of(model, files), params=sized + words)
+
+
+def file_bytes(model: str) -> float:
+    dataset = catalog.workload(model, catalog.accelerators(model)[0]).dataset
+    return dataset.record_bytes * dataset.num_samples_per_file

@@ -1,0 +1,153 @@
+"""Check the hosts and the storage, and say what a qualification will do, before it does any of it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.planning import planner, refusals
+from feedbench.engine.records import runs, sequence
+from feedbench.engine.records.qualification import NOT_CLOSED, Brief, Qualification
+from feedbench.engine.records.runs import Run
+from feedbench.engine.records.sequence import SequenceRecord
+from feedbench.engine.sequences import driver
+from feedbench.engine.sequences.qualify import scratch
+from feedbench.engine.sequences.qualify.scratch import Scratch
+from feedbench.engine.sequences.search import one_rank_a_host
+from feedbench.engine.storage import backend_of
+from feedbench.workloads import catalog, units
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import OwnPlan
+from feedbench.workloads.units import GIB, MIB
+from feedbench.workloads.words import some_of
+
+# The peak is measured on this model's files, which are small enough to show slow opens.
+PEAK_MODEL = "retinanet"
+_USUAL_MOST_BYTES, _LEAST_BYTES, _LEAST_S = 100 * GIB, 16 * MIB, 30
+
+
+class Intent(NamedTuple):
+    options: RunOptions
+    # One that has been settled on this storage.
+    plan: OwnPlan
+    qualification: Qualification
+    # The interrupted one that made the folder, and its runs.
+    earlier: SequenceRecord | None
+    earlier_runs: list[Run]
+
+    @property
+    def resumes(self) -> bool:
+        return bool(self.earlier and self.earlier.qualification is self.qualification)
+
+    @property
+    def scratch(self) -> Scratch:
+        return Scratch(self.qualification.brief.data_dir, self.plan)
+
+    def lines(self) -> list[str]:
+        found, brief = self.qualification, self.qualification.brief
+        cached = backend_of(brief.data_dir).has_page_cache
+        how = " with direct I/O" if found.direct else ", and drop the page cache before each run" * cached
+        lines = [
+            f"feedbench will qualify {brief.data_dir} from {some_of(brief.hosts) or 'this host'}. It will:",
+            f"  1. generate data in {self.scratch.folder}, never more than {units.size(found.max_bytes)} at once;",
+            f"  2. read it{how}, to find the peak rate, the best reader count and the limit;",
+            f"  3. search for the most accelerators of {' and '.join(brief.models)};",
+            "  4. write and read a checkpoint, and then remove what it made.",
+            f"That takes at most {units.duration(brief.time_budget_s)}. {NOT_CLOSED}",
+        ]
+        if self.resumes:
+            lines.append(f"It resumes an interrupted one, which has done: {', '.join(found.done) or 'nothing yet'}.")
+        elif self.earlier:
+            lines.append("It first removes what an interrupted one with other settings has left.")
+        return lines
+
+
+def examine(options: RunOptions, notify: Notify) -> Intent:
+    if not (data_dir := options.data_dir):
+        raise Refusal("Name the storage to qualify with --data-dir.")
+    if options.time_budget < _LEAST_S:
+        raise Refusal(f"A qualification needs a --time-budget of at least {_LEAST_S} seconds.")
+    models = dict.fromkeys(options.models or catalog.edition(catalog.editions()[-1]).submittable)
+    for model in models:
+        catalog.accelerators(model)
+    options = one_rank_a_host(options)
+    one_file = ("dataset.num_files_train=1",)
+    trial = replace(
+        options, job="datagen", model=PEAK_MODEL, data_dir=f"{data_dir}/{scratch.NAME}/check", params=one_file
+    )
+    inspected = planner.inspect(trial, "doctor", notify)
+    plan = inspected.plan
+    if refusal := refusals.failed_checks(plan):
+        raise Refusal(refusal)
+    passed = {check.name for check in plan.checks if check.outcome in ("ok", "skipped")}
+    if backend_of(data_dir).has_page_cache and not passed & {"direct-io", "drop-caches"}:
+        raise Refusal(
+            f"{data_dir} has no direct I/O, and you may not drop the page cache, so only memory would be measured. "
+            "Run it as root, or with a sudo rule for dropping the cache."
+        )
+    free = inspected.free_bytes
+    most = options.max_size or _USUAL_MOST_BYTES
+    most = most if free is None else min(most, int(free * (0.9 if options.max_size else 0.5)))
+    ordered = tuple(sorted(models, key=lambda model: model != PEAK_MODEL))
+    brief = Brief(data_dir, ordered, tuple(host.name for host in plan.hosts), options.time_budget, options.max_size)
+    earlier, earlier_runs = _earlier(Scratch(data_dir, plan), options.results_dir)
+    if earlier and earlier.qualification and earlier.qualification.brief == brief:
+        # It goes on where its record is.
+        results_dir = earlier_runs[0].path.parents[1] if earlier_runs else Path(plan.results_dir or "")
+        options, plan = replace(options, results_dir=results_dir), replace(plan, results_dir=str(results_dir))
+        return Intent(options, plan, earlier.qualification, earlier, earlier_runs)
+    if most < _LEAST_BYTES:
+        raise Refusal(
+            f"A qualification needs {units.size(_LEAST_BYTES)}, and may use only {units.size(most)}. "
+            "Give a larger --max-size, or free some space."
+        )
+    fresh = Qualification(brief=brief, max_bytes=most, direct="direct-io" in passed)
+    return Intent(options, plan, fresh, earlier, earlier_runs)
+
+
+def start(intent: Intent) -> Run:
+    if intent.earlier and not intent.resumes:
+        discard(intent)
+    earlier = intent.earlier if intent.resumes else None
+    orders = driver.SequenceOrders(
+        "qualification",
+        [msgspec.json.encode(intent.plan)],
+        options=msgspec.json.encode(intent.options, enc_hook=str),
+        qualification=intent.qualification,
+        earlier=earlier,
+    )
+    return driver.launch(orders, intent.plan, earlier.id if earlier else None)
+
+
+def discard(intent: Intent) -> str:
+    """Remove what an interrupted qualification has left, and say how that went."""
+    if not intent.earlier:
+        return f"No qualification has left anything in {intent.qualification.brief.data_dir}."
+    return intent.scratch.release(writers(intent.earlier_runs)) or f"Removed {intent.scratch.folder}."
+
+
+def writers(members: list[Run]) -> list[OwnPlan]:
+    """Return a plan for each folder that these runs wrote in."""
+    plans = (run.plan for run in members)
+    return list(
+        {plan.folder: plan for plan in plans if isinstance(plan, OwnPlan) and plan.lacking_bytes is not None}.values()
+    )
+
+
+def _earlier(folder: Scratch, results_dir: Path | None) -> tuple[SequenceRecord | None, list[Run]]:
+    if not (name := folder.maker()):
+        return None, []
+    for parent in runs.searched_folders(results_dir) if name.isalnum() else ():
+        if record := sequence.load(sequence.path(parent, name)):
+            members = record.runs(parent)
+            if live := (name if record.is_live() else next((run.id for run in members if run.is_live()), None)):
+                raise Refusal(
+                    f"A qualification is still using {folder.folder}. Wait, or end it with `feedbench stop {live}`."
+                )
+            return record, members
+    raise Refusal(
+        f"{folder.folder} belongs to a qualification whose record is not here. It may be another user's or another "
+        "host's. Give its --results-dir, choose another --data-dir, or remove the folder yourself."
+    )

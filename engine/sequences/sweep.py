@@ -1,0 +1,113 @@
+"""`training sweep`: one run for each combination of some settings' values."""
+
+import math
+from itertools import product
+
+import msgspec
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.conclusion import Depth, of_depths
+from feedbench.engine.options import values as option_values
+from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.planning import planner
+from feedbench.engine.records.result import Result, caveats_of
+from feedbench.engine.records.runs import Run
+from feedbench.engine.records.sequence import Values
+from feedbench.engine.sequences.driver import Driver, SequenceOrders, launch
+from feedbench.workloads import params, units
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import OwnPlan
+
+_MOST_RUNS = 100
+_RANKS, _DIRECT = "num-accelerators", "o-direct"
+# Runs that differ only in these differ in how many requests they keep in flight.
+_DEPTH_KEYS = {_RANKS, "reader.read_threads", "reader.prefetch_size", "storage.storage_options.prefetch_window"}
+
+
+def start(options: RunOptions, notify: Notify) -> Run:
+    planned = plan_all(options, notify)
+    orders = SequenceOrders("sweep", [msgspec.json.encode(plan) for plan, _ in planned])
+    return launch(replace(orders, values=[values for _, values in planned]), planned[0][0])
+
+
+def plan_all(options: RunOptions, notify: Notify) -> list[tuple[OwnPlan, Values]]:
+    """Every run is planned and checked first, so that a bad value is not found hours into the sweep."""
+    if options.series or options.official or options.loops > 1:
+        raise Refusal("A sweep chooses its own runs. Leave out --series, --loops and --official.")
+    choices, told, planned = _choices(options.vary), set(), []
+
+    def notify_once(text: str) -> None:
+        if text not in told:
+            told.add(text)
+            notify(text)
+
+    for texts in (dict(zip(choices, each, strict=True)) for each in product(*choices.values())):
+        try:
+            plan = planner.make(_with(options, texts), notify_once).plan
+        except (Refusal, ValueError) as problem:
+            raise Refusal(f"With {caption(dict(texts))}: {str(problem).removesuffix('.')}.") from None
+        settled = params.flatten(plan.workload) | {_RANKS: plan.ranks, _DIRECT: plan.direct}
+        if unknown := [key for key in texts if key not in settled]:
+            raise Refusal(f"{unknown[0]} has no meaning here, so all its runs would be alike. Vary another key.")
+        planned.append((plan, {key: settled[key] for key in texts}))
+    return planned
+
+
+def caption(values: Values) -> str:
+    return " ".join(f"{key}={params.text(value).lower()}" for key, value in values.items())
+
+
+def run_all(driver: Driver, plans: list[OwnPlan], values: list[Values]) -> None:
+    driver.record.planned, driver.record.values = len(plans), values
+    for number, (plan, each) in enumerate(zip(plans, values, strict=True), 1):
+        # A run that fails is an answer too, and says nothing of the next one's settings.
+        if driver.run(plan, f"run {number} of {len(plans)}: {caption(each)}").status == "stopped" or driver.stop_asked:
+            driver.end("stopped", "", [])
+            return
+    finished = [result for result in driver.results if result.finished]
+    if set(values[0]) <= _DEPTH_KEYS and len(depths := list(filter(None, map(depth_of, finished)))) > 1:
+        driver.record.conclusion = of_depths(depths)
+    driver.record.caveats, message = caveats_of(finished), f"{units.counted(len(plans), 'run')}."
+    if finished:
+        best = max(finished, key=lambda result: result.metrics.figure("read_bytes_per_s") or 0)
+        rate = units.rate(best.metrics.figure("read_bytes_per_s"))
+        message += f" The fastest read {rate}, with {caption(values[driver.results.index(best)])}."
+    if broken := [result for result in driver.results if not result.finished]:
+        driver.record_end(broken[0].status, f"{message} {len(broken)} did not finish. The first: {broken[0].message}")
+    else:
+        driver.record_end("completed", message)
+
+
+def depth_of(result: Result) -> Depth | None:
+    in_flight, rate = (result.metrics.figure(name) for name in ("mean_in_flight", "read_bytes_per_s"))
+    return Depth(in_flight, rate, result.conclusion) if in_flight and rate and result.conclusion else None
+
+
+def _choices(words: tuple[str, ...]) -> dict[str, list[str]]:
+    choices: dict[str, list[str]] = {}
+    for word in words or ("",):
+        key, _, listed = word.partition("=")
+        key = key.strip() if "." in key else key.strip(" -").replace("_", "-")
+        if not all(texts := [text.strip() for text in listed.split(",")]):
+            raise Refusal("Say what to vary as --vary KEY=V1,V2, such as --vary reader.read_threads=4,16,64.")
+        if key in choices:
+            raise Refusal(f"--vary names {key} twice. Give all its values at once.")
+        if padded := [text for text in texts[1:] if len(text) == 3 and text[0] == "0" and text.isdecimal()]:
+            raise Refusal(f"In --vary {key}, ,{padded[0]} looks like a part of a number. Commas only separate values.")
+        choices[key] = texts
+    if (count := math.prod(map(len, choices.values()))) > _MOST_RUNS:
+        raise Refusal(f"That would be {count:,} runs, and a sweep makes at most {_MOST_RUNS}. Give fewer values.")
+    return choices
+
+
+def _with(options: RunOptions, texts: dict[str, str]) -> RunOptions:
+    for key, text in texts.items():
+        if key == _RANKS:
+            options = replace(options, ranks=option_values.count(text))
+        elif key == _DIRECT and text.lower() in params.BOOLEANS:
+            options = replace(options, o_direct=params.BOOLEANS[text.lower()])
+        elif key == _DIRECT:
+            raise ValueError("expected true or false")
+        else:
+            options = replace(options, params=(*options.params, f"{key}={text}"))
+    return options
