@@ -54,6 +54,10 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
         raise Refusal(f"There is no job called {job!r}. The jobs are {', '.join(jobs.NAMES)}.")
     command = jobs.kind_named(job).start_command
     words = [command.family, command.verb]
+    if command.operand:
+        if command.operand not in arguments:
+            raise Refusal(f"A {job} job needs the argument {command.operand!r}.")
+        words.append(os.path.abspath(arguments.pop(command.operand)))
     known = parser.parse(words)[0].parser
     for name, value in arguments.items():
         flag = "--" + name.replace("_", "-")

@@ -8,6 +8,7 @@ these bytes, so they can never change.
 import hashlib
 import mmap
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,14 +22,18 @@ BUFFER_BYTES = 4 * MIB
 SMALL_BUFFER_BYTES = MIB // 4
 
 
+@lru_cache(1)
+def _pool(seed: int) -> bytes:
+    return hashlib.shake_128(b"feedbench %d" % seed).digest(8 * (_BLOCK_WORDS + (1 << _SHIFT_BITS)))
+
+
 class Content:
     """Streams one file at a time through a fixed buffer: noise, with a format's framing laid over it."""
 
     def __init__(self, seed: int, buffer_bytes: int = BUFFER_BYTES) -> None:
         """The buffer is whole MiB, or divides one. Its size has no effect on the content."""
         self._seed, self._capacity = seed, buffer_bytes
-        pool = hashlib.shake_128(b"feedbench %d" % seed).digest(8 * (_BLOCK_WORDS + (1 << _SHIFT_BITS)))
-        self._pool = np.frombuffer(pool, "<u8")
+        self._pool = np.frombuffer(_pool(seed), "<u8")
         self._view = memoryview(mmap.mmap(-1, buffer_bytes, mmap.MAP_PRIVATE))
         self._words = np.frombuffer(self._view, "<u8")
 

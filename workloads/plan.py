@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from feedbench.workloads.index import Index, open_index
 from feedbench.workloads.layout import Layout
 from feedbench.workloads.manifest import Manifest
-from feedbench.workloads.rules.facts import Facts, Unofficial
+from feedbench.workloads.rules.facts import Benchmark, Facts, Unofficial
 from feedbench.workloads.units import MIB
 from feedbench.workloads.workload import Workload
 
@@ -258,7 +258,7 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
         """Say why this job cannot run beside the other, if it cannot."""
         return None
 
-    def _facts_under(self, rules: Literal["training", "checkpointing"]) -> Facts:
+    def _facts_under(self, rules: Benchmark) -> Facts:
         barred = any((check.name, check.outcome) == ("drop-caches", "warning") for check in self.checks)
         cached = Unofficial("reading through a node-local cache cannot be submitted", "Leave --cache-dir out.")
         return Facts(

@@ -14,6 +14,7 @@ FAULTS = ("oom-killed", "memory-growth", "flat-reads", "busy-poll", "crashed", "
 _FAMILIES = {
     "training": "size, generate, verify and read a training dataset",
     "checkpointing": "size, write and read checkpoints",
+    "kvcache": "the KV cache benchmark, and the replay of inference traces",
 }
 
 
@@ -42,6 +43,7 @@ def build() -> Parser:
     flags.path_flag(scan, "folder", metavar="DIR")
     flags.path_flag(scan, "--index", metavar="FILE", help="the file to write (default: DIR's name and .index)")
 
+    _maketrace(families["kvcache"].command("maketrace", "write a seeded trace to replay", "maketrace.maketrace"))
     _watch(top.command("watch", "any job under the same console and diagnosis", "watch.watch", job="watch"))
     doctor = top.command("doctor", "check this host, and a plan's storage", "doctor.doctor", job="")
     models = list(dict.fromkeys(model for kind in jobs.all_kinds() for model in kind.models()))
@@ -75,6 +77,8 @@ def _jobs(top: Parser) -> dict[str, Parser]:
             command.verb, command.summary, f"jobs.{command.action}", job=kind.name
         )
         _plan_flags(parser, command.rank_flags, command.groups, kind.models())
+        if command.operand:
+            flags.path_flag(parser, command.operand, metavar=command.operand.upper())
         if command.action != "size":
             flags.start_flags(parser)
         if command.action == "preview":
@@ -89,7 +93,7 @@ def _plan_flags(parser: Parser, rank_flags: tuple[str, ...], groups: tuple[str, 
     parser.switch("--dry-run", "--what-if", help="show the plan, refuse it if the run would, and run nothing")
     flags.path_flag(parser, "--plan", metavar="FILE", help="a plan saved from the console; flags override it")
     flags.path_flag(parser, "--config-file", "-c", metavar="FILE", help="YAML whose settings override flags")
-    mlpstorage.add_flags(parser)
+    mlpstorage.add_flags(parser, kvcache="kv-run" in groups)
 
 
 def _qualify(qualify: Parser) -> None:
@@ -101,6 +105,17 @@ def _qualify(qualify: Parser) -> None:
     qualify.switch("--dry-run", help="check the hosts and the storage, say what it would do, and run nothing")
     qualify.switch("--discard", help="remove what an interrupted qualification has left, and run nothing")
     flags.start_flags(qualify)
+
+
+def _maketrace(make: Parser) -> None:
+    flags.path_flag(make, "trace", metavar="FILE")
+    make.flag("--requests", type=flags.typed(values.count), default=1000, metavar="N", help="how many (default: 1000)")
+    make.flag(
+        "--rate", type=flags.typed(values.amount), default=3, metavar="N", help="requests per second (default: 3)"
+    )
+    make.flag(
+        "--seed", type=flags.typed(values.whole), default=0, metavar="N", help="the same seed gives the same trace"
+    )
 
 
 def _watch(watch: Parser) -> None:

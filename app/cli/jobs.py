@@ -99,7 +99,7 @@ def _show(planned: api.Planned, words: list[str] | None, out: Output) -> int:
     lines = [plan.title, *table(rows, "  "), *(verdicts.lines(verdict, everything=True) if verdict else [])]
     lines += _official_lines(planned, words)
     fields: dict[str, Any] = {"division": verdict and verdict.division, "verdict": verdict}
-    fields |= {
+    fields |= jobs.kind_named(plan.job).plan_fields(plan) | {
         "plan": secrets.redact_plan(plan),
         "official_command": words and shlex.join(secrets.shown_command(words)),
         "official_settings": api.official_settings(plan) if words else None,

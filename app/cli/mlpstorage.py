@@ -31,6 +31,16 @@ _NO_MEANING: dict[tuple[str, ...], int] = {
     ("--max-timeseries-samples",): 1,
     ("--skip-timeseries",): 0,
 }
+# Likewise, for `kvcache` alone. Upstream's autoscaler changes a number in its report, and starts no user.
+_NO_MEANING_FOR_KVCACHE: dict[tuple[str, ...], int] = {
+    ("--gpu-mem-gb",): 1,
+    ("--performance-profile",): 1,
+    ("--kvcache-bin-path",): 1,
+    ("--enable-autoscaling",): 0,
+    ("--autoscaler-mode",): 1,
+    ("--enable-latency-tracing",): 0,
+    ("--config",): 1,
+}
 _ALSO_THEIRS = (
     *("--mpi-bin", "--exec-type", "--loops", "--num-client-hosts", "--allow-invalid-params"),
     "--drop-caches-timeout-seconds",
@@ -56,9 +66,9 @@ def translate(words: list[str]) -> list[str]:
         and not rest[1].startswith("-")
     ):
         flags += ["--model", rest.pop(1)]
-    if rest[:1] not in (["training"], ["checkpointing"]):
+    if rest[:1] not in (["training"], ["checkpointing"], ["kvcache"]):
         return words
-    if rest[2:] and rest[2] in ("file", "object", "daos"):
+    if rest[0] != "kvcache" and rest[2:] and rest[2] in ("file", "object", "daos"):
         kind = rest.pop(2)
         flags.append("--file" if kind == "file" else f"--object={kind.replace('object', 's3')}")
     rest = _with_mpi_params_joined(rest)
@@ -86,7 +96,7 @@ def as_check(words: list[str]) -> list[str] | None:
 def passed_on(args: argparse.Namespace) -> list[str]:
     """For --official: the flags of mlpstorage's that were given, and that a plan does not hold."""
     words = ["--verbose"] * args.verbose
-    for names, count in _NO_MEANING.items():
+    for names, count in (_NO_MEANING | _NO_MEANING_FOR_KVCACHE).items():
         if value := _given(args, names[0]):
             words += [names[0], value][: 1 + count]
     for flag in _ALSO_THEIRS:
@@ -101,7 +111,7 @@ def _name(flag: str) -> str:
 
 
 def _given(args: argparse.Namespace, flag: str) -> Any:
-    return getattr(args, _name(flag))
+    return getattr(args, _name(flag), None)
 
 
 def _with_mpi_params_joined(words: list[str]) -> list[str]:
@@ -115,11 +125,11 @@ def _with_mpi_params_joined(words: list[str]) -> list[str]:
     return joined
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def add_flags(parser: argparse.ArgumentParser, kvcache: bool) -> None:
     def hidden(*names: str, **options: Any) -> None:
         parser.add_argument(*names, help=argparse.SUPPRESS, **options)
 
-    for names, count in _NO_MEANING.items():
+    for names, count in (_NO_MEANING | (_NO_MEANING_FOR_KVCACHE if kvcache else {})).items():
         hidden(*names, **({} if count else {"action": "store_const", "const": True}))
     hidden("--whatif", action="store_const", const="whatif", dest="division")
     hidden("--config-unset", action="append", default=[])
@@ -166,5 +176,9 @@ def settle(args: argparse.Namespace) -> list[str]:
     if args.exec_type != "mpi" and not args.official:
         raise Refusal(f"feedbench cannot honour --exec-type {args.exec_type}. It runs ranks with MPI only.")
     args.storage_type = args.object or ("file" if args.file else None)
-    unused = [names[0] for names in _NO_MEANING if _given(args, names[0]) and not args.official]
-    return [f"Accepted, but with no meaning here: {' '.join(unused)}"] if unused else []
+    given = (names[0] for names in _NO_MEANING | _NO_MEANING_FOR_KVCACHE if not args.official)
+    unused = [flag for flag in given if _given(args, flag) not in (None, "0", "0.0")]
+    notices = [f"Accepted, but with no meaning here: {' '.join(unused)}"] if unused else []
+    return notices + ["The file of --config is not read. The load is that of upstream's own config.yaml."] * (
+        "--config" in unused
+    )

@@ -47,6 +47,7 @@ class PlanPreview:
             return params.text(params.flatten(plan.workload)[name])
         return {
             "accelerator-type": plan.accelerator or "",
+            "model": plan.model,
             "ranks": str(plan.ranks),
             "hosts": "this one",
             MEMORY: f"{plan.memory_bytes / len(plan.ranks_per_host) / units.GIB:.1f}",

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from feedbench.app.reports import live_text, run_groups, sequence_summary, summary
 from feedbench.app.reports.run_groups import Group
-from feedbench.engine.records import ours
-from feedbench.engine.records.record import Record
 from feedbench.engine import api
 from feedbench.engine.jobs.metrics import Caveat
-from feedbench.engine.records import runs, sequence
+from feedbench.engine.records import ours, runs
+from feedbench.engine.records.record import Record
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.telemetry.protocol import Update

@@ -78,7 +78,7 @@ def _figures(record: Record) -> dict[str, Any]:
     plain = {name: value for name, value in fields.items() if not isinstance(value, list | dict)}
     for name, each in (result.metrics.operations or {}).items():
         latency |= {f"{name}_operation_{share}_s": (each.latency_s or {}).get(share) for share in ("p50", "p99")}
-    plain |= {f"max_accelerators_{model}": count for model, count in fields.get("max_accelerators", {}).items()}
+    plain |= result.metrics.by_name()
     if record.group and record.group[0].max_accelerators is not None:
         plain["max_accelerators"] = record.group[0].max_accelerators
     plain["limit"] = result.conclusion.limit if result.conclusion else None

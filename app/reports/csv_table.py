@@ -11,7 +11,7 @@ from feedbench.engine.records.sequence import SequenceRecord, SequenceResult
 
 SIGNATURES = (
     *("elapsed_s,phase,rank,", "epoch,au_percent,samples_per_s", "checkpoint_bytes,"),
-    *("run_id,caption,status,", "section,key,"),
+    *("run_id,caption,status,", "section,key,", "option,model,"),
 )
 
 

@@ -13,6 +13,7 @@ _REASONS = {
     "equal_ranks": "the hosts have different numbers of accelerators",
     "paths": "the results are in the data's folder",
     "separation": "the results are on the file system under test",
+    "options": "the options are not CLOSED's",
     "run_count": "there are too few runs",
     "run_gaps": "the runs were not back to back",
     "processes": "the number of processes is not the model's",

@@ -119,6 +119,8 @@ class Window:
                 return True
         if self.watched:
             return self._signs.seen(self.now, tick, span)
+        if any(rank.resting for rank in ranks):
+            return True
         if tick.phase == "starting":
             return bool(span.rate(lambda rank: rank.rss_bytes))
         return bool(

@@ -22,6 +22,8 @@ NAMES = (
     "verify",
     "training",
     "checkpointing",
+    "kvcache",
+    "kvreplay",
 )
 
 

@@ -111,9 +111,9 @@ def _evidence(figures: Metrics) -> Iterator[str]:
         yield f"Opens took {100 * share:.0f}% of the time in requests, at a median of {units.duration(median)}."
     for name in READS:
         if (reads := operations.get(name)) and reads.latency_s and reads.per_s and figures.mean_in_flight:
-            median = units.duration(reads.latency_s["p50"])
+            usual = units.duration(reads.latency_s["p50"])
             yield (
-                f"There were {reads.per_s:,.0f} reads per second, at a median of {median}, "
+                f"There were {reads.per_s:,.0f} reads per second, at a median of {usual}, "
                 f"and {figures.mean_in_flight:,.1f} requests in flight."
             )
 

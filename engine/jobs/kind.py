@@ -38,6 +38,8 @@ class JobCommand(NamedTuple):
     rank_flags: tuple[str, ...]
     groups: tuple[str, ...] = RUNNING
     action: Literal["size", "start", "preview", "search", "sweep"] = "start"
+    # A field of `RunOptions` that is given as a path with no flag.
+    operand: str | None = None
 
 
 class Draft(NamedTuple):
@@ -87,6 +89,8 @@ class JobKind(ABC, Generic[JobPlan]):
     # The names of the preflight checks that only this kind has.
     check_names: tuple[str, ...] = ()
     series_drops_caches = False
+    # Unless a count is given, each host gets one rank.
+    ranks_follow_hosts = False
 
     @abstractmethod
     def models(self) -> list[str]: ...
@@ -111,6 +115,14 @@ class JobKind(ABC, Generic[JobPlan]):
     def plan_rows(self, plan: JobPlan) -> "list[Row]":
         """Return the figures that `configview` shows above the settings."""
         return []
+
+    def plan_fields(self, plan: JobPlan) -> dict[str, Any]:
+        """Return what the JSON of `configview` has besides the plan."""
+        return {}
+
+    def pinned_settings(self, plan: JobPlan) -> dict[str, str]:
+        """Return the options that pin what a run settled for itself, where the usual ones would not repeat it."""
+        return {}
 
     def live_panel(self, plan: JobPlan, seen: "Snapshot") -> "tuple[str, list[Row]]":
         """Return the title and rows of the live screen's middle panel, for a job that has no AU."""

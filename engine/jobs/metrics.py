@@ -96,6 +96,10 @@ class Metrics(Struct, kw_only=True):
         fields = msgspec.structs.asdict(self)
         return {name: value for name, value in fields.items() if type(value) in (int, float)}
 
+    def by_name(self) -> dict[str, float | None]:
+        """Return the figures from its lists that a comparison should show, each under a name of its own."""
+        return {}
+
     def measured_s(self, operation: str | None = None) -> float | None:
         """Return the time over which an operation, or any, was measured."""
         return self.figure("wall_s")

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from feedbench.engine.options import values
+from feedbench.engine.options.kvcache_options import KvOptions
 from feedbench.engine.options.option import Option
 from feedbench.workloads import catalog
 from feedbench.workloads.errors import Refusal
@@ -22,7 +22,7 @@ Notify = Callable[[str], None]
 Words = tuple[str, ...]
 
 
-class RunOptions(Struct, frozen=True, kw_only=True):
+class RunOptions(KvOptions, frozen=True, kw_only=True):
     job: str
     # Each command has its own flag for this, such as --num-accelerators.
     ranks: Annotated[int | None, Option("ranks", "how many, over all hosts", values.count, metavar="N")] = None
@@ -256,7 +256,9 @@ class RunOptions(Struct, frozen=True, kw_only=True):
 
     duration: Annotated[
         float | None,
-        Option("timed", "end the run after this long", values.duration, aliases=("-d",), metavar="SECONDS"),
+        Option(
+            "timed", "end the run, or each trial, after this long", values.duration, aliases=("-d",), metavar="SECONDS"
+        ),
     ] = None
     flat_out: Annotated[
         bool, Option("experiment", "read as fast as the storage allows, with no compute time", shape="switch")
@@ -379,7 +381,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
 # By the field's name, in the order of their declarations.
 OPTIONS: dict[str, Option] = {
     field: option._replace(name=option.name or field.replace("_", "-"))
-    for field, hint in RunOptions.__annotations__.items()
+    for field, hint in (RunOptions.__annotations__ | KvOptions.__annotations__).items()
     for option in getattr(hint, "__metadata__", ())
 }
 _DEFAULTS = RunOptions(job="")

@@ -60,6 +60,23 @@ def amount(text: str) -> float:
     return float(number)
 
 
+def whole(text: str) -> int:
+    if not 0 <= (number := _parsed(units.parse_count, text)) <= 10**9:
+        raise ValueError(f"{text} is not from 0 to a billion")
+    return number
+
+
+def tier_size(text: str) -> int:
+    """Bytes, from GiB or a size. A tier of 0 is none."""
+    if not 0 <= (number := _parsed(units.parse_memory, text)) < 2**63:
+        raise ValueError(f"{text} is not a size in GiB")
+    return int(number)
+
+
+def rate(text: str) -> int:
+    return size(text.removesuffix("/s"))
+
+
 def label(text: str) -> str:
     if not text.isprintable() or len(text) > _LONGEST_LABEL:
         raise ValueError(f"a label is one line of at most {_LONGEST_LABEL} characters")

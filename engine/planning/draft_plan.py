@@ -22,7 +22,14 @@ _BATCH_STALL_TIMEOUT_S = 600
 def draft(options: RunOptions, notify: Notify, in_a_run: bool = True, usual_ranks: int = 1) -> Draft:
     """Outside a run, as in `datasize`, hosts are only counted and get no ranks."""
     kind, named = jobs.kind_named(options.job), placement.entries(options)
-    drafted = kind.draft(options, placement.listed_ranks(named) or usual_ranks, notify)
+    if kind.ranks_follow_hosts:
+        usual_ranks = options.num_client_hosts or len(named or placement.allocated(options)) or 1
+    default_ranks = options.npernode * usual_ranks if options.npernode else placement.listed_ranks(named) or usual_ranks
+    if options.npernode and options.ranks not in (None, default_ranks):
+        raise Refusal(
+            f"--npernode makes {default_ranks:,} ranks, and -np asks for {options.ranks:,}. Give only one of them."
+        )
+    drafted = kind.draft(options, default_ranks, notify)
     spread, host_count = placement.spread(options, named, drafted.plan.ranks, in_a_run)
     declared, measured = (options.host_memory_bytes or 0) * host_count, procfs.memory_bytes() * host_count
     # Other hosts are measured by a run's preflight. Until then this one stands in only where nothing was declared.

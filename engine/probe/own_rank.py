@@ -25,6 +25,7 @@ _STATES: dict[int, State] = {
     counter_page.RUNNING: "running",
     counter_page.FLUSHING: "io-wait",
     counter_page.DONE: "done",
+    counter_page.RESTING: "running",
 }
 _MAX_STACK_BYTES = 1 << 13
 _SUSPECT_S = 1
@@ -97,6 +98,7 @@ class OwnRank:
             cpu_s=stat.cpu_s + workers.cpu_s if stat else None,
             spinning=self._spin.spinning,
             flushing=words[counter_page.STATE] == counter_page.FLUSHING,
+            resting=words[counter_page.STATE] == counter_page.RESTING and not (self.end or (stat and stat.stopped)),
             times=_times(words, 0 if self.end else now) if self._training else None,
             oldest_request=None if self.end else self._oldest_request(slots, now),
             readers=self._readers,

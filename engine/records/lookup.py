@@ -10,8 +10,8 @@ from feedbench.engine.records.record import Record
 from feedbench.engine.records.runs import Run
 from feedbench.workloads.errors import Refusal
 
-# Parts of mlpstorage's tree that hold no training or checkpointing run.
-_OTHER_FOLDERS = {"datagen", "datasize", "vector_database", "kv_cache"}
+# Parts of mlpstorage's tree that hold no run that feedbench can judge.
+_OTHER_FOLDERS = {"datagen", "datasize", "vector_database"}
 # From the top of a repository of submissions, a run is 8 folders down.
 _MAX_DEPTH = 10
 
@@ -31,7 +31,7 @@ def find(name: str | None, results_dir: Path | None) -> FoundRuns:
         return FoundRuns([ours.load_group(last)])
     if not name or not (folder := Path(os.path.abspath(name))).is_dir() or Run(folder).plan_file.exists():
         return FoundRuns([ours.load(runs.find(name, results_dir))])
-    if (folder / upstream.SUMMARY).exists():
+    if upstream.summary_in(folder):
         return FoundRuns([upstream.load(folder)])
     records, unreadable = [], []
     for path in _run_folders(folder, _MAX_DEPTH):
@@ -43,7 +43,7 @@ def find(name: str | None, results_dir: Path | None) -> FoundRuns:
         except Refusal as refusal:
             unreadable.append(str(refusal))
     if not records:
-        nothing = f"{folder} holds no training or checkpointing run: no folder in it has a plan.json or a summary.json."
+        nothing = f"{folder} holds no benchmark run: no folder in it has a plan.json or a summary.json."
         raise Refusal(unreadable[0] if unreadable else nothing)
     return FoundRuns(sorted(records, key=lambda record: record.start_unix_s or 0), True, tuple(unreadable))
 
@@ -59,7 +59,7 @@ def _run_folders(folder: Path, depth: int) -> Iterator[Path]:
     with os.scandir(folder) as entries:
         below = sorted(Path(entry) for entry in entries if entry.is_dir())
     for path in below:
-        if (path / upstream.SUMMARY).exists() or Run(path).plan_file.exists():
+        if upstream.summary_in(path) or Run(path).plan_file.exists():
             yield path
         elif depth and not path.is_symlink() and path.name not in _OTHER_FOLDERS and not _is_source_copy(path):
             yield from _run_folders(path, depth - 1)

@@ -54,6 +54,7 @@ def of_run(plan: Plan) -> SavedPlan:
         "systemname": plan.system_name or "",
         "label": plan.label or "",
     }
+    settled |= jobs.kind_named(plan.job).pinned_settings(plan)
     return SavedPlan(kind.name, plan.options | settled, {key: params.text(value) for key, value in changes.items()})
 
 

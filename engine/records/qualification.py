@@ -52,8 +52,13 @@ class QualificationMetrics(Metrics, kw_only=True):
     write_bytes_per_s: float | None = None
     checkpoint_write_bytes_per_s: float | None = None
     checkpoint_read_bytes_per_s: float | None = None
+    kvcache_read_bytes_per_s: float | None = None
+    kvcache_write_bytes_per_s: float | None = None
     # By model.
     max_accelerators: dict[str, int | None] = msgspec.field(default_factory=dict)
+
+    def by_name(self) -> dict[str, float | None]:
+        return {f"max_accelerators_{model}": count for model, count in self.max_accelerators.items()}
 
     def rows(self, status: Status) -> list[Row]:
         rows = []
@@ -65,6 +70,11 @@ class QualificationMetrics(Metrics, kw_only=True):
         if self.checkpoint_write_bytes_per_s:
             rates = map(units.rate, (self.checkpoint_write_bytes_per_s, self.checkpoint_read_bytes_per_s))
             rows.append(("Checkpoint", "written at {}, and read at {}".format(*rates)))
+        if self.kvcache_write_bytes_per_s:
+            rates = map(units.rate, (self.kvcache_read_bytes_per_s, self.kvcache_write_bytes_per_s))
+            rows.append(
+                ("KV cache", "read at {} while written at {}, with smaller entries than CLOSED's".format(*rates))
+            )
         return rows
 
 

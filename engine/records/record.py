@@ -9,6 +9,7 @@ from msgspec import Struct
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.sequence import SequenceRecord, SequenceResult
 from feedbench.workloads import params
+from feedbench.workloads.kvcache.settings import KvWorkload
 from feedbench.workloads.rules.facts import Facts
 
 
@@ -41,5 +42,7 @@ class Record(Struct, kw_only=True):
         own_counts = {"ranks": facts.ranks, "hosts": facts.host_count, "memory_bytes": facts.memory_bytes}
         flat = params.flatten(facts.workload)
         flat["dataset.parquet.columns"] = len(flat.get("dataset.parquet.columns", ())) or None
+        if isinstance(facts.workload, KvWorkload):
+            flat["settings"] = [setting.described for setting in facts.workload.settings]
         general = {"producer": self.producer, **own, **own_counts, "folder": facts.data_path}
         return general | self.options | flat | facts.other_keys

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from feedbench.engine.records.record import Record
 from feedbench.workloads import catalog
 from feedbench.workloads.checkpoint import Checkpointing
+from feedbench.workloads.kvcache.settings import KvWorkload
 from feedbench.workloads.rules.facts import SeriesRun
 from feedbench.workloads.rules.training import SERIES_RUNS
 from feedbench.workloads.rules.verdict import RuleLine, Verdict, judge, worst
@@ -49,7 +50,11 @@ def group(records: list[Record]) -> list[Series]:
 
 def crowded_folders(found: list[Series]) -> list[RuleLine]:
     """mlpstorage's validator takes all the runs in a folder for one result, so a folder may hold only one series."""
-    theirs = [series for series in found if series.records[0].producer == "mlpstorage"]
+    theirs = [
+        series
+        for series in found
+        if series.records[0].producer == "mlpstorage" and series.records[0].result.job != "kvcache"
+    ]
     counts, lines = Counter(series.folder for series in theirs), []
     for folder, series in {series.folder: series for series in theirs if counts[series.folder] > 1}.items():
         job = series.records[0].result.job
@@ -71,6 +76,9 @@ def _identity(record: Record) -> Hashable:
     facts = record.facts
     assert facts
     workload = facts.workload
+    if isinstance(workload, KvWorkload):
+        # One run has all its trials.
+        return record.result.run_dir
     if isinstance(workload, Checkpointing):
         return _folder(record), facts.edition, facts.model, facts.ranks, workload.model
     # The 2.0 rules ask for a new seed in each run.
@@ -79,7 +87,7 @@ def _identity(record: Record) -> Hashable:
 
 
 def _split(same: list[Record]) -> Iterator[Series]:
-    if same[0].producer == "feedbench":
+    if same[0].producer == "feedbench" or same[0].result.job == "kvcache":
         assert same[0].facts
         yield Series(same, judge_together(same) if same[0].series else judge(same[0].facts))
     elif same[0].result.job == "checkpointing":

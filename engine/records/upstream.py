@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from feedbench.engine.jobs.metrics import Metrics, Status, au_sentence
+from feedbench.engine.records import upstream_kvcache
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.upstream_metrics import DlioCheckpointMetrics, DlioEpoch, DlioTrainingMetrics
@@ -47,14 +48,23 @@ class _Summary(Struct):
     host_memory_GB: list[float] = []
 
 
+def summary_in(folder: Path) -> Path | None:
+    return (
+        folder / SUMMARY if (folder / SUMMARY).exists() else next(folder.glob(upstream_kvcache.EARLIER_SUMMARY), None)
+    )
+
+
 def load(folder: Path) -> Record:
     notices: list[str] = []
+    metadata = _side_file(next(folder.glob("*_metadata.json"), None), notices)
+    same = _side_file(folder / "fs_separation.json", notices).get("same_filesystem")
+    if (path := summary_in(folder)) and b'"trials_per_option"' in path.read_bytes():
+        return upstream_kvcache.load(path, metadata, same, notices)
     try:
         # Through the standard library, which takes the NaN that DLIO can write.
         summary = msgspec.convert(json.loads((folder / SUMMARY).read_bytes()), _Summary)
     except (ValueError, msgspec.ValidationError) as error:
         raise Refusal(f"{folder / SUMMARY} is not one of DLIO's ({error}). Use the run's original.") from None
-    metadata = _side_file(next(folder.glob("*_metadata.json"), None), notices)
     args = _mapping(metadata.get("args"))
     settings = next((folder / name for name in _PRODUCERS if (folder / name / "config.yaml").exists()), None)
     producer = "mlpstorage" if metadata or not settings else _PRODUCERS[settings.name]
@@ -67,7 +77,6 @@ def load(folder: Path) -> Record:
     # Several hosts may be added into the first entries, and the rest be 0. Only the sum is sound.
     sizes = [round(gib * GIB) for gib in summary.host_memory_GB]
     hosts = _host_count(metadata, args) or max(1, summary.num_hosts)
-    same = _side_file(folder / "fs_separation.json", notices).get("same_filesystem")
     overrides = _mapping(metadata.get("override_parameters") or metadata.get("params_dict"))
     given = dlio.sort(type(workload), _texts(overrides) or _hydra_overrides(settings), to_run=False)
     # A format that we do not have, say, which `workload` therefore does not show.

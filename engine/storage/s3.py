@@ -1,7 +1,6 @@
 """Object storage, through obstore."""
 
 import contextlib
-import signal
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ import obstore
 from feedbench.engine.storage import s3_errors
 from feedbench.engine.storage.base import Caller, Folder, Sink, Store, Version
 from feedbench.engine.storage.s3_client import ERRORS, S3Client
+from feedbench.engine.system.linux import sigterm_raised
 from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.units import MIB
 
@@ -174,8 +174,7 @@ def _upload(bucket: Bucket, key: str, part_bytes: int) -> Iterator[Sink]:
                 return pieces.put(piece, timeout=0.1)
         return sending.result() if piece else None
 
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with ThreadPoolExecutor(1, "uploader") as thread:
+    with sigterm_raised(), ThreadPoolExecutor(1, "uploader") as thread:
         sending = thread.submit(send)
         try:
             yield lambda data: offer(bytes(data)) if data else None
@@ -184,5 +183,3 @@ def _upload(bucket: Bucket, key: str, part_bytes: int) -> Iterator[Sink]:
         except BaseException:
             offer(None)
             raise
-        finally:
-            signal.signal(signal.SIGTERM, before)

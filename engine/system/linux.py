@@ -1,14 +1,19 @@
 """Linux calls that the standard library lacks, always or in conda's builds."""
 
+import contextlib
 import ctypes
+import errno
 import os
 import resource
 import signal
 import socket
 import struct
 import sys
+import threading
+from collections.abc import Iterator
 
 libc = ctypes.CDLL(None, use_errno=True)
+_FALLOC_KEEP_SIZE = 1
 
 FAULT_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP}
 
@@ -120,3 +125,23 @@ def _checked(outcome: int) -> int:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
     return outcome
+
+
+@contextlib.contextmanager
+def sigterm_raised() -> Iterator[None]:
+    """Make SIGTERM raise `KeyboardInterrupt`. Only the main thread gets signals, so on another this does nothing."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def reserve(fd: int, size: int) -> None:
+    """Allocate a file's blocks without changing its size, where the file system can."""
+    failed = libc.fallocate64(fd, _FALLOC_KEEP_SIZE, ctypes.c_int64(0), ctypes.c_int64(size))
+    if failed and (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT):
+        raise OSError(code, os.strerror(code))

@@ -40,7 +40,7 @@ from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
     SCATTERS,
 ) = range(19)
 ENGINES = ("io_uring", "threads", "obstore", "python")
-STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE = range(7)
+STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE, RESTING = range(8)
 
 # A slot, which only its own I/O thread writes, also from rank/c/lane.c. SINCE is 0 while no request is open.
 THREAD_ID, FILE, BEGAN, SINCE, READ_BYTES, WRITTEN_BYTES, REQUEST_NS, PID = range(8)

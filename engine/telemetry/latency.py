@@ -1,5 +1,6 @@
 """Log-scale latency histograms, which merge by adding. Bucket b starts at 2 ** (b / 8) ns."""
 
+import math
 from collections.abc import Iterable, Mapping
 
 BUCKETS_PER_OCTAVE = 8
@@ -10,6 +11,10 @@ _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p99_9": 0.999, "max": 1.0}
 
 def sparse(counts: Iterable[int]) -> dict[int, int]:
     return {bucket: count for bucket, count in enumerate(counts) if count}
+
+
+def bucket_of(seconds: float) -> int:
+    return int(math.log2(1e9 * seconds + 1) * BUCKETS_PER_OCTAVE)
 
 
 def seconds(bucket: int, width: int = 1) -> float:

@@ -142,6 +142,8 @@ class RankSample(Struct, array_like=True, gc=False):
     watched: Outside | None = None
     # Requests that were sent again.
     retries: int | None = None
+    # It has nothing to ask of the storage just now, as its workload intends.
+    resting: bool = False
 
     @property
     def outside(self) -> Outside:

@@ -22,7 +22,8 @@ class Server(mfusepy.Operations):
     def __init__(self, args):
         self.source, self.control, self.latency = args.source, args.control, args.latency
         self.turn = threading.Lock() if args.one_at_a_time else contextlib.nullcontext()
-        self.phantoms = args.phantoms
+        self.phantoms, self.read_latency, self.bandwidth = args.phantoms, args.read_latency, args.bandwidth
+        self.pipe, self.free_at = threading.Lock(), 0
         self.log = os.open(self.control / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         if self.phantoms:
             # Every name shows the content of the one real file.
@@ -41,8 +42,40 @@ class Server(mfusepy.Operations):
         os.write(self.log, ("\t".join(map(str, (time.monotonic(), *fields))) + "\n").encode())
 
     def marked(self, mark, path):
-        names = (os.path.basename(path), "all") if "/img_" in path else ()
+        names = (os.path.basename(path), "all") if "/img_" in path or path.endswith(".npy") else ()
         return any(os.path.exists(f"{self.control}/{mark}-{name}") for name in names)
+
+    def carry(self, size):
+        """All bytes queue for one pipe."""
+        if self.bandwidth:
+            with self.pipe:
+                self.free_at = done_at = max(self.free_at, time.monotonic()) + size / self.bandwidth
+            time.sleep(max(0, done_at - time.monotonic()))
+
+    def create(self, path, mode, flags=os.O_RDWR):
+        self.note("create", os.path.basename(path), flags, 0)
+        return os.open(self.real(path), flags & ~os.O_DIRECT | os.O_CREAT, mode)
+
+    def write(self, path, data, offset, fh):
+        self.carry(len(data))
+        self.note("write", os.path.basename(path), offset, len(data))
+        return os.pwrite(fh, data, offset)
+
+    def truncate(self, path, length, fh=None):
+        os.truncate(self.real(path), length)
+
+    def mkdir(self, path, mode):
+        os.mkdir(self.real(path), mode)
+
+    def rmdir(self, path):
+        os.rmdir(self.real(path))
+
+    def unlink(self, path):
+        self.note("unlink", os.path.basename(path), 0, 0)
+        os.unlink(self.real(path))
+
+    def rename(self, old, new):
+        os.rename(self.real(old), self.real(new))
 
     def getattr(self, path, fh=None):
         found = os.lstat(self.real(path))
@@ -76,6 +109,8 @@ class Server(mfusepy.Operations):
         if self.marked("fail", path):
             raise mfusepy.FuseOSError(errno.EIO)
         data = os.pread(fh, size, offset)
+        time.sleep(self.read_latency)
+        self.carry(len(data))
         self.note("read", os.path.basename(path), offset, len(data))
         return data
 
@@ -97,6 +132,17 @@ if __name__ == "__main__":
     parser.add_argument("--latency", type=float, default=0, help="seconds that each open takes")
     parser.add_argument("--phantoms", type=int, default=0, help="show this many files in train/")
     parser.add_argument("--one-at-a-time", action="store_true", help="opens wait their turn")
+    parser.add_argument("--read-latency", type=float, default=0, help="seconds that each read takes")
+    parser.add_argument("--bandwidth", type=float, default=0, help="bytes a second, for all reads and writes together")
+    parser.add_argument("--writable", action="store_true")
     args = parser.parse_args()
     # direct_io keeps the page cache and its read-ahead out of the account.
-    mfusepy.FUSE(Server(args), str(args.mount), foreground=True, ro=True, direct_io=True, max_threads=200)
+    mfusepy.FUSE(
+        Server(args),
+        str(args.mount),
+        foreground=True,
+        ro=not args.writable,
+        hard_remove=True,
+        direct_io=True,
+        max_threads=200,
+    )

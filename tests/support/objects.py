@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
 import urllib.request
@@ -72,6 +73,13 @@ class Server:
         with contextlib.suppress(OSError, obstore.exceptions.BaseError):
             socket.create_connection(("127.0.0.1", self._ports["s3.port"])).close()
             return obstore.put(self.store, "ready", b"yes")
+
+    def new_prefix(self):
+        return f"s3://{BUCKET}/{os.urandom(4).hex()}"
+
+    def keys(self, prefix):
+        """Return the names of the objects at any depth below a prefix."""
+        return [entry["path"] for page in obstore.list(self.store, prefix.split("/", 3)[3]) for entry in page]
 
     def unfinished_uploads(self):
         with contextlib.suppress(OSError):

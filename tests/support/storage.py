@@ -23,14 +23,16 @@ def fuse_available():
 
 
 class Storage:
-    """A read-only view of `source`."""
+    """A view of `source`, which is read-only unless it is `writable`. The options are the server's flags."""
 
-    def __init__(self, source, scratch, latency=0, phantoms=0, one_at_a_time=False):
+    def __init__(self, source, scratch, **given):
         self.path, self._control = scratch / "mount", scratch / "control"
         self.path.mkdir(parents=True)
         self._control.mkdir()
         server = Path(__file__).with_name("fuse_server.py")
-        options = [f"--latency={latency}", f"--phantoms={phantoms}", *["--one-at-a-time"] * one_at_a_time]
+        options = [
+            f"--{name.replace('_', '-')}{f'={value}' * (value is not True)}" for name, value in given.items() if value
+        ]
         self._server = subprocess.Popen(
             [sys.executable, server, source, self.path, self._control, *options],
             env=os.environ | {"FUSE_LIBRARY_NAME": "fuse3"},
@@ -49,7 +51,7 @@ class Storage:
     def calls(self, kind):
         rows = (line.split("\t") for line in (self._control / "log").read_text().splitlines())
         found = [Call(float(at), name, int(a), int(b)) for at, what, name, a, b in rows if what == kind]
-        return [call for call in found if call.name.startswith("img")]
+        return [call for call in found if call.name.startswith("img") or call.name.endswith(".npy")]
 
     def close(self):
         self.clear()

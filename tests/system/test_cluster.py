@@ -167,8 +167,12 @@ def test_a_host_with_slow_storage_is_the_straggler(cli, make_cluster, data, moun
     slow = mount(data, latency=0.03)
     cluster = make_cluster()
     cluster.run("n2", f"mount --bind {slow.path} {data}")
-    finding = cli.start(LONG, data).finding("straggler")
+    job = cli.start(LONG, data, "--duration", 20)
+    finding = job.finding("straggler")
     assert (finding["culprits"], finding["evidence"]["hosts"]) == ([2, 3], ["n2"])
+    assert job.finish().result["conclusion"]["text"] == "The limit is a slow host: n2."
+    assert [host["host"] for host in job.result["system"]["hosts"]] == ["n1", "n2"]
+    assert {rank["step"] for rank in job.all("progress")[-1]["ranks"]} == {job.metrics["steps"]}
 
 
 def test_a_strangers_messages_do_no_harm_and_no_key_is_on_a_command_line(cli, cluster, data):

@@ -44,6 +44,7 @@ def test_ranks_that_are_confined_to_one_cpu_are_warned_and_do_not_blame_the_stor
     )
     assert "8 ranks may use 1 of" in job.stderr
     assert (job.result["status"], job.metrics["limited_by"]) == ("below-threshold", "client-cpu")
+    assert job.result["conclusion"]["limit"] == "client-cpu"
 
 
 def test_doctor_names_a_cpu_quota(cli, root):

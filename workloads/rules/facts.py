@@ -6,7 +6,10 @@ from msgspec import Struct
 
 from feedbench.workloads import catalog, params
 from feedbench.workloads.checkpoint import Checkpointing
+from feedbench.workloads.kvcache.settings import KvWorkload
 from feedbench.workloads.workload import Workload
+
+Benchmark = Literal["training", "checkpointing", "kvcache"]
 
 
 class SeriesRun(Struct):
@@ -27,11 +30,11 @@ class Unofficial(NamedTuple):
 
 
 class Facts(Struct, kw_only=True):
-    job: Literal["training", "checkpointing"]
+    job: Benchmark
     edition: str
     model: str
     accelerator: str | None
-    workload: Workload | Checkpointing
+    workload: Workload | Checkpointing | KvWorkload
     # Overrides that are not part of `workload`.
     other_keys: dict[str, str] = {}
     # None where only the dataset is in question, as in datagen.
@@ -49,9 +52,15 @@ class Facts(Struct, kw_only=True):
     # Direct I/O was asked for with reader.odirect in mlpstorage's --params, and not with its flag.
     odirect_parameter: bool = False
     unofficial: Unofficial | None = None
+    # Of a KV cache run: whether it made the idle waits, and whether `workload` is more than the defaults assumed.
+    rests: bool = True
+    settings_known: bool = True
 
     @property
-    def stock(self) -> Workload | Checkpointing | None:
+    def stock(self) -> Workload | Checkpointing | KvWorkload | None:
+        if self.job == "kvcache":
+            # Its settings are all flags, so none of them is a changed parameter.
+            return self.workload
         if self.job == "checkpointing":
             return catalog.checkpointing(self.model) if self.model in catalog.checkpoint_models() else None
         known = self.model in catalog.models() and {self.accelerator, "any"} & set(catalog.accelerators(self.model))

@@ -7,8 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from feedbench.workloads import catalog
+from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import Plan
-from feedbench.workloads.rules import checkpointing, training
+from feedbench.workloads.rules import checkpointing, kvcache, training
 from feedbench.workloads.rules.facts import Facts
 from feedbench.workloads.rules.judgement import Outcome
 
@@ -47,7 +48,9 @@ class Verdict(Struct):
 
 def judge(facts: Facts) -> Verdict:
     edition = catalog.edition(facts.edition)
-    checks = training.CHECKS if facts.job == "training" else checkpointing.CHECKS
+    if facts.job not in edition.rules:
+        raise Refusal(f"Edition {edition.name} has no {facts.job} benchmark. Leave --edition out.")
+    checks = {"training": training, "checkpointing": checkpointing, "kvcache": kvcache}[facts.job].CHECKS
     lines, not_checked = [], []
     for name, (rule, title) in edition.rules[facts.job].items():
         if name in checks and (found := checks[name](facts, edition)):
@@ -66,7 +69,8 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 def better_edition(facts: Facts) -> Verdict | None:
     """The verdict of another edition, if that admits what this one does not."""
     own = judge(facts)
-    others = (judge(replace(facts, edition=name)) for name in catalog.editions() if name != facts.edition)
+    having = (name for name in catalog.editions() if facts.job in catalog.edition(name).rules)
+    others = (judge(replace(facts, edition=name)) for name in having if name != facts.edition)
     return next((other for other in others if other.submittable and not own.submittable), None)
 
 

@@ -1,7 +1,7 @@
 """Live and past runs."""
 
-from pathlib import Path
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from textual import work
@@ -12,6 +12,7 @@ from textual.content import Content
 from feedbench.app.console.run_list import RunEntry, RunList
 from feedbench.app.console.screens.base import Page, footer
 from feedbench.app.console.screens.compare import Compare
+from feedbench.app.console.screens.dialogs import Confirm, Prompt
 from feedbench.app.console.widgets.edit_line import EditLine
 from feedbench.app.console.widgets.lines import Tone
 from feedbench.app.console.widgets.table import Table, TableColumn
@@ -19,8 +20,6 @@ from feedbench.app.console.widgets.text import Text, labelled, with_caveats
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
 from feedbench.app.reports.comparison import Comparison
-from feedbench.engine.records import ours
-from feedbench.app.console.screens.dialogs import Confirm, Prompt
 from feedbench.engine import api
 from feedbench.engine.options import values
 from feedbench.engine.options.run_options import RunOptions

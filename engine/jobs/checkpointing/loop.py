@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from time import monotonic, sleep
 
-from feedbench.engine.jobs.checkpointing import folder_lock, own_files
+from feedbench.engine.jobs.checkpointing import own_files
 from feedbench.engine.jobs.checkpointing.messages import Checkpointed
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
-from feedbench.engine.jobs.checkpointing.preflight import upload_parts
+from feedbench.engine.jobs.checkpointing.preflight import lock_of, upload_parts
 from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.io_engine import short
@@ -41,7 +41,7 @@ def _under_lock(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     with contextlib.ExitStack() as hold:
         if not world.rank and backend_of(plan.folder).has_locks:
             try:
-                hold.enter_context(folder_lock.held(plan))
+                hold.enter_context(lock_of(plan).held())
             except OSError as error:
                 raise FileProblem(error.filename or plan.folder, error, "written") from None
         finished = _write_and_read(link, world, plan)

@@ -4,8 +4,9 @@ import os
 
 from msgspec.structs import replace
 
-from feedbench.engine.jobs.checkpointing import folder_lock, own_files
+from feedbench.engine.jobs.checkpointing import own_files
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
+from feedbench.engine.jobs.folder_lock import FolderLock
 from feedbench.engine.jobs.preflight import RANK_BYTES, REQUEST_BYTES, Footprint, Lookup, Preflight
 from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Parts
@@ -31,12 +32,16 @@ class CheckpointPreflight(Preflight[CheckpointPlan]):
     def made(self, plan: CheckpointPlan) -> tuple[list[str], list[str]]:
         numbers = range(1, plan.workload.checkpoint.num_checkpoints_write + 1)
         files = [path for number in numbers for rank in range(plan.ranks) for path, _ in plan.paths(rank, number)]
-        return [*files, f"{plan.folder}/{folder_lock.NAME}"], [*set(map(os.path.dirname, files)), plan.folder]
+        return [*files, lock_of(plan).path], [*set(map(os.path.dirname, files)), plan.folder]
 
     def footprint(self, plan: CheckpointPlan) -> Footprint:
         parts = upload_parts(max(plan.ranks_per_host))
         uploading = parts.size * (parts.at_once + 1) if backend_of(plan.folder).uploads else 0
         return Footprint(_THREADS, RANK_BYTES + _THREADS * REQUEST_BYTES + uploading)
+
+
+def lock_of(plan: CheckpointPlan) -> FolderLock:
+    return FolderLock(plan.folder, plan.writes, plan.in_use)
 
 
 def upload_parts(ranks_here: int) -> Parts:
@@ -51,7 +56,7 @@ def _share_there(plan: CheckpointPlan) -> float:
     if reads > writes and store.size(path := plan.paths(0, reads)[0][0]) is None:
         raise Refusal(f"Checkpoint {reads} cannot be read: there is no {path}. Write it first, or read fewer.")
     if backend_of(plan.folder).has_locks:
-        folder_lock.refuse_if_held(plan)
+        lock_of(plan).refuse_if_held()
     looked = [(rank, n + 1) for rank in spread(plan.ranks, _RANKS_LOOKED_AT) for n in spread(writes, 10)]
     files = [file for rank, number in looked for file in plan.paths(rank, number)]
     there = sum(min(size, own_files.replaceable_bytes(store, path) or 0) for path, size in files)

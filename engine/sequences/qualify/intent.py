@@ -54,7 +54,7 @@ class Intent(NamedTuple):
             f"  1. generate data in {self.scratch.folder}, never more than {units.size(found.max_bytes)} at once;",
             f"  2. read it{how}, to find the peak rate, the best reader count and the limit;",
             f"  3. search for the most accelerators of {' and '.join(brief.models)};",
-            "  4. write and read a checkpoint, and then remove what it made.",
+            "  4. write and read a checkpoint, serve a KV cache, and then remove what it made.",
             f"That takes at most {units.duration(brief.time_budget_s)}. {NOT_CLOSED}",
         ]
         if self.resumes:

@@ -1,11 +1,13 @@
 """The stages of a qualification, in order. One that is resumed skips those that are done."""
 
+import math
 import time
 from pathlib import Path
 
 import msgspec
 
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
+from feedbench.engine.jobs.kvcache.metrics import KvMetrics
 from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.planning import planner
 from feedbench.engine.records.qualification import ModelAnswer
@@ -20,13 +22,14 @@ from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan
 
 # The share of the budget by which each stage is over. The rest is for removing what was made.
-_PILOT, _DATA, _PEAK, _MODELS, _CHECKPOINT = 0.2, 0.3, 0.55, 0.8, 0.9
+_PILOT, _DATA, _PEAK, _MODELS, _CHECKPOINT, _KVCACHE = 0.2, 0.3, 0.5, 0.76, 0.85, 0.94
 # The shares that the writing of the first dataset, of each other one and of the checkpoint is meant to take.
 _FIRST_DATASET, _OTHER_DATASET, _WRITING = 0.1, 0.04, 0.025
 _PILOT_FILES, _MOST_RANKS_A_HOST = 128, 8
 # A model so narrow that a layer takes 12 MB, so that its layers can make a checkpoint of almost any size.
 _NARROW = tuple(f"model.transformer.{key}" for key in ("hidden_size=256", "ffn_hidden_size=896", "vocab_size=256"))
 _MOST_LAYERS = 10_000
+_KV_USERS, _KV_WRITERS, _KV_LARGEST_BYTES = 16, 4, 25_000 * 24_576
 
 
 def run_all(driver: Driver, plan: OwnPlan, orders: SequenceOrders) -> None:
@@ -77,6 +80,10 @@ def _measure(driver: Driver, bench: Bench) -> None:
         bench.remove()
         _checkpoint(bench)
         bench.finish("checkpoint")
+    if "kvcache" not in found.done:
+        bench.remove()
+        _kvcache(bench)
+        bench.finish("kvcache")
 
 
 def _first_dataset(bench: Bench) -> None:
@@ -158,6 +165,33 @@ def _checkpoint(bench: Bench) -> None:
         found.metrics.checkpoint_read_bytes_per_s = figures.figure("slowest_read_bytes_per_s")
     if not found.metrics.checkpoint_read_bytes_per_s:
         found.notes.append("The time budget had no room to write and read a whole checkpoint.")
+
+
+def _kvcache(bench: Bench) -> None:
+    """Entries are cut down until those being written fit in a rank's room, and each takes a fraction of a second."""
+    found, seconds = bench.found, min(60, max(2, bench.budget_s / 50))
+    room = 0.9 * found.max_bytes / bench.hosts
+    largest = min(room / (_KV_WRITERS + 1), (found.metrics.write_bytes_per_s or 0) / bench.hosts / 4)
+    options = bench.options(
+        "kvcache",
+        model="tiny-1b",
+        kv_folder=f"{bench.scratch.folder}/kvcache",
+        num_users=_KV_USERS,
+        max_concurrent_allocs=_KV_WRITERS,
+        storage_capacity_gb=int(room),
+        tensor_parallel=min(4096, math.ceil(_KV_LARGEST_BYTES / max(1, largest))),
+        duration=seconds,
+    )
+    until_s = bench.at(_KVCACHE)
+    if time.monotonic() + seconds + OVERHEAD_S > until_s:
+        found.notes.append("The time budget had no room for the KV cache benchmark.")
+    elif isinstance(figures := bench.run(options, "serving a KV cache", until_s).metrics, KvMetrics):
+        found.metrics.kvcache_read_bytes_per_s = figures.read_bytes_per_s
+        found.metrics.kvcache_write_bytes_per_s = figures.write_bytes_per_s
+        if figures.requests and figures.requests > 0.9 * (figures.offered_requests or 0):
+            found.notes.append(
+                "The KV cache's few users were all served, so its rates are their demand and not a limit."
+            )
 
 
 def _answer(bench: Bench) -> str:

@@ -250,3 +250,46 @@ async def test_damaged_preferences_are_named_and_keep_nobody_from_a_run(recorded
     async with opened((160, 48)) as ui:
         await ui.shows("1 run", "defaults")
     assert file.read_text() == "{"
+
+
+@in_a_loop
+async def test_the_storage_view_and_a_sweep_as_one_group(cli, data):
+    line = "training sweep -m retinanet --o-direct --duration 3 --vary reader.read_threads=1,2 --label new -dd"
+    name = cli.run(line, data).result["sequence_id"]
+    async with opened() as ui:
+        await ui.shows("1 run", "+ [new] sweep: retinanet", name, without=["run 1 of 2"])
+        await ui.press("right")
+        await ui.shows("run 1 of 2", "run 2 of 2")
+        await ui.press("enter")
+        await ui.shows("The sweep: 2 runs", "reader.read_threads  Status")
+        await ui.press("p", "g")
+        await ui.type("99")
+        await ui.press("5")
+        await ui.shows("Requests", "In flight", "Latency p99", "all from 0:00", "so far took up to")
+
+
+@in_a_loop
+async def test_a_qualification_says_what_it_will_do_and_starts(tmp_path):
+    async with opened() as ui:
+        await ui.press("Q")
+        await ui.type("store")
+        await ui.shows("Start the qualification?", "remove what it made")
+        assert not (tmp_path / "store").exists()
+        await ui.press("y")
+        await ui.shows("Qualification: generating")
+
+
+@in_a_loop
+async def test_the_planner_runs_the_kv_cache_benchmark_and_makes_it_closed(tmp_path):
+    plan = f"job: kvcache\nmodel: tiny-1b\ntensor-parallel: 128\nnum-users: 2\nduration: 2\ncache-dir: {tmp_path}/c"
+    (tmp_path / "p.yaml").write_text(plan)
+    async with opened((160, 48)) as ui:
+        await ui.press("n", "o")
+        await ui.type("p.yaml")
+        await ui.shows("KV cache, tiny-1b, 2 users")
+        await ui.press("r")
+        await ui.shows("Upstream's way")
+        await ui.press("a")
+        await ui.shows("plan a run", "KV cache, tiny-1b, 2 users")
+        await ui.press("c")
+        await ui.shows("options 1 to 3", "1h13m")

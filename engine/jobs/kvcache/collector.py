@@ -1,0 +1,134 @@
+"""Gather each rank's trials, and work out each option's figures."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import msgspec
+
+from feedbench.engine.diagnosis import pace
+from feedbench.engine.diagnosis.finding_tracker import RuleGuard
+from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, page_cache_percent
+from feedbench.engine.jobs.kvcache.messages import Trial
+from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures
+from feedbench.engine.jobs.kvcache.plan import KvPlan
+from feedbench.engine.jobs.metrics import Caveat, Metrics
+from feedbench.engine.telemetry.rank_messages import Finished
+from feedbench.engine.telemetry.samples import Phase
+from feedbench.workloads import units
+from feedbench.workloads.kvcache.settings import Setting
+from feedbench.workloads.units import GIB
+
+_DECODER = msgspec.msgpack.Decoder(Trial)
+
+
+class KvCollector(Collector[KvPlan]):
+    partial_note = "An option's figures are those of its whole trials."
+
+    def __init__(self, plan: KvPlan) -> None:
+        super().__init__(plan)
+        self._by_rank: list[list[Trial]] = [[] for _ in range(plan.ranks)]
+
+    def phase(self) -> Phase:
+        return "running"
+
+    def hear(self, rank: int, data: bytes, elapsed_s: float) -> None:
+        self._by_rank[rank].append(_DECODER.decode(data))
+
+    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+        plan, options = self.plan, self._options()
+        every = [trial for trials in self._by_rank for trial in trials]
+        wall_s = sum(each.wall_s or 0 for each in options)
+        read, written = sum(trial.read_bytes for trial in every), sum(trial.written_bytes for trial in every)
+        figures = KvMetrics(
+            read_bytes=read,
+            written_bytes=written,
+            requests=sum(sum(trial.served) for trial in every),
+            offered_requests=sum(trial.offered for trial in every),
+            read_bytes_per_s=read / wall_s,
+            write_bytes_per_s=written / wall_s,
+            tokens_per_s=sum(trial.tokens for trial in every) / wall_s,
+            wall_s=wall_s,
+            page_cache_percent=page_cache_percent(plan, finished),
+            options=options,
+        )
+        message = f"Served {figures.requests:,} of {units.counted(figures.offered_requests or 0, 'request')}."
+        message += f" The last trial's entries stay in {plan.folder}." * bool(written)
+        cached = pace.page_cache(plan, figures.page_cache_percent, list(range(plan.ranks)))
+        return JobOutcome("completed", message, figures, tuple(cached), tuple(_caveats(figures)))
+
+    def partial(self, seen: LastSeen) -> Metrics:
+        return KvMetrics(
+            read_bytes=seen.total("read_bytes"),
+            written_bytes=seen.total("written_bytes"),
+            requests=seen.total("step"),
+            # The time since the start has the rests in it.
+            read_bytes_per_s=None if self.plan.rests else seen.rate("read_bytes"),
+            write_bytes_per_s=None if self.plan.rests else seen.rate("written_bytes"),
+            page_cache_percent=seen.cached_percent(self.plan),
+            options=self._options(),
+        )
+
+    def _options(self) -> list[OptionFigures]:
+        whole, each = list(zip(*self._by_rank, strict=False)), self.plan.workload.trials
+        starts = range(0, len(whole), each)
+        return [
+            self._option(setting, whole[at : at + each])
+            for setting, at in zip(self.plan.workload.settings, starts, strict=False)
+        ]
+
+    def _option(self, setting: Setting, trials: Sequence[Sequence[Trial]]) -> OptionFigures:
+        """Upstream sums a rate over the ranks and averages it over the trials, and takes the worst latency of all."""
+        every = [trial for ranks in trials for trial in ranks]
+
+        def total(name: str) -> int:
+            return sum(getattr(trial, name) for trial in every)
+
+        def worst_ms(name: str) -> float | None:
+            return max(
+                (1000 * seconds for trial in every if (seconds := getattr(trial, name)) is not None), default=None
+            )
+
+        wall_s = sum(max(trial.wall_s for trial in ranks) for ranks in trials)
+        planned_s, served = len(trials) * self.plan.workload.duration_s, sum(sum(trial.served) for trial in every)
+        return OptionFigures(
+            option=setting.option,
+            model=setting.model,
+            read_bytes=total("read_bytes"),
+            written_bytes=total("written_bytes"),
+            requests=served,
+            offered_requests=total("offered"),
+            read_bytes_per_s=total("read_bytes") / wall_s,
+            write_bytes_per_s=total("written_bytes") / wall_s,
+            tokens_per_s=total("tokens") / wall_s,
+            wall_s=wall_s,
+            interactive_percent=_ratio(100 * sum(trial.served[0] for trial in every), served),
+            mean_entry_bytes=_ratio(total("entry_bytes"), total("entry_writes")),
+            reads_per_write=_ratio(total("entry_reads"), total("entry_writes")),
+            hit_percent=_ratio(100 * total("entry_reads"), total("entry_reads") + total("misses")),
+            evictions=total("evictions"),
+            aggregated_read_bandwidth_gbps=total("read_bytes") / GIB / planned_s,
+            aggregated_write_bandwidth_gbps=total("written_bytes") / GIB / planned_s,
+            aggregated_avg_throughput_tokens_per_sec=total("tokens") / planned_s,
+            aggregated_storage_throughput_tokens_per_sec=fmean(
+                sum(_ratio(trial.tokens, trial.io_s) or 0 for trial in ranks) for ranks in trials
+            ),
+            aggregated_p95_latency_ms=worst_ms("request_p95_s"),
+            aggregated_storage_read_p95_ms=worst_ms("read_p95_s"),
+            storage_write_device_p95_ms=worst_ms("sync_p95_s"),
+            rank_count=self.plan.ranks,
+            trial_count=len(trials),
+            partial_failure=len(trials) < self.plan.workload.trials,
+        )
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def _caveats(figures: KvMetrics) -> Iterable[Caveat]:
+    for each in figures.options:
+        if not each.written_bytes and each.mean_entry_bytes:
+            text = f"The storage was not measured: in {each.name}, the RAM tier took every entry."
+            yield Caveat("page-cache", f"{text} Give a smaller --cpu-mem-gb.")
+        elif not each.requests:
+            yield Caveat("short-run", f"In {each.name}, no request was served to its end. Give a longer --duration.")

@@ -1,0 +1,25 @@
+"""What a KV cache rank reports while it runs."""
+
+from msgspec import Struct
+
+
+class Trial(Struct, kw_only=True):
+    # Until its last worker had ended.
+    wall_s: float
+    read_bytes: int
+    written_bytes: int
+    offered: int
+    # By class, the interactive first.
+    served: list[int]
+    tokens: int
+    # The served requests' time in reads and writes.
+    io_s: float
+    # Of both tiers.
+    entry_writes: int
+    entry_bytes: int
+    entry_reads: int
+    misses: int
+    evictions: int
+    request_p95_s: float | None
+    read_p95_s: float | None
+    sync_p95_s: float | None

@@ -1,0 +1,103 @@
+"""The plan of a KV cache run, and what it shares with that of a replay."""
+
+from typing import Any, ClassVar
+
+from msgspec.structs import replace
+
+from feedbench.workloads.kvcache import keys
+from feedbench.workloads.kvcache.settings import REST_S, KvWorkload, Setting
+from feedbench.workloads.plan import OwnPlan, Plan
+from feedbench.workloads.rules.facts import Facts, Unofficial
+from feedbench.workloads.units import counted
+
+
+class EntryPlan(OwnPlan, frozen=True, kw_only=True):
+    """A job whose ranks each keep entries in a folder of their own, and never wait for each other while they work."""
+
+    shares_steps: ClassVar[bool] = True
+    step_title: ClassVar[str] = "Served"
+
+    kind: str = "kvcache"
+    direct: bool = False
+
+    @property
+    def id_part(self) -> str:
+        return f"{self.job}-{self.model}"
+
+    @property
+    def given_folder(self) -> str:
+        return self.folder
+
+    @property
+    def in_use(self) -> str:
+        return f"Another run is using the cache in {self.folder}. Wait, or choose another --cache-dir."
+
+    def rank_folder(self, rank: int) -> str:
+        return f"{self.folder}/rank_{rank}"
+
+    def entry_name(self, key: int) -> str:
+        return keys.name(key)
+
+    def file_path(self, rank: int, file: int) -> str:
+        return f"{self.rank_folder(rank)}/{self.entry_name(file)}"
+
+    def choices(self) -> dict[str, Any]:
+        return super().choices() | {"direct": self.direct}
+
+    def conflict_with(self, other: Plan) -> str | None:
+        return self.in_use if isinstance(other, EntryPlan) and other.folder == self.folder else None
+
+
+class KvPlan(EntryPlan, frozen=True, kw_only=True):
+    scored: ClassVar[bool] = True
+
+    job: str = "kvcache"
+    workload: KvWorkload
+
+    @property
+    def title(self) -> str:
+        first, *others = self.workload.settings
+        what = (
+            "options 1 to 3"
+            if others
+            else first.name
+            if first.option
+            else f"{first.model}, {counted(first.users, 'user')}"
+        )
+        return f"KV cache, {what}, {counted(self.ranks, 'rank')}"
+
+    @property
+    def rests(self) -> bool:
+        return self.mode == "closed"
+
+    @property
+    def trials(self) -> list[tuple[Setting, float]]:
+        """Each trial's setting, and the rest before it. The one after the last trial would change no figure."""
+        workload = self.workload
+        found: list[tuple[Setting, float]] = []
+        for setting in workload.settings:
+            for trial in range(workload.trials):
+                before_s = REST_S + bool(found) * (REST_S + (0 if trial else workload.inter_option_delay_s))
+                found.append((setting, before_s * self.rests))
+        return found
+
+    @property
+    def planned_s(self) -> float:
+        return sum(rest_s + self.workload.duration_s for _, rest_s in self.trials)
+
+    def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
+        """Its epochs are its trials, counted through all the settings."""
+        number, trial = divmod((epoch or 1) - 1, self.workload.trials)
+        where = f"{self.workload.settings[number].name}  trial {trial + 1}/{self.workload.trials}"
+        return [where, f"{counted(step or 0, 'request')} served"]
+
+    def facts(self) -> Facts:
+        other = Unofficial(
+            "direct I/O and object storage are not in this benchmark", "Use a file system, without --o-direct."
+        )
+        # An object store has its name as its file system, and never a path.
+        unofficial = other if self.direct or not self.folder.startswith(("/", "CACHE_DIR")) else None
+        return replace(self._facts_under("kvcache"), rests=self.rests, unofficial=unofficial)
+
+
+PLAN = KvPlan

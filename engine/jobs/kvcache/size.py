@@ -1,0 +1,51 @@
+"""`kvcache datasize`: the space that a run takes. That depends on the storage's speed, so a trial is simulated."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.kind import Draft, SizeAnswer
+from feedbench.engine.jobs.kvcache.plan import KvPlan
+from feedbench.engine.jobs.kvcache.preflight import largest_entry_bytes
+from feedbench.workloads import units
+from feedbench.workloads.kvcache.simulation import Simulation
+from feedbench.workloads.rules.verdict import judge
+
+
+class OptionSize(Struct):
+    option: int | None
+    model: str
+    token_bytes: int
+    mean_entry_bytes: float
+    largest_entry_bytes: int
+    # For one rank.
+    disk_bytes: int
+
+
+class CacheSize(Struct):
+    total_disk_bytes: int
+    bandwidth_bytes_per_s: int
+    options: list[OptionSize]
+
+
+def space_taken(drafted: Draft, bytes_per_s: int) -> SizeAnswer:
+    plan, sizes = drafted.plan, []
+    assert isinstance(plan, KvPlan)
+    rows: list[tuple[str, ...]] = [("", "model", "mean entry", "largest", "per rank")]
+    for setting in plan.workload.settings:
+        tiers = Simulation(plan.workload, setting, bytes_per_s).server.tiers
+        mean, largest = tiers.written_bytes / max(1, tiers.writes), largest_entry_bytes(plan.workload, setting)
+        token_bytes = plan.workload.token_bytes(setting)
+        sizes.append(OptionSize(setting.option, setting.model, token_bytes, mean, largest, tiers.peak_storage_bytes))
+        rows.append((setting.name, setting.model, *map(units.size, (mean, largest, tiers.peak_storage_bytes))))
+    total = plan.ranks * max(size.disk_bytes for size in sizes)
+    notes = [
+        "Each trial starts with an empty cache. Slower storage is given less to keep: --bandwidth sets its rate.",
+        "With less space a run still works, but it removes old entries, and so differs from one that has room.",
+    ]
+    return SizeAnswer(
+        judge(replace(plan.facts(), ranks_per_host=None)),
+        f"{plan.title} takes {units.size(total)}, if each rank's reads and writes get {units.rate(bytes_per_s)}.",
+        rows,
+        notes,
+        CacheSize(total, bytes_per_s, sizes),
+    )

@@ -1,0 +1,13 @@
+"""What a replaying rank reports at its end."""
+
+from msgspec import Struct
+
+
+class Replayed(Struct, kw_only=True):
+    hit_blocks: int
+    stored_blocks: int
+    evicted_blocks: int
+    # The time to load all of a request's hits, in the buckets of `latency`.
+    loads: dict[int, int]
+    # How long after the last request was due it was done.
+    behind_s: float

@@ -1,0 +1,46 @@
+"""The plan of a trace's replay."""
+
+import os
+from typing import Any
+
+from msgspec import Struct
+
+from feedbench.engine.jobs.kvcache.plan import EntryPlan
+from feedbench.workloads import params
+from feedbench.workloads.units import counted
+
+
+class Replaying(Struct, frozen=True, kw_only=True):
+    trace: str
+    block_bytes: int
+    # For each rank. Without one, the ranks share 95% of the free space.
+    capacity_bytes: int | None
+    speed: float
+    # Preflight finds these: the trace's requests, and the seconds from its first to its last.
+    requests: int = 0
+    span_s: float = 0
+
+
+class ReplayPlan(EntryPlan, frozen=True, kw_only=True):
+    job: str = "kvreplay"
+    workload: Replaying
+
+    @property
+    def title(self) -> str:
+        return f"replay of {os.path.basename(self.workload.trace)}, {self.model}, {counted(self.ranks, 'rank')}"
+
+    @property
+    def steps(self) -> int:
+        return self.ranks * self.workload.requests
+
+    def entry_name(self, key: int) -> str:
+        return f"block_{key:09}.npy"
+
+    def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
+        return [f"request {step or 0:,}/{self.steps:,}"]
+
+    def choices(self) -> dict[str, Any]:
+        return super().choices() | params.flatten(self.workload)
+
+
+PLAN = ReplayPlan

@@ -1,0 +1,33 @@
+"""Preflight of a replay. The whole trace is read first, so that a damaged line is not found an hour into it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from feedbench.engine.jobs.kvcache.preflight import EntryPreflight, footprint_of, room_check
+from feedbench.engine.jobs.kvreplay.plan import ReplayPlan
+from feedbench.engine.jobs.preflight import CheckOutcome, Footprint, Lookup, Purpose
+from feedbench.workloads.errors import Refusal
+from feedbench.workloads.kvcache import trace
+
+# As vLLM's file tier has: this many threads that read, and as many that write.
+THREADS = 16
+
+
+class ReplayPreflight(EntryPreflight[ReplayPlan]):
+    def settle(self, plan: ReplayPlan, lookup: Lookup) -> ReplayPlan:
+        times = [request.timestamp for request in trace.read(Path(plan.workload.trace))]
+        if not times:
+            raise Refusal(f"{plan.workload.trace} holds no request. `feedbench kvcache maketrace` writes a trace.")
+        workload = replace(plan.workload, requests=len(times), span_s=(times[-1] - times[0]) / 1000)
+        return super().settle(replace(plan, workload=workload), lookup)
+
+    def checks(self, plan: ReplayPlan, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
+        workload = plan.workload
+        if not Path(workload.trace).is_file():
+            raise Refusal(f"{workload.trace} is not there. Every host reads the trace, so put it where all can.")
+        return room_check(plan, ranks * (workload.capacity_bytes or workload.block_bytes))
+
+    def footprint(self, plan: ReplayPlan) -> Footprint:
+        return footprint_of(plan, 2 * THREADS, THREADS)

@@ -1,0 +1,163 @@
+import json
+import os
+import signal
+import zlib
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import feedbench
+
+# Entries of a few MB at most.
+SMALL = "-m tiny-1b --tensor-parallel 128"
+RUN = f"kvcache run {SMALL} --num-users 4 --duration 2"
+
+
+@pytest.fixture
+def store(tmp_path, mount):
+    (source := tmp_path / "source").mkdir()
+    storage = mount(source, writable=True)
+    storage.source = source
+    return storage
+
+
+def test_storage_sees_upstreams_calls_and_the_figures_are_what_it_served(cli, store):
+    (store.source / "rank_1").mkdir()
+    np.save(theirs := store.source / "rank_1/conv_user_0000_1_turn_1.npy", np.zeros(9, "float16"))
+    job = cli.run(f"{RUN} -np 2 --trials 2 --cache-dir", store.path)
+    metrics, (option,) = job.metrics, job.metrics["options"]
+    created = [call.name for call in store.calls("create")]
+    assert (job.code, metrics["written_bytes"]) == (0, sum(call.size for call in store.calls("write")))
+    # Between trials, each entry's header is read to see whether it is ours.
+    assert metrics["read_bytes"] == pytest.approx(sum(call.size for call in store.calls("read")), rel=0.005)
+    assert sorted(call.name for call in store.calls("fsync")) == sorted(created)
+    assert 0 < len(store.calls("unlink")) < len(created)
+    assert (theirs.exists(), list(store.source.rglob(".*"))) == (True, [])
+    assert option["aggregated_read_bandwidth_gbps"] * 2**30 * 2 * 2 == pytest.approx(metrics["read_bytes"])
+    assert metrics["read_bytes_per_s"] * metrics["wall_s"] == pytest.approx(metrics["read_bytes"])
+    assert metrics["offered_requests"] >= metrics["requests"] == job.all("progress")[-1]["totals"]["step"] > 0
+    assert set(metrics["operations"]) == {"open", "read", "write", "sync", "close"}
+
+    entries = [np.load(path) for path in (store.source / "rank_0").iterdir()]
+    assert all(entry.dtype == np.float16 and entry.nbytes % (24_576 // 128) == 0 for entry in entries)
+    content = b"".join(entry.tobytes()[: entry.nbytes // 4096 * 4096] for entry in entries)
+    assert len(zlib.compress(content, 1)) > 0.99 * len(content)
+    assert max(Counter(content[at : at + 4096] for at in range(0, len(content), 4096)).values()) == 1
+
+
+@pytest.mark.parametrize("flags", ["", "--o-direct"])
+def test_every_read_reaches_the_disk_and_the_capacity_holds(cli, tmp_path, flags):
+    job = cli.run(f"{RUN} {flags} --duration 4 --storage-capacity-gb 20MiB --enable-rag --cache-dir", tmp_path / "c")
+    assert (job.code, job.metrics["options"][0]["evictions"] > 0) == (0, True)
+    # None where the file system does not tell.
+    assert (job.metrics["page_cache_percent"] or 0) < 2
+    assert sum(path.stat().st_size for path in tmp_path.glob("c/*/*")) < 21 << 20
+
+
+def test_a_ram_tier_that_takes_everything_is_a_caveat(cli, tmp_path):
+    job = cli.run(f"{RUN} --cpu-mem-gb 32 --gpu-mem-gb 16 --generation-mode fast --cache-dir", tmp_path / "c")
+    assert (job.code, job.metrics["written_bytes"], job.result["caveats"][0]["kind"]) == (0, 0, "page-cache")
+    assert (job.alarms(), "--gpu-mem-gb" in job.stderr) == ([], True)
+
+
+def test_on_s3(cli, s3):
+    job = cli.run(f"{RUN} --trials 2 --cache-dir", folder := s3.new_prefix())
+    assert (job.code, job.result["division"], set(job.metrics["operations"])) == (0, "invalid", {"get", "put"})
+    assert 0 < len(s3.keys(folder)) < job.metrics["operations"]["put"]["count"]
+
+
+def test_a_folder_is_not_shared_and_a_dead_rank_is_named(cli, tmp_path):
+    job = cli.start(f"{RUN} -np 2 --duration 600 --cache-dir", tmp_path / "c")
+    pid = job.stepping()["ranks"][1]["pid"]
+    second = cli.run(f"{RUN} --cache-dir", tmp_path / "c")
+    assert (second.code, "Another run is using" in second.result["message"]) == (2, True)
+    os.kill(pid, signal.SIGKILL)
+    assert (job.finish().code, job.result["findings"][0]["culprits"], job.metrics["options"]) == (1, [1], [])
+    assert cli.run(f"{RUN} --cache-dir", tmp_path / "c").code == 0
+
+
+def test_a_failed_read_and_a_hung_one_name_their_entry(cli, store):
+    store.mark("hold")
+    job = cli.start(f"{RUN} --duration 600 --cache-dir", store.path)
+    assert "/rank_0/conv_user_" in job.finding("storage-hang")["summary"]
+    store.mark("fail")
+    (store.path.parent / "control/hold-all").unlink()
+    assert (job.finish().code, job.metrics["read_bytes"]) == (1, 0)
+    assert ".npy cannot be " in job.result["message"]
+
+
+def test_a_full_disk_is_named(cli, small_disk):
+    job = cli.run("kvcache run -m tiny-1b --num-users 4 --duration 20 --cache-dir", small_disk("size=2M"))
+    assert (job.code, job.result["findings"][0]["kind"], "fails if the disk fills" in job.stderr) == (
+        1,
+        "disk-full",
+        True,
+    )
+
+
+def test_upstreams_closed_line_is_planned_and_sized(cli):
+    shown = cli.run("closed kvcache configview --cache-dir /mnt/kv -rd /r -sn lab --hosts a b --npernode 2").result
+    assert (shown["division"], shown["plan"]["ranks"], shown["population"]["interactive"]) == ("closed", 4, 25)
+    assert shown["official_command"].startswith("mlpstorage closed kvcache run --cache-dir /mnt/kv --num-processes 4")
+    assert cli.run("kvcache configview --option 3").result["population"]["users"] == 70
+    assert "only OPEN allows duration_s=60" in cli.run("closed kvcache configview --duration 60").result["message"]
+    # The published trial of option 1 wrote 883 GiB.
+    sized = cli.run("kvcache datasize --option 1 --bandwidth 14.7GiB/s -np 2").result
+    assert sized["total_disk_bytes"] / 2 / 2**30 == pytest.approx(883, rel=0.1)
+
+
+def test_a_closed_run_rests_without_an_alarm(cli, tmp_path):
+    job = cli.start("closed kvcache run --skip-check separation --stall-timeout 3 --cache-dir", tmp_path / "c")
+    first = job.until("progress", lambda event: event["phase"] == "running")
+    seen = job.until("progress", lambda event: event["elapsed_s"] > first["elapsed_s"] + 5)
+    assert (seen["totals"]["written_bytes"], job.all("finding"), seen["totals"]["eta_s"] > 70 * 60) == (0, [], True)
+
+
+def test_upstreams_result_folder_is_checked_and_reported(cli, tmp_path):
+    (folder := tmp_path / "closed/lab/kv_cache/llama3.1-8b/run/20260721_002332").mkdir(parents=True)
+    figures = {
+        "aggregated_read_bandwidth_gbps": 13.5,
+        "aggregated_write_bandwidth_gbps": 2.9,
+        "rank_count": 1,
+        "trial_count": 3,
+    }
+    options = {str(n): figures | {"option": n, "aggregated_avg_throughput_tokens_per_sec": 813.2} for n in (1, 2, 3)}
+    summary = {"run_datetime": folder.name, "total_ranks": 1, "trials_per_option": 3, "options": options}
+    (folder / "summary.json").write_text(json.dumps(summary))
+    # A CLOSED run's metadata has the command line's defaults, and not what ran.
+    (folder / "kv_cache_metadata.json").write_text(json.dumps({"parameters": {"num_users": 100, "duration": 60}}))
+    assert (cli.run("check", tmp_path).code, cli.run("check", folder).result["division"]) == (0, "closed")
+    assert "13.5 GiB/s" in cli.text("report", folder, "--html", tmp_path / "r.html", "--csv", tmp_path / "r.csv").stdout
+    (folder / "summary.json").write_text(json.dumps(summary | {"partial_failure": True}))
+    assert (cli.run("check", tmp_path).code, cli.run("report", folder).result["run_status"]) == (3, "failed")
+
+
+def test_a_replay_moves_the_blocks_that_it_counts(cli, store, tmp_path, monkeypatch):
+    requests = [
+        (0, 1100, [1, 2, 3]),
+        (100, 1536, [1, 2, 4]),
+        (200, 1024, [5, 6]),
+        (1000, 1024, [1, 2]),
+        (1000, 100, [7]),
+    ]
+    lines = (json.dumps({"timestamp": at, "input_length": tokens, "hash_ids": ids}) for at, tokens, ids in requests)
+    (trace := tmp_path / "t.jsonl").write_text("\n".join(lines))
+    block = 512 * 24_576 // 128
+    job = cli.run(f"kvcache replay {trace} {SMALL} --cache-size {4 * block} --cache-dir", store.path)
+    counts = [job.metrics[name] for name in ("requests", "hit_blocks", "stored_blocks", "evicted_blocks")]
+    assert (counts, len(list(store.source.rglob("*.npy")))) == ([5, 2, 7, 2], 4)
+    assert (job.metrics["read_bytes"], job.metrics["written_bytes"]) == (2 * (block + 128), 7 * (block + 128))
+    assert (job.metrics["wall_s"] >= 1, job.metrics["load_latency_s"]["p50"] > 0) == (True, True)
+
+    for name, value in cli.env.items():
+        monkeypatch.setenv(name, value)
+    result = feedbench.run("kvreplay", trace=trace, model="tiny-1b", tensor_parallel=128, speed=0, cache_dir=store.path)
+    assert (result.metrics.hit_blocks, result.metrics.kept_pace, len(list(store.source.rglob("*.npy")))) == (4, None, 5)
+
+
+def test_slow_storage_does_not_keep_pace_with_a_generated_trace(cli, tmp_path, mount):
+    (source := tmp_path / "source").mkdir()
+    cli.run("kvcache maketrace --requests 20 --rate 100", trace := tmp_path / "t.jsonl")
+    job = cli.run(f"kvcache replay {trace} {SMALL} --cache-dir", mount(source, writable=True, bandwidth=5e6).path)
+    assert (job.code, job.metrics["requests"], job.metrics["kept_pace"]) == (0, 20, False)

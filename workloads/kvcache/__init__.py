@@ -1,0 +1,1 @@
+"""The KV cache benchmark: an inference server that spills its attention state to storage."""
