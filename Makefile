@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml $(wildcard engine/rank/c/* workloads/*.c)
 
-.PHONY: demo test test-quick check bench bench-diagnosis bench-console bench-cluster bench-inputs stress
+.PHONY: demo test test-quick check bench bench-qualify bench-diagnosis bench-console bench-cluster bench-inputs stress
 
 demo: .venv/installed
 	$(BIN)/feedbench demo
@@ -20,7 +20,10 @@ check: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
-	$(BIN)/python benchmarks/speed.py $(if $(DLIO),--dlio "$(DLIO)")
+	$(BIN)/python benchmarks/speed.py $(if $(DLIO),--dlio "$(DLIO)") $(if $(UPSTREAM),--upstream "$(UPSTREAM)")
+
+bench-qualify: .venv/installed-dev
+	$(BIN)/python benchmarks/qualify.py
 
 bench-diagnosis: .venv/installed-dev
 	$(BIN)/pip install --quiet --editable '.[real-jobs]'

@@ -17,6 +17,8 @@ from feedbench.workloads.plan import Launching
 # The others need TensorFlow, or readers that a workload file alone does not choose.
 LOADED_BY_TORCH = ("retinanet", "unet3d")
 _OURS_ALONE = ("dataset.seed", "dataset.num_files_generated", "dataset.parquet", "reader.transfer_size", "storage.")
+# With this key, both tools read by direct I/O.
+_WINDOW = "storage.storage_options.prefetch_window"
 
 
 def command(installed, scratch, data, model, files, ranks, changes, generate=False):
@@ -34,6 +36,8 @@ def command(installed, scratch, data, model, files, ranks, changes, generate=Fal
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[name] = value
+    if window := changes.get(_WINDOW):
+        tree["storage"] = {"storage_options": {"storage_library": "direct", "prefetch_window": window}}
     (scratch / "workload").mkdir()
     (scratch / "workload/compared.yaml").write_text(yaml.dump(tree))
     program = [f"{installed}/bin/dlio_benchmark", "workload=compared", f"++hydra.run.dir={scratch}/out"]
@@ -59,21 +63,23 @@ def run(installed, data, model, files, ranks, changes, generate=False):
 
 
 def compare(table, installed, disk):
-    """Each request takes 40 ms, so the storage is the limit. Files are small, so that both tools make one a file."""
+    """Opens are so slow that the storage is the limit. Files are small, so that both tools make one request a file."""
     small = {"dataset.record_length_bytes": 10_000, "dataset.record_length_bytes_stdev": 0, "train.epochs": 1}
     for model, files, changes in (
         ("retinanet", 9600, small),
+        ("retinanet", 9600, small | {_WINDOW: 2}),
         ("unet3d", 2800, small | {"train.computation_time": 0.02}),
     ):
         listed = [f"{key}={value}" for key, value in changes.items()]
+        flags, latency = ("--o-direct", 0.08) if _WINDOW in changes else ("", 0.04)
         with workspace(disk) as (cli, scratch):
             cli.datagen(scratch / "ours", model, files, *listed)
-            run(installed, scratch / "theirs", model, files, 1, changes, generate=True)
+            run(installed, scratch / "theirs", model, files, 1, small, generate=True)
             ours_slowly, theirs_slowly = (
-                Storage(scratch / name, scratch / f"fuse-{name}", latency=0.04) for name in ("ours", "theirs")
+                Storage(scratch / name, scratch / f"fuse-{name}", latency=latency) for name in ("ours", "theirs")
             )
             try:
-                ours = cli.run(f"training run -m {model} -na 2 -dd", theirs_slowly.path, "-p", *listed).metrics
+                ours = cli.run(f"training run -m {model} -na 2 {flags} -dd", theirs_slowly.path, "-p", *listed).metrics
                 theirs = run(installed, ours_slowly.path, model, files, 2, changes)
             finally:
                 ours_slowly.close()
@@ -81,4 +87,4 @@ def compare(table, installed, disk):
         for name in ("au_percent", "samples_per_s"):
             off = ours[name] / theirs[name] - 1
             measured = f"{ours[name]:.1f} against DLIO's {theirs[name]:.1f}: {off:+.1%}"
-            table.row(f"{model}, on each other's data, slowed: {name}", measured, "within 3%", abs(off) <= 0.03)
+            table.row(f"{model} {flags}, on slow storage: {name}", measured, "within 3%", abs(off) <= 0.03)

@@ -17,6 +17,7 @@ from statistics import median
 import cpu_cost
 import dlio
 import fio
+import kvcache
 from harness import Table, workspace
 from support.datasets import sparse_dlrm
 from support.storage import Storage, fuse_available
@@ -222,11 +223,12 @@ def at_scale(table, cli, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tmpfs", default="/dev/shm", help="needs 9 GB free (default: %(default)s)")
-    parser.add_argument("--disk", default="/var/tmp", help="on ext4 or XFS; needs 4 GB free (default: %(default)s)")
+    parser.add_argument("--disk", default="/var/tmp", help="on ext4 or XFS; needs 60 GB free (default: %(default)s)")
     parser.add_argument("--models", nargs="*", default=list(FILES), choices=FILES)
-    parts = ["generate", "read", "small", "held", "steps", "direct", "s3", "scale", "checkpoints", "agreement"]
+    parts = ["generate", "read", "small", "held", "steps", "direct", "s3", "scale", "checkpoints", "agreement", "kvcache"]
     parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     parser.add_argument("--dlio", type=Path, help="the environment in which DLIO is installed, to measure that too")
+    parser.add_argument("--upstream", type=Path, help="a checkout of mlcommons/storage, to measure its KV cache script")
     args = parser.parse_args()
     if not all(map(shutil.which, ("fio", "nginx", "wrk"))) or not fuse_available() or os.geteuid():
         sys.exit("The benchmark needs root, and: apt-get install fio fuse3 nginx-light wrk")
@@ -242,6 +244,8 @@ def main():
     for direct in (False, True) if "checkpoints" in args.parts else ():
         with workspace(args.disk) as (cli, scratch):
             checkpoints(table, cli, scratch, direct)
+    if "kvcache" in args.parts:
+        kvcache.run(table, args.disk, args.upstream)
     sys.exit(bool(table.missed))
 
 

@@ -7,7 +7,7 @@ from feedbench.engine.diagnosis.signs_of_life import SignsOfLife
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.workloads.plan import Plan, WatchPlan
-from feedbench.workloads.units import KIB
+from feedbench.workloads.units import KIB, MIB
 
 _TICKS = 31
 _TREND_EVERY_S, _TREND_POINTS = 10, 25
@@ -22,6 +22,8 @@ _LONG_GAP_S = 2
 
 # A host's ssh sessions and daemons stay below this.
 _NETWORK_NOISE = 64 * KIB
+# Its logs, and our own journal, stay below this.
+_DISK_NOISE = 2 * MIB
 
 
 class Window:
@@ -115,7 +117,8 @@ class Window:
         ranks = tick.ranks
         if any(rank.flushing for rank in ranks):
             sent = span.host_rate(lambda load: load.net_sent_bytes) or 0
-            if sent > _NETWORK_NOISE or span.host_rate(lambda load: load.disk_written_bytes):
+            written = span.host_rate(lambda load: load.disk_written_bytes) or 0
+            if sent > _NETWORK_NOISE or written > _DISK_NOISE:
                 return True
         if self.watched:
             return self._signs.seen(self.now, tick, span)

@@ -115,7 +115,7 @@ class Server(mfusepy.Operations):
         return data
 
     def fsync(self, path, datasync, fh):
-        while self.marked("hold", path):
+        while self.marked("holdsync", path):
             time.sleep(0.02)
         self.note("fsync", os.path.basename(path), 0, 0)
         return 0

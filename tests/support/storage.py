@@ -41,7 +41,7 @@ class Storage:
         wait_for(lambda: self.path.is_mount(), "the FUSE mount")
 
     def mark(self, fault, name="all"):
-        """`fault` is hold, slow or fail."""
+        """`fault` is hold, slow or fail for reads, or holdsync."""
         (self._control / f"{fault}-{name}").touch()
 
     def clear(self):

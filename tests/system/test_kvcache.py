@@ -87,6 +87,14 @@ def test_a_failed_read_and_a_hung_one_name_their_entry(cli, store):
     assert ".npy cannot be " in job.result["message"]
 
 
+def test_an_fsync_that_never_returns_is_a_hang(cli, store):
+    store.mark("holdsync")
+    job = cli.start(f"{RUN} --duration 600 --stall-timeout 4 --cache-dir", store.path)
+    assert "/rank_0/conv_user_" in job.finding("storage-hang")["summary"]
+    store.clear()
+    assert job.finish().code == 4
+
+
 def test_a_full_disk_is_named(cli, small_disk):
     job = cli.run("kvcache run -m tiny-1b --num-users 4 --duration 20 --cache-dir", small_disk("size=2M"))
     assert (job.code, job.result["findings"][0]["kind"], "fails if the disk fills" in job.stderr) == (
@@ -146,7 +154,7 @@ def test_a_replay_moves_the_blocks_that_it_counts(cli, store, tmp_path, monkeypa
     block = 512 * 24_576 // 128
     job = cli.run(f"kvcache replay {trace} {SMALL} --cache-size {4 * block} --cache-dir", store.path)
     counts = [job.metrics[name] for name in ("requests", "hit_blocks", "stored_blocks", "evicted_blocks")]
-    assert (counts, len(list(store.source.rglob("*.npy")))) == ([5, 2, 7, 2], 4)
+    assert (counts, len(list(store.source.rglob("*.npy")))) == ([5, 2, 7, 3], 4)
     assert (job.metrics["read_bytes"], job.metrics["written_bytes"]) == (2 * (block + 128), 7 * (block + 128))
     assert (job.metrics["wall_s"] >= 1, job.metrics["load_latency_s"]["p50"] > 0) == (True, True)
 

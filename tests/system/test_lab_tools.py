@@ -97,7 +97,7 @@ def test_a_bundle_opens_elsewhere_and_holds_no_secret(cli, tmp_path):
     assert cli.run("bundle --output", archive).code == 0
     with tarfile.open(archive) as packed:
         assert not [
-            entry.name for entry in packed if b"4711" in packed.extractfile(entry).read() or "notes" in entry.name
+            entry.name for entry in packed if b"opaque" in packed.extractfile(entry).read() or "notes" in entry.name
         ]
         packed.extractall(tmp_path / "case", filter="data")
     unpacked = tmp_path / "case/feedbench" / job.run_dir.name
@@ -126,5 +126,5 @@ def test_the_official_script_makes_the_whole_sequence(cli, tmp_path):
         "reports",
     ]
     files = next(word for word in calls[2] if word.startswith("dataset.num_files_train="))
-    assert {str(folder), files, "reader.read_threads=16"} <= set(calls[3])
+    assert {str(folder / "retinanet"), files, "reader.read_threads=16"} <= set(calls[3])
     assert "reader.read_threads=16" not in calls[2]
