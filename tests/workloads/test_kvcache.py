@@ -93,10 +93,19 @@ def test_a_generated_trace_is_seeded_and_has_hits_however_it_was_saved(tmp_path)
         (b'{"timestamp": 9, "input_length": 2048, "hash_ids": [1]}', "1 hash_ids for 2,048 tokens"),
         (b'{"timestamp": 1, "input_length": 1, "hash_ids": [1]}', "before"),
         (b'{"timestamp": 9, "input_length": -1, "hash_ids": []}', "input_length"),
-        ('{"timestamp": 9}'.encode("utf-16"), "UTF-16"),
+        (b'{"timestamp": "inf", "input_length": 1, "hash_ids": [1]}', "timestamp"),
+        (b'{"timestamp": "nan", "input_length": 1, "hash_ids": [1]}', "timestamp"),
+        (b'{"timestamp": 9, "input_length": 1.5, "hash_ids": [1]}', "input_length"),
+        (b"\x1f\x8b\x08\0", "compressed"),
     ],
 )
 def test_a_damaged_trace_is_refused_with_its_line(tmp_path, line, words):
     (path := tmp_path / "t").write_bytes(b'{"timestamp": 5, "input_length": 600, "hash_ids": [1, 2]}\n\n' + line)
     with pytest.raises(Refusal, match=f"line 3.*{words}"):
         list(trace.read(path))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_trace_that_another_tool_exported_reads_the_same(tmp_path, encoding):
+    (path := tmp_path / "t").write_text('{"timestamp": "5", "input_length": 600.0, "hash_ids": [1, 2]}\n', encoding)
+    assert list(trace.read(path)) == [trace.TracedRequest(timestamp=5, input_length=600, hash_ids=[1, 2])]

@@ -1,5 +1,6 @@
 """Traces of inference requests in Mooncake's format: one JSON object a line, in the order of their times."""
 
+import json
 import math
 from collections.abc import Iterator
 from itertools import count, islice
@@ -20,7 +21,7 @@ _SYSTEM_PROMPTS, _OPEN_CONVERSATIONS, _FOLLOWS_UP, _MOST_TOKENS = 4, 64, 0.6, 64
 
 class TracedRequest(Struct, kw_only=True):
     # In milliseconds.
-    timestamp: Annotated[float, Meta(ge=0)]
+    timestamp: Annotated[float, Meta(ge=0, le=1e15)]
     input_length: _Count
     output_length: _Count = 0
     # One for each 512 tokens of the input, of which the last may be partial. Equal ids mean an equal prefix.
@@ -32,11 +33,14 @@ class TracedRequest(Struct, kw_only=True):
 
 
 def read(path: Path) -> Iterator[TracedRequest]:
-    decoder, latest = msgspec.json.Decoder(TracedRequest), 0.0
+    # Tools that export tables write 512 as 512.0 or "512".
+    decoder, latest = msgspec.json.Decoder(TracedRequest, strict=False), 0.0
     try:
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise Refusal(f"{path} is not a file of at most 256 MiB. Name a trace, or its first part.")
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
+        with path.open("rb") as start:
+            encoding = json.detect_encoding(start.read(4))
+        with path.open(encoding=encoding, errors="replace") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
                 if line.strip():
                     try:
@@ -65,9 +69,7 @@ def _check(request: TracedRequest, latest: float) -> None:
 
 def _damaged(path: Path, number: int, line: str, error: Exception) -> Refusal:
     if "\0" in line:
-        return Refusal(
-            f"{path}, line {number}, is not UTF-8 text. If it is UTF-16 or compressed, save it as plain UTF-8."
-        )
+        return Refusal(f"{path}, line {number}, is not text. If the trace is compressed, unpack it first.")
     shape = "Each line is one JSON object with timestamp, input_length and hash_ids."
     return Refusal(f"{path}, line {number}, is damaged: {error}. {shape} Mend that line or remove it.")
 

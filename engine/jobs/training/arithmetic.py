@@ -50,7 +50,7 @@ def so_far(plan: TrainingPlan, epochs: RankEpochs, seen: LastSeen) -> TrainingMe
     figures = TrainingMetrics(
         au_percent=seen.total("au_percent"),
         overall_au_percent=seen.total("overall_au_percent"),
-        au_threshold_percent=plan.au_threshold_percent,
+        au_threshold_percent=None if plan.flat_out else plan.au_threshold_percent,
         steps=seen.total("step"),
         read_bytes=seen.total("read_bytes"),
         demanded_bytes_per_s=plan.demanded_bytes_per_s,
@@ -59,11 +59,12 @@ def so_far(plan: TrainingPlan, epochs: RankEpochs, seen: LastSeen) -> TrainingMe
         epochs=whole_epochs(plan, epochs),
         page_cache_percent=seen.cached_percent(plan),
     )
-    timed = [(rank, rank.times) for rank in (seen.last.ranks if seen.last else ()) if rank.times]
+    # A rank that ended in its first step has timed nothing.
+    timed = [(rank, rank.times) for rank in (seen.last.ranks if seen.last else ()) if rank.times and rank.times.total_s]
     if figures.read_bytes and len(timed) == plan.ranks:
         figures.wall_s = max(times.total_s for _, times in timed)
         figures.read_bytes_per_s = (figures.read_bytes or 0) / figures.wall_s
-        if figures.au_percent is not None:
+        if figures.au_percent is not None and all(times.au_total_s for _, times in timed):
             uncounted, batch = catalog.edition(plan.edition).uncounted_steps, plan.workload.reader.batch_size
             figures.samples_per_s = sum(
                 max(0, (rank.step or 0) - uncounted * (rank.epoch or 1)) * batch / times.au_total_s
