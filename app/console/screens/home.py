@@ -42,7 +42,7 @@ _WELCOME = (
 class Home(Page):
     AUTO_FOCUS = "Table"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("n", "new", "new run", tooltip="Plan a new run"),
+        Binding("n", "new", "new", tooltip="Plan a new run"),
         Binding(
             "Q", "qualify", "qualify", tooltip="Qualify a storage system: its peak, its accelerators and its limit"
         ),
@@ -168,7 +168,7 @@ class Home(Page):
 
         def ask(planned: "Intent") -> None:
             launch = partial(console.in_background, partial(console.launch, lambda _: api.start_qualification(planned)))
-            question = Confirm("Start the qualification?", "\n".join(planned.lines()), "Start")
+            question = Confirm("Start the qualification?", "\n".join(map(str.strip, planned.lines())), "Start")
             self.app.push_screen(question, lambda sure: launch() if sure else None)
 
         console.tell("Checking the host and the storage...")

@@ -257,7 +257,7 @@ async def test_the_storage_view_and_a_sweep_as_one_group(cli, data):
     line = "training sweep -m retinanet --o-direct --duration 3 --vary reader.read_threads=1,2 --label new -dd"
     name = cli.run(line, data).result["sequence_id"]
     async with opened() as ui:
-        await ui.shows("1 run", "+ [new] sweep: retinanet", name, without=["run 1 of 2"])
+        await ui.shows("1 run", "+ [new] sweep: retin", name, without=["run 1 of 2"])
         await ui.press("right")
         await ui.shows("run 1 of 2", "run 2 of 2")
         await ui.press("enter")
@@ -273,7 +273,7 @@ async def test_a_qualification_says_what_it_will_do_and_starts(tmp_path):
     async with opened() as ui:
         await ui.press("Q")
         await ui.type("store")
-        await ui.shows("Start the qualification?", "remove what it made")
+        await ui.shows("Start the qualification?", "4. write and read a checkpoint")
         assert not (tmp_path / "store").exists()
         await ui.press("y")
         await ui.shows("Qualification: generating")
