@@ -137,7 +137,7 @@ def main():
     parser.add_argument("--dlio", help="an environment with DLIO at 14f7a02, which has the rereading stall")
     parser.add_argument("--hosts", nargs="+", default=["quiet", "busy"], choices=["quiet", "busy"])
     parser.add_argument("--only", nargs="+", default=[""], help="real jobs, such as lightning or trainer-deadlock")
-    parser.add_argument("--keep", type=lambda text: Path(text).absolute(), help="keep the real jobs' run folders here")
+    parser.add_argument("--keep", type=lambda text: Path(text).absolute(), help="store the real jobs' recordings here")
     args = parser.parse_args()
     table = Table()
     with workspace(args.disk) as (cli, data):

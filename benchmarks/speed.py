@@ -225,7 +225,19 @@ def main():
     parser.add_argument("--tmpfs", default="/dev/shm", help="needs 9 GB free (default: %(default)s)")
     parser.add_argument("--disk", default="/var/tmp", help="on ext4 or XFS; needs 60 GB free (default: %(default)s)")
     parser.add_argument("--models", nargs="*", default=list(FILES), choices=FILES)
-    parts = ["generate", "read", "small", "held", "steps", "direct", "s3", "scale", "checkpoints", "agreement", "kvcache"]
+    parts = [
+        "generate",
+        "read",
+        "small",
+        "held",
+        "steps",
+        "direct",
+        "s3",
+        "scale",
+        "checkpoints",
+        "agreement",
+        "kvcache",
+    ]
     parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     parser.add_argument("--dlio", type=Path, help="the environment in which DLIO is installed, to measure that too")
     parser.add_argument("--upstream", type=Path, help="a checkout of mlcommons/storage, to measure its KV cache script")

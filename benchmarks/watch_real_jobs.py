@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +15,8 @@ from typing import NamedTuple
 import dlio
 from harness import workspace
 from support.faults import Stage
+
+from feedbench.engine.records import journal
 
 JOBS = Path(__file__).with_name("real_jobs")
 HEALTHY_STEPS, FAULT_AT_STEP, GIVE_UP_S = 160, 90, 50
@@ -153,6 +154,19 @@ def score(library, fault, job, struck_s):
     return ("right", seen) if right and not later else ("wrong", f"{named}: {first['summary']}")
 
 
+def keep(job, folder, places):
+    """Store what the diagnosis saw, for tests/samples/real-jobs. This machine's paths are crossed out."""
+
+    def crossed_out(data):
+        for place in map(os.fsencode, filter(None, places)):
+            data = data.replace(place, b"/".ljust(len(place), b"x"))
+        return data
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "plan.json").write_bytes(crossed_out((job.run_dir / "plan.json").read_bytes()))
+    (folder / "journal").write_bytes(b"".join(journal.rewritten(job.run_dir / "journal", crossed_out)))
+
+
 def run(table, data, args):
     outcomes = Counter()
     for host in args.hosts:
@@ -178,6 +192,7 @@ def run(table, data, args):
                 outcomes[outcome] += 1
                 table.row(f"{library}, {host} host: {fault}", f"{outcome}: {seen}", "right", outcome == "right")
                 if args.keep:
-                    shutil.copytree(job.run_dir, args.keep / f"{library}-{fault}-{host}", dirs_exist_ok=True)
+                    places = (data, scratch, Path(args.python).parents[1], args.dlio, JOBS.parents[1], sys.base_prefix)
+                    keep(job, args.keep / f"{library}-{fault}-{host}", places)
     counts = ", ".join(f"{outcomes[name]} {name}" for name in ("right", "missed", "wrong", "false"))
     table.row("real jobs", counts, "all right", outcomes["right"] == outcomes.total())
