@@ -8,7 +8,8 @@ demo: .venv/installed
 	$(BIN)/feedbench demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not alone'
+	$(BIN)/pytest -m alone
 
 test-quick: .venv/installed-dev
 	$(BIN)/pytest --ignore tests/system -m 'not slow'

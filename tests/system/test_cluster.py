@@ -167,7 +167,7 @@ def test_a_host_with_slow_storage_is_the_straggler(cli, make_cluster, data, moun
     slow = mount(data, latency=0.03)
     cluster = make_cluster()
     cluster.run("n2", f"mount --bind {slow.path} {data}")
-    job = cli.start(LONG, data, "--duration", 20)
+    job = cli.start(LONG, data, "--duration", 20, "--o-direct")
     finding = job.finding("straggler")
     assert (finding["culprits"], finding["evidence"]["hosts"]) == ([2, 3], ["n2"])
     assert job.finish().result["conclusion"]["text"] == "The limit is a slow host: n2."

@@ -72,6 +72,7 @@ def test_a_rank_killed_while_stuck_in_the_kernel_still_ends_the_run(cli, data, m
     assert (job.finish().code, job.alarms()[-1]["kind"], job.alarms()[-1]["culprits"]) == (1, "killed", [1])
 
 
+@pytest.mark.alone
 def test_a_result_says_what_limited_it(cli, data, mount):
     def limit(path, *params):
         job = cli.run("training run -m retinanet -p train.epochs=1", *params, "-dd", path)

@@ -26,6 +26,7 @@ def assert_ended(cli, job, code, status):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.alone
 def test_an_interrupt_stops_the_run(cli, data, number):
     before = set(os.listdir("/dev/shm"))
     job = cli.start(LONG, data)

@@ -4,6 +4,8 @@ import pytest
 from support import cluster as clusters
 from support.cli import Cli
 
+pytestmark = pytest.mark.alone
+
 FLAT_OUT = "-m retinanet --flat-out --duration 3 -p reader.batch_size=1 reader.prefetch_size=32"
 
 

@@ -25,10 +25,11 @@ def pages_with(language):
 
 
 @pages_with("console")
-def test_sessions_run_and_print_the_rows_that_are_shown(cli, tmp_path, page):
+def test_sessions_run_and_print_the_rows_that_are_shown(cli, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
     text = "".join(blocks(page, "console")).replace("/mnt/test", str(tmp_path / "data"))
-    # A tenth of the first page's dataset shows the same rows.
-    text = text.replace("num_files_train=28800", "num_files_train=2880")
+    # A smaller qualification shows the same rows.
+    text = text.replace("--time-budget 300", "--time-budget 100 --max-size 500M")
     for command, shown in re.findall(r"^\$ feedbench (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
         done = cli.text(command)
         # Whether this host's disk meets the AU target is no matter of the manual's.
