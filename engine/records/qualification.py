@@ -62,9 +62,9 @@ class QualificationMetrics(Metrics, kw_only=True):
 
     def rows(self, status: Status) -> list[Row]:
         rows = []
-        if self.read_threads:
-            readers = f"with {units.counted(self.read_threads, 'reader')} per rank"
-            rows.append(("Peak read", f"{units.rate(self.read_bytes_per_s)} of 315 KiB files, {readers}"))
+        if self.read_bytes_per_s:
+            readers = f", with {units.counted(self.read_threads, 'reader')} per rank" if self.read_threads else ""
+            rows.append(("Peak read", f"{units.rate(self.read_bytes_per_s)} of 315 KiB files{readers}"))
         if self.write_bytes_per_s:
             rows.append(("Generation", units.rate(self.write_bytes_per_s)))
         if self.checkpoint_write_bytes_per_s:

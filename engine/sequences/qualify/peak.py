@@ -1,16 +1,17 @@
 """Find the peak read rate, the best reader count and the limit, by reading flat out with ever more readers."""
 
 import time
+from collections.abc import Sequence
 
 from feedbench.engine.jobs.conclusion import Conclusion, Depth, of_depths
-from feedbench.engine.records.qualification import ReaderTrial
+from feedbench.engine.records.qualification import Qualification, ReaderTrial
 from feedbench.engine.sequences.qualify.bench import OVERHEAD_S, Bench
 from feedbench.engine.sequences.qualify.intent import PEAK_MODEL
 from feedbench.engine.sequences.sweep import depth_of
 from feedbench.workloads import catalog, units
 
 _READERS = (1, 4, 16, 64, 256)
-# Four times the readers that gain less than this have found the peak.
+# A smaller gain may be noise.
 _WORTHWHILE = 1.15
 _NEARLY = 0.95
 # Small batches keep the read-ahead, and so the shortest possible run, short on slow storage.
@@ -38,11 +39,11 @@ def measure(bench: Bench, until_s: float) -> Conclusion:
         peak = max(depth.bytes_per_s for depth in by_readers.values())
         return min(readers for readers, depth in by_readers.items() if depth.bytes_per_s >= _NEARLY * peak)
 
-    before = 0.0
+    rates = []
     for readers in _READERS:
-        if (rate := rate_with(readers)) <= _WORTHWHILE * before:
+        rates.append(rate_with(readers))
+        if not rates[-1] or has_levelled(rates):
             break
-        before = rate
     if not by_readers:
         text = "Cannot tell what limits the storage: not one short run ended within the time budget."
         return Conclusion(None, text, [], "Give a larger --time-budget.")
@@ -59,3 +60,23 @@ def measure(bench: Bench, until_s: float) -> Conclusion:
             f"Give it reader.read_threads={knee()}, or --o-direct."
         )
     return conclusion
+
+
+def has_levelled(rates: Sequence[float]) -> bool:
+    """It takes two steps without a gain, because a device that merges or spreads requests may gain again after one."""
+    return len(rates) > 2 and max(rates[-2:]) <= _WORTHWHILE * max(rates[:-2])
+
+
+def corrected(found: Qualification, conclusion: Conclusion) -> Conclusion:
+    """Take back a peak, and the limit that was named at it, if the accelerators later read the same files faster."""
+    trials = [trial for answer in found.models if answer.model == PEAK_MODEL for trial in answer.trials]
+    peak, fastest = found.metrics.read_bytes_per_s, max((trial.read_bytes_per_s or 0 for trial in trials), default=0)
+    if not peak or fastest <= _WORTHWHILE * peak:
+        return conclusion
+    found.metrics.read_bytes_per_s, found.metrics.read_threads = fastest, None
+    return Conclusion(
+        None,
+        "Cannot tell what limits the storage, because its rate was not steady or depends on the number of ranks.",
+        [f"Reading flat out reached {units.rate(peak)}, but the accelerators later read {units.rate(fastest)}."],
+        "Qualify it again while nothing else uses it, with a larger --time-budget.",
+    )

@@ -77,6 +77,8 @@ def _measure(driver: Driver, bench: Bench) -> None:
             found.metrics.max_accelerators[model] = answer.max_accelerators
             bench.finish(model)
     if "checkpoint" not in found.done:
+        assert driver.record.conclusion
+        driver.record.conclusion = peak.corrected(found, driver.record.conclusion)
         bench.remove()
         _checkpoint(bench)
         bench.finish("checkpoint")
@@ -196,12 +198,17 @@ def _kvcache(bench: Bench) -> None:
 
 def _answer(bench: Bench) -> str:
     found = bench.found
-    counts = [
+    fed = [
         f"{each.max_accelerators:,}{' or more' * each.basis.startswith('or more')} {each.accelerator} of {each.model}"
         for each in found.models
-        if each.max_accelerators is not None
+        if each.max_accelerators
     ]
+    starved = [f"one {each.accelerator} of {each.model}" for each in found.models if each.max_accelerators == 0]
     rate = found.metrics.read_bytes_per_s
     parts = [f"reads {units.rate(rate)} at its peak"] if rate else []
-    parts += [f"feeds {', or '.join(counts)}"] if counts else []
+    too_much = " or ".join(starved) + " on each host" * (bench.hosts > 1)
+    if fed:
+        parts.append(f"feeds {', or '.join(fed)}" + f" but not {too_much}" * bool(starved))
+    elif starved:
+        parts.append(f"cannot feed {too_much}")
     return f"{found.brief.data_dir} {', and '.join(parts) or 'could not be measured within the time budget'}."
