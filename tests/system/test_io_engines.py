@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.datasets import SMALL
+from support.waiting import wait_for
 
 from feedbench.engine.rank import HAS_C_READS
 
@@ -94,3 +95,16 @@ def test_without_io_uring_threads_are_used_and_asking_for_it_is_refused(cli, dat
     assert cli.run(line, data).metrics["io_engine"] == "threads"
     refused = cli.run(line, data, "--io-engine", "io_uring")
     assert (refused.code, "it is switched off" in refused.result["message"]) == (2, True)
+
+
+def test_an_idle_rank_does_not_wait_in_the_ring_which_the_kernel_would_count_as_io_pressure(cli, data, engines):
+    slow = "-p train.computation_time=0.5 train.epochs=100 reader.batch_size=1"
+    job = cli.start(f"training run -m retinanet --io-engine {engines[-1]} {slow} -dd", data)
+    threads = list(Path(f"/proc/{job.stepping()['ranks'][0]['pid']}/task").iterdir())
+    io_uring_enter = "426 "
+
+    def all_wait_elsewhere():
+        return not any((thread / "syscall").read_text().startswith((io_uring_enter, "running")) for thread in threads)
+
+    wait_for(all_wait_elsewhere, "the rank to be idle")
+    assert cli.run("stop").code == 0

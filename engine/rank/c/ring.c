@@ -2,6 +2,7 @@
 #include "reads.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -134,6 +135,12 @@ long ring_call(const Engine *engine, Lane *lane) {
     return done.res;
 }
 
+/* The kernel counts any wait in the ring as waiting for I/O, so an idle rank would show as I/O pressure on its host. */
+static void await_work(const Ring *ring) {
+    struct pollfd either[] = {{.fd = ring->wake_fd, .events = POLLIN}, {.fd = ring->fd, .events = POLLIN}};
+    poll(either, 2, -1);
+}
+
 int ring_serve(Engine *engine, Lane **failed) {
     Ring *ring = engine->ring;
     struct io_uring_sqe wake = {.opcode = IORING_OP_READ, .fd = ring->wake_fd, .addr = (uintptr_t)&ring->wakes, .len = 8};
@@ -143,6 +150,8 @@ int ring_serve(Engine *engine, Lane **failed) {
     for (bool moved = false;;) {
         for (Lane *lane; (lane = queue_assign(engine)); busy++, quick++)
             push_call(engine, lane);
+        if (!busy)
+            await_work(ring);
         int error = enter(ring, moved && !quick && busy > REAPED_SHARE ? busy / REAPED_SHARE : 1);
         if (error)
             return error;
