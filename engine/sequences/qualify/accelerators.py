@@ -11,6 +11,7 @@ from feedbench.engine.planning import planner
 from feedbench.engine.rank.reading import Reading
 from feedbench.engine.records.qualification import AcceleratorTrial, ModelAnswer
 from feedbench.engine.sequences.qualify.bench import OVERHEAD_S, Bench
+from feedbench.engine.sequences.qualify.intent import PEAK_MODEL
 from feedbench.engine.sequences.search import ranks_in_memory
 from feedbench.engine.system.logs import log
 from feedbench.workloads import catalog, params, units
@@ -25,7 +26,8 @@ def search(bench: Bench, model: str, until_s: float) -> ModelAnswer:
     hosts, seconds = bench.hosts, min(60, max(3, bench.budget_s / 40))
     plan = planner.estimate(bench.reading(model, hosts, seconds, {}), log.info)
     assert isinstance(plan, TrainingPlan)
-    best = bench.found.metrics.read_threads or 1
+    # So many readers of large files would spend the whole trial on reading ahead.
+    best = (model == PEAK_MODEL and bench.found.metrics.read_threads) or 1
     settings = {"reader.read_threads": best} if best > Reading(plan).threads else {}
     # What one more accelerator on each host has to get, to meet its target.
     needed = (plan.demanded_bytes_per_s or 0) * plan.workload.metric.au
