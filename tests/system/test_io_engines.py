@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -100,11 +101,14 @@ def test_without_io_uring_threads_are_used_and_asking_for_it_is_refused(cli, dat
 def test_an_idle_rank_does_not_wait_in_the_ring_which_the_kernel_would_count_as_io_pressure(cli, data, engines):
     slow = "-p train.computation_time=0.5 train.epochs=100 reader.batch_size=1"
     job = cli.start(f"training run -m retinanet --io-engine {engines[-1]} {slow} -dd", data)
-    threads = list(Path(f"/proc/{job.stepping()['ranks'][0]['pid']}/task").iterdir())
+    threads = Path(f"/proc/{job.stepping()['ranks'][0]['pid']}/task")
     io_uring_enter = "426 "
 
     def all_wait_elsewhere():
-        return not any((thread / "syscall").read_text().startswith((io_uring_enter, "running")) for thread in threads)
+        # The kernel's own workers come and go.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            own = [each for each in threads.iterdir() if not (each / "comm").read_text().startswith("iou-")]
+            return not any((each / "syscall").read_text().startswith((io_uring_enter, "running")) for each in own)
 
     wait_for(all_wait_elsewhere, "the rank to be idle")
     assert cli.run("stop").code == 0
