@@ -77,6 +77,7 @@ def _jobs(top: Parser) -> dict[str, Parser]:
             command.verb, command.summary, f"jobs.{command.action}", job=kind.name
         )
         _plan_flags(parser, command.rank_flags, command.groups, kind.models())
+        parser.leave_out_of_help(kind.unused_options)
         if command.operand:
             flags.path_flag(parser, command.operand, metavar=command.operand.upper())
         if command.action != "size":

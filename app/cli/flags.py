@@ -37,6 +37,11 @@ class Parser(argparse.ArgumentParser):
     def knows(self, flag: str) -> bool:
         return flag in self._option_string_actions
 
+    def leave_out_of_help(self, fields: Container[str]) -> None:
+        for action in self._actions:
+            if action.dest in fields:
+                action.help = argparse.SUPPRESS
+
     def actions(self) -> list[argparse.Action]:
         return self._actions
 

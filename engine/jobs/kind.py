@@ -88,6 +88,8 @@ class JobKind(ABC, Generic[JobPlan]):
     folder_option = "data-dir"
     # The names of the preflight checks that only this kind has.
     check_names: tuple[str, ...] = ()
+    # The fields of `RunOptions` that are in its commands' groups but do nothing for it. Its help leaves them out.
+    unused_options: tuple[str, ...] = ()
     series_drops_caches = False
     # Unless a count is given, each host gets one rank.
     ranks_follow_hosts = False

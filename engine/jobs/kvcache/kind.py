@@ -41,6 +41,14 @@ _MOST_USER_SECONDS = 1_000_000
 class EntryKind(JobKind[WithEntries]):
     folder_option = "cache-dir"
     ranks_follow_hosts = True
+    unused_options: tuple[str, ...] = (
+        "workload_file",
+        "accelerator_type",
+        "data_dir",
+        "checkpoint_folder",
+        "params",
+        "series",
+    )
 
     def models(self) -> list[str]:
         return settings.models()

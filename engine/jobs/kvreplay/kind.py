@@ -30,6 +30,14 @@ class KvReplay(EntryKind[ReplayPlan]):
             operand="trace",
         ),
     )
+    unused_options = (
+        *EntryKind.unused_options,
+        "division",
+        "edition",
+        "allow_invalid_params",
+        "systemname",
+        "official",
+    )
 
     def draft(self, options: RunOptions, default_ranks: int, notify: Notify) -> Draft:
         if not options.model:
