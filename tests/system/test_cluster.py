@@ -258,3 +258,12 @@ def test_a_supervisor_that_was_paused_blames_no_host(cli, cluster, data):
     wait_for(lambda: not cluster.leftovers(), "the hosts to give up")
     supervisor.resume()
     assert (job.finish().code, job.alarms(), "was paused for" in job.result["message"]) == (1, [], True)
+
+
+def test_the_kv_cache_runs_on_each_host_with_a_folder_for_each_rank(cli, cluster, tmp_path):
+    line = "kvcache run -m tiny-1b --tensor-parallel 128 --num-users 4 --duration 2 -s n[1-2] --npernode 2 --cache-dir"
+    job = cli.run(line, tmp_path / "cache")
+    assert (job.code, hosts_of(job)) == (0, {0: "n1", 1: "n1", 2: "n2", 3: "n2"}), job.result
+    entries = list(tmp_path.glob("cache/*/*"))
+    assert len({entry.parent for entry in entries}) == job.metrics["options"][0]["rank_count"] == 4
+    assert sum(entry.stat().st_size for entry in entries) == pytest.approx(job.metrics["written_bytes"], rel=0.05)
