@@ -114,7 +114,7 @@ def stack_lines(finding: Finding, every_thread: bool = False) -> list[str]:
     """Each stack in a finding. Unless told otherwise, the last calls of its telling thread and of its workers."""
     stacks = finding.evidence.get("stacks") or {}
     if text := finding.evidence.get("stack"):
-        stacks = {finding.culprits[0]: text}
+        stacks = {finding.evidence["rank"]: text}
     lines = []
     for rank, stack in stacks.items():
         if not every_thread and not stack.startswith("Traceback"):

@@ -40,6 +40,8 @@ def _observed(window: Window, death: Death) -> Observation:
     advice = _ADVICE[kind]
     if death.signal == signal.SIGBUS:
         advice = "A bus error often means that /dev/shm is full, or that a mapped file was cut short. " + advice
+    elif death.after_another:
+        advice = "Cannot tell which rank failed first. Look at the other ranks' output, on other hosts too."
     elif kind == "crashed" and not death.stack:
         advice = "It left no stack. The run folder's output.log holds what was printed before."
     return Observation(
@@ -48,7 +50,7 @@ def _observed(window: Window, death: Death) -> Observation:
         summary=describe(death),
         advice=advice,
         ranks=sorted({death.rank, *(rank.rank for rank in window.now.ranks)}),
-        culprits=[death.rank],
+        culprits=[] if death.after_another else [death.rank],
         evidence=evidence,
     )
 
@@ -56,7 +58,7 @@ def _observed(window: Window, death: Death) -> Observation:
 def describe(death: Death) -> str:
     who = f"{f'Worker {death.pid} of rank' if death.worker else 'Rank'} {death.rank} on {death.host}"
     if death.error:
-        return f"{who} failed: {death.error}."
+        return f"{who} {'lost another rank' if death.after_another else 'failed'}: {death.error}."
     how = "was killed by the kernel's OOM killer" if death.oom_evidence else how_it_ended(death.code)
     return f"{who} {how}{f', at {units.size(death.rss_bytes)} of RSS' if death.rss_bytes else ''}."
 

@@ -319,6 +319,8 @@ class Death(Struct, tag="death", kw_only=True):
     last_file: str | None = None
     rss_bytes: int | None = None
     stack: str | None = None
+    # It only followed the end of another rank, and nothing tells which.
+    after_another: bool = False
 
     @property
     def code(self) -> int | None:

@@ -44,6 +44,7 @@ class DeathCauses:
             return
         first = self._explained(known)
         unexplained = first and first.exit_code == 1 and (not first.error or is_consequence(first.error))
+        unexplained = unexplained or (first and first.signal == signal.SIGABRT)
         if unexplained and age_s < _REPORT_S and not at_once:
             return
         self._pending = []
@@ -85,8 +86,10 @@ class DeathCauses:
         # Nothing that a lone script printed is a consequence, however late the output copier has written it.
         explained = self._log.explain(death, time.monotonic() if alone else at)
         killed = death.signal == signal.SIGKILL and not death.oom_evidence and not death.worker
+        by_itself = death.worker or death.oom_evidence or death.signal in _OWN_FAULTS
+        lost = None if by_itself else self._log.lost_peer(death.rank, at)
         # A rank that raises closes its connections before it exits, so a peer may end first, or the launcher kill it.
-        if killed or is_consequence(explained.error):
+        if killed or lost or is_consequence(explained.error):
             raised = self._log.aborting_rank(at) if killed else self._log.aborting_rank(at, _REPORT_S)
             others = [other for _, other in known if other.rank != death.rank or other.worker]
             if raised is not None:
@@ -94,5 +97,16 @@ class DeathCauses:
                 return self._log.explain(replace(death, rank=raised, signal=None, exit_code=1), at)
             if not killed and (shot := next((other for other in others if other.signal == signal.SIGKILL), None)):
                 return shot
+            if lost:
+                return self._silent_peer(death, lost)
         # One that exits with a code of its own, and no exception, has not crashed.
         return None if alone and not explained.signal and not explained.stack else explained
+
+    def _silent_peer(self, death: Death, error: str) -> Death:
+        """torch's spawn prints only the error of the rank that exits first, which need not be the first to raise."""
+        peers = {other.rank: other for _, other in self._pending if other.rank != death.rank and not other.worker}
+        # At any other address, the peer may be on a host that is not watched.
+        if len(peers) == 1 and "[127." in error:
+            told = f"it closed its connection to rank {death.rank}, and the job did not print why"
+            return replace(peers.popitem()[1], signal=None, exit_code=1, error=told)
+        return replace(death, error=error, after_another=True)

@@ -24,11 +24,12 @@ _ABORT = re.compile(r"called MPI_Abort\(.*\) - process (\d{1,9})|MPI_ABORT was i
 # torch.multiprocessing.spawn prints a rank's traceback from the parent, below this line.
 _SPAWN_REPORT = re.compile(r"-- Process (\d{1,9}) terminated with the following error")
 _WORKER_WRAPPER = re.compile(r"Caught \w+ in (?:DataLoader worker|pin memory thread|replica)")
-# What a rank raises because another process has died.
+# What a rank raises because another rank has died, and because any other process has.
+_LOST_PEER = re.compile(r"Connection (?:closed|reset) by|Read error \[|NCCL.*(?:[Rr]emote|abort)|gloo.*Broken pipe")
 _CONSEQUENCE = re.compile(
-    r"Connection (?:closed|reset) by|Read error \[|NCCL.*(?:[Rr]emote|abort)|DataLoader worker \(pid|SignalException"
-    r"|ChildFailedError|ProcessRaisedException|ProcessExitedException|gloo.*Broken pipe"
+    rf"{_LOST_PEER.pattern}|DataLoader worker \(pid|SignalException|ChildFailedError|Process(?:Raised|Exited)Exception"
 )
+_OF_A_COLLECTIVE = re.compile("gloo|NCCL")
 # Clocks, rates and spinners change in a line although nothing has happened.
 _TICKING = re.compile(r"\d+:\d\d(?::\d\d)?(?:[.,]\d+)?|[\d.]+ ?(?:it/s|s/it|\w*B/s)|[\u2800-\u28ff]")
 _LINES_REMEMBERED = 8
@@ -106,6 +107,11 @@ class JobLog:
         near = (stack for stack in self._stacks if stack.rank is not None and abs(stack.at - at) < within_s)
         raised = (stack.rank for stack in near if stack.error and not is_consequence(stack.error))
         return next(raised, None) if self._aborted_rank is None else self._aborted_rank
+
+    def lost_peer(self, rank: int, at: float) -> str | None:
+        """Return the error with which this rank told that a collective had lost another rank."""
+        errors = (stack.error or "" for stack in self._stacks if stack.rank == rank and stack.at >= at - _DYING_S)
+        return next((error for error in errors if _LOST_PEER.search(error) and _OF_A_COLLECTIVE.search(error)), None)
 
     def explain(self, death: Death, at: float) -> Death:
         """Add the stack that goes with a death at time `at`."""

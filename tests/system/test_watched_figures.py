@@ -1,6 +1,7 @@
 """What `watch` sees of a job: its output, steps, ranks, bytes and memory, and the workload that imitates it."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -101,15 +102,19 @@ def test_memory_that_workers_share_counts_once(cli):
 
 @pytest.mark.parametrize(
     ("style", "mode", "words"),
-    [("lightning", "exception", "bad batch"), ("spawn", "exception", "bad batch"), ("spawn", "segfault", "SIGSEGV")],
+    [
+        ("lightning", "exception", "bad batch"),
+        # spawn prints only one rank's error, and which that is varies.
+        ("spawn", "exception", "bad batch|closed its connection to rank 0"),
+        ("spawn", "segfault", "SIGSEGV"),
+    ],
 )
 def test_ranks_that_a_job_starts_itself_are_found_and_the_first_to_die_is_named(cli, tmp_path, style, mode, words):
     cli.env["GLOO_SOCKET_IFNAME"] = "lo"
     job = cli.run("watch --", PYTHON, JOBS / "self_launched.py", style, mode, tmp_path)
     assert max(event["rank_count"] for event in job.all("progress")) == 2
-    assert [(alarm["kind"], alarm["culprits"], words in alarm["summary"]) for alarm in job.alarms()] == [
-        ("crashed", [1], True)
-    ]
+    (alarm,) = job.alarms()
+    assert (alarm["kind"], alarm["culprits"], bool(re.search(words, alarm["summary"]))) == ("crashed", [1], True)
 
 
 def test_crashes_of_two_ranks_are_two_findings(cli):

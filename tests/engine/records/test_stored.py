@@ -27,7 +27,9 @@ def test_stored_runs_open_whole(cli, tmp_path, run):
     assert len((tmp_path / "r.csv").read_text().splitlines()) == 1 + len(ticks)
 
 
-@pytest.mark.parametrize("folder", sorted(path.parent for path in SAMPLES.glob("*/plan.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder", sorted(path.parent for path in SAMPLES.glob("*/plan.yaml")), ids=lambda path: path.name
+)
 def test_stored_plans_indexes_and_sequences_open(cli, folder):
     plan = cli.run("training configview --plan", folder / "plan.yaml").result["plan"]
     assert (plan["model"], plan["ranks"], plan["workload"]["train"]["epochs"]) == ("retinanet", 2, 1)
