@@ -37,7 +37,12 @@ def command(installed, scratch, data, model, files, ranks, changes, generate=Fal
         section, _, name = key.rpartition(".")
         (tree.setdefault(section, {}) if section else tree)[name] = value
     if window := changes.get(_WINDOW):
-        tree["storage"] = {"storage_options": {"storage_library": "direct", "prefetch_window": window}}
+        # As mlpstorage's --o-direct sets them.
+        options = {"storage_library": "s3dlio", "uri_scheme": "direct", "prefetch_window": window}
+        tree["storage"] = {"storage_type": "direct_fs", "storage_root": str(data), "storage_options": options}
+        tree["dataset"]["data_folder"] = model
+        # At f6796ed it takes its own direct:// URLs for paths below its working folder.
+        (scratch / "direct:").symlink_to("/")
     (scratch / "workload").mkdir()
     (scratch / "workload/compared.yaml").write_text(yaml.dump(tree))
     program = [f"{installed}/bin/dlio_benchmark", "workload=compared", f"++hydra.run.dir={scratch}/out"]
@@ -75,8 +80,10 @@ def compare(table, installed, disk):
         with workspace(disk) as (cli, scratch):
             cli.datagen(scratch / "ours", model, files, *listed)
             run(installed, scratch / "theirs", model, files, 1, small, generate=True)
+            # DLIO's direct I/O refuses a root that it may not write to.
             ours_slowly, theirs_slowly = (
-                Storage(scratch / name, scratch / f"fuse-{name}", latency=latency) for name in ("ours", "theirs")
+                Storage(scratch / name, scratch / f"fuse-{name}", latency=latency, writable=True)
+                for name in ("ours", "theirs")
             )
             try:
                 ours = cli.run(f"training run -m {model} -na 2 {flags} -dd", theirs_slowly.path, "-p", *listed).metrics
