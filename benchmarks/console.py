@@ -88,7 +88,11 @@ def large_run(table, cli, run, size):
             name = f"4,096 ranks, {size[0]}x{size[1]}, {view}"
             table.row(f"{name}: CPU", f"{cpu:.1f}% of a core", "under 15%", cpu < 15)
             table.row(f"{name}: to the terminal", f"{rate:.1f} KB/s", "under 20 KB/s", rate < 20)
-        keys = [("1", "[1 Ranks]"), ("o", "ranks, "), ("O", "reversed"), ("3", "[3 Hosts]"), ("2", "[2 Map]")] * 4
+        keys = [
+            pair
+            for order in ("by rank", "by throughput", "by step", "by I/O wait")
+            for pair in (("1", "[1 Ranks]"), ("o", order), ("O", order), ("3", "[3 Hosts]"), ("2", "[2 Map]"))
+        ]
         answers = sorted(1000 * tty.answer_s(*pair) for pair in keys)
         measured = f"median {answers[10]:.0f} ms, slowest of 20 {answers[-1]:.0f} ms"
         table.row("  a key that sorts or changes the view", measured, "under 100 ms", answers[-1] < 100)

@@ -135,9 +135,11 @@ class Live(RunPage):
             return count
         self._ranks.empty = "No rank fits the filter. Esc clears it." if wanted else "No rank has been seen yet."
         self._ranks.present(rows, blamed)
-        return (
-            f"{count}, {self._ranks.order}{', reversed' * self._ranks.reverse}{' (o sorts)' * (self.size.width > 80)}"
-        )
+        order = self._ranks.order + ", reversed" * self._ranks.reverse
+        if self.size.width > 80:
+            return f"{count}, {order} (o sorts)"
+        # The tabs leave no room for all of it.
+        return order if self._ranks.reverse else f"{count}, {order}"
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("order", "reverse"):
