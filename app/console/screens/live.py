@@ -139,7 +139,7 @@ class Live(RunPage):
         if self.size.width > 80:
             return f"{count}, {order} (o sorts)"
         # The tabs leave no room for all of it.
-        return order if self._ranks.reverse else f"{count}, {order}"
+        return order if self._ranks.reverse and not wanted else f"{count}, {order}"
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("order", "reverse"):
