@@ -1,5 +1,6 @@
 """What limits a training run that moves, and whether its reads reach storage. Live and in the result alike."""
 
+import math
 from itertools import islice
 from statistics import fmean, median
 from typing import Literal, NamedTuple
@@ -80,9 +81,12 @@ def limited_by(plan: DatasetPlan, stretch: Stretch) -> tuple[LimitedBy, list[int
         return "compute", []
     # A slow rank is the one that never waits in the sync, because it is what the sync waits for.
     most_sync = max(rank.sync_wait for rank in ranks)
-    slow = [rank for rank in ranks if rank.sync_wait < most_sync / 4]
+    last = {rank.rank: rank.own_wait for rank in ranks if rank.sync_wait < most_sync / 4}
+    # So is one that loses nearly as much time of its own, and only happens to come in a little earlier.
+    nearly = min(last.values(), default=math.inf) / 2
+    slow = [rank for rank in ranks if rank.rank in last or rank.own_wait > nearly]
     if slow and len(slow) <= len(ranks) / 2 and stretch.steps >= _STEPS_TO_COMPARE:
-        rest = [rank for rank in ranks if rank.sync_wait >= most_sync / 4]
+        rest = [rank for rank in ranks if rank.rank not in last and rank.own_wait <= nearly]
         explains = min(rank.own_wait for rank in slow) > 3 * median(rank.own_wait for rank in rest)
         if explains and _holds_up(slow, rest):
             return "slow-rank", [rank.rank for rank in slow]

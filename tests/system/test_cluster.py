@@ -169,8 +169,10 @@ def test_a_host_with_slow_storage_is_the_straggler(cli, make_cluster, data, moun
     cluster.run("n2", f"mount --bind {slow.path} {data}")
     job = cli.start(LONG, data, "--duration", 20, "--o-direct")
     finding = job.finding("straggler")
-    assert (finding["culprits"], finding["evidence"]["hosts"]) == ([2, 3], ["n2"])
+    # In the first seconds, one of its ranks may still live on what it has read ahead.
+    assert (finding["culprits"] in ([2], [3], [2, 3]), finding["evidence"]["hosts"]) == (True, ["n2"])
     assert job.finish().result["conclusion"]["text"] == "The limit is a slow host: n2."
+    assert job.metrics["slow_ranks"] == [2, 3]
     assert [host["host"] for host in job.result["system"]["hosts"]] == ["n1", "n2"]
     assert {rank["step"] for rank in job.all("progress")[-1]["ranks"]} == {job.metrics["steps"]}
 

@@ -28,3 +28,8 @@ def test_the_last_in_a_shared_queue_is_not_a_slow_rank(hosts, late, others_reque
 def test_a_rank_that_lacks_cpu_is_slow_though_its_requests_are_not():
     ranks = [rank(0, 0.01, 0.14, 0.5), rank(1, 0.01, 0.14, 0.5), rank(2, 0.01, 0, 0.5)]
     assert limited_by(plan_for(3, 10), Stretch(ranks, 50, 60, 500_000, None)) == ("slow-rank", [2])
+
+
+def test_a_rank_that_is_nearly_as_slow_as_the_last_is_blamed_with_it():
+    ranks = [rank(0, 0, 0.15, 0.5), rank(1, 0, 0.15, 0.5), rank(2, 0.15, 0, 7.5), rank(3, 0.11, 0.05, 7.5)]
+    assert limited_by(plan_for(4, 10), Stretch(ranks, 50, 60, 500_000, None)) == ("slow-rank", [2, 3])
