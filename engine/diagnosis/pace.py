@@ -84,9 +84,10 @@ def limited_by(plan: DatasetPlan, stretch: Stretch) -> tuple[LimitedBy, list[int
     last = {rank.rank: rank.own_wait for rank in ranks if rank.sync_wait < most_sync / 4}
     # So is one that loses nearly as much time of its own, and only happens to come in a little earlier.
     nearly = min(last.values(), default=math.inf) / 2
-    slow = [rank for rank in ranks if rank.rank in last or rank.own_wait > nearly]
+    blamed = {*last, *(rank.rank for rank in ranks if rank.own_wait > nearly)}
+    slow = [rank for rank in ranks if rank.rank in blamed]
     if slow and len(slow) <= len(ranks) / 2 and stretch.steps >= _STEPS_TO_COMPARE:
-        rest = [rank for rank in ranks if rank.rank not in last and rank.own_wait <= nearly]
+        rest = [rank for rank in ranks if rank.rank not in blamed]
         explains = min(rank.own_wait for rank in slow) > 3 * median(rank.own_wait for rank in rest)
         if explains and _holds_up(slow, rest):
             return "slow-rank", [rank.rank for rank in slow]
