@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from feedbench.engine.jobs.full_links import FullLinks
 from feedbench.engine.jobs.metrics import Caveat, Metrics
 from feedbench.engine.telemetry.finding import name_ranks
 from feedbench.engine.telemetry.operations import READS
@@ -13,8 +14,6 @@ from feedbench.workloads import units
 from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.words import some_of
 
-# Headers take up to a tenth of a link. One that carries more than its stated speed does not have that speed.
-_FULL_LINK_PERCENT = 85, 105
 # A link carries a host's requests if its traffic is between these multiples of theirs.
 _CARRIES = 0.8, 1.4
 _CPUS_FULL, _OPENS_SHARE = 0.85, 0.6
@@ -42,7 +41,9 @@ class Depth(NamedTuple):
     conclusion: Conclusion
 
 
-def of_a_run(plan: OwnPlan, figures: Metrics, caveats: Sequence[Caveat], finished: Sequence[Finished]) -> Conclusion:
+def of_a_run(
+    plan: OwnPlan, figures: Metrics, caveats: Sequence[Caveat], finished: Sequence[Finished], links: FullLinks
+) -> Conclusion:
     kinds, evidence = {caveat.kind for caveat in caveats}, list(_evidence(figures))
     limited_by = getattr(figures, "limited_by", None)
     if "page-cache" in kinds:
@@ -56,9 +57,9 @@ def of_a_run(plan: OwnPlan, figures: Metrics, caveats: Sequence[Caveat], finishe
         return Conclusion(None, text, evidence, "Make a longer run, with more files or with --duration.")
     if slow := getattr(figures, "slow_ranks", None):
         return _slow_host(plan, slow, evidence)
-    if links := list(_full_links(plan, figures, finished)):
+    if full := list(_full_of_our_traffic(plan, figures, finished, links)):
         advice = "Use a faster link, more links or more client hosts. The storage may have more to give."
-        return Conclusion("network", "The limit is the client's network link.", [*links[:3], *evidence], advice)
+        return Conclusion("network", "The limit is the client's network link.", [*full[:3], *evidence], advice)
     used = max(_cpus_used(finished[ranks.start : ranks.stop]) for ranks in _ranks_by_host(plan))
     if limited_by == "client-cpu" or used >= _CPUS_FULL:
         evidence.insert(0, f"On the busiest host, the ranks used {100 * used:.0f}% of the CPUs that they may use.")
@@ -143,16 +144,16 @@ def _slow_host(plan: OwnPlan, slow: list[int], evidence: list[str]) -> Conclusio
     return Conclusion("slow-host", text, evidence, "Compare their files and their CPUs with the other ranks'.")
 
 
-def _full_links(plan: OwnPlan, figures: Metrics, finished: Sequence[Finished]) -> Iterator[str]:
+def _full_of_our_traffic(
+    plan: OwnPlan, figures: Metrics, finished: Sequence[Finished], links: FullLinks
+) -> Iterator[str]:
     for host, ranks in zip(figures.hosts or (), _ranks_by_host(plan), strict=False):
         own = finished[ranks.start : ranks.stop]
         ours = sum(max(record.read_bytes, record.written_bytes) / record.wall_s for record in own)
-        full = [
-            link for link in host.links if _FULL_LINK_PERCENT[0] <= (link.used_percent or 0) <= _FULL_LINK_PERCENT[1]
-        ]
+        full = links.on(host.host)
         if _CARRIES[0] * ours <= sum(link.bytes_per_s for link in full) <= _CARRIES[1] * ours:
             for link in full:
                 yield (
                     f"On {host.host}, {link.name} carried {units.rate(link.bytes_per_s)}, which is "
-                    f"{link.used_percent:.0f}% of its speed."
+                    f"{link.used_percent:.0f}% of its speed, for {link.time_percent:.0f}% of the run."
                 )

@@ -15,6 +15,7 @@ from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.jobs import caveats, dlio_summary
 from feedbench.engine.jobs.collector import LastSeen
 from feedbench.engine.jobs.conclusion import Conclusion, of_a_run
+from feedbench.engine.jobs.full_links import FullLinks
 from feedbench.engine.jobs.metrics import Caveat, Histograms, HostDrops, Metrics
 from feedbench.engine.launch import launcher
 from feedbench.engine.records import runs
@@ -50,6 +51,7 @@ class OwnJob(SupervisedJob):
         self._first_working: Tick | None = None
         self._last_working: Tick | None = None
         self._last: Tick | None = None
+        self._full_links = FullLinks()
         self._death: Death | None = None
         self._launcher_gone_at: float | None = None
         self._sockets_dir = sockets_dir
@@ -90,7 +92,10 @@ class OwnJob(SupervisedJob):
         over = last or len(self._finished) == self._plan.ranks
         self._last = Tick(elapsed_s, "ending" if over else phase, hosts, checkpoints=self._collector.laps())
         self._first_working = self._first_working or (self._last if started else None)
-        self._last_working = self._last if started and not over else self._last_working
+        if started and not over:
+            if self._last_working:
+                self._full_links.add(self._last_working, self._last)
+            self._last_working = self._last
         return self._last
 
     def deaths(self) -> list[Death]:
@@ -146,7 +151,8 @@ class OwnJob(SupervisedJob):
     def conclusion(self, ending: Ending, figures: Metrics, caveats: list[Caveat]) -> Conclusion | None:
         if not ending.metrics or not self._plan.scored:
             return None
-        return of_a_run(self._plan, figures, caveats, [self._finished[rank] for rank in range(self._plan.ranks)])
+        finished = [self._finished[rank] for rank in range(self._plan.ranks)]
+        return of_a_run(self._plan, figures, caveats, finished, self._full_links)
 
     def _completed(self) -> Ending:
         outcome = self._collector.completed([self._finished[rank] for rank in range(self._plan.ranks)], self._guard)

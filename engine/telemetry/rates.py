@@ -1,6 +1,7 @@
 """Rates, from the counters of two samples."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from feedbench.engine.telemetry.samples import HostSample, LinkLoad, RankSample, Served, Tick, earlier_samples
 from feedbench.engine.telemetry.snapshot import HostRow, LinkRow, RankRow, ServedRow
@@ -12,7 +13,10 @@ class Change:
     def __init__(self, before: HostSample | None, now: HostSample) -> None:
         self._now, self._before = now, before or HostSample(now.host, 0, [])
         self._seconds = now.clock_s - (before.clock_s if before else 0)
-        self._earlier = earlier_samples(before.ranks if before else [], now.ranks)
+
+    @cached_property
+    def _earlier(self) -> list[RankSample]:
+        return earlier_samples(self._before.ranks, self._now.ranks)
 
     def moved(self, counter: Callable[[RankSample], int | None]) -> int:
         pairs = zip(self._earlier, self._now.ranks, strict=True)
@@ -56,7 +60,7 @@ class Change:
             disk_free_bytes=min((space.free_bytes for space in self._now.spaces), default=None),
             cache=self._now.cache,
             storage=list(self._served_rows()),
-            links=list(self._link_rows()),
+            links=list(self.link_rows()),
         )
 
     def _served_rows(self) -> Iterable[ServedRow]:
@@ -67,7 +71,7 @@ class Change:
                 in_flight, busy = self._rate(old.total_s, new.total_s), self._rate(old.busy_s, new.busy_s, 100)
                 yield ServedRow(new.source, per_s, in_flight and in_flight / per_s, in_flight, busy and min(100, busy))
 
-    def _link_rows(self) -> Iterable[LinkRow]:
+    def link_rows(self) -> Iterable[LinkRow]:
         earlier = {link.name: link for link in self._before.links}
         for new in self._now.links:
             old = earlier.get(new.name) or LinkLoad(new.name, 0, 0, None)

@@ -42,10 +42,11 @@ def test_a_shaped_link(cli, s3, needs):
     hosts = clusters.Cluster()
     try:
         hosts.forward("n1", int(s3.env["AWS_ENDPOINT_URL"].rpartition(":")[2]))
-        hosts.run("n1", "ip link set lo mtu 9000; tc qdisc add dev lo root tbf rate 80mbit burst 256kb latency 200ms")
+        # The queue holds all that is in flight. A shorter one drops packets, and then TCP's time-outs are the limit.
+        hosts.run("n1", "ip link set lo mtu 9000; tc qdisc add dev lo root tbf rate 80mbit burst 256kb limit 32mb")
         cli.wrapper = hosts.inside("n1")
-        job = cli.run(f"training run {FLAT_OUT} --duration 5 -dd", folder)
+        job = cli.run(f"training run {FLAT_OUT} --duration 10 -dd", folder)
     finally:
         hosts.close()
-    assert job.result["conclusion"]["limit"] == "network"
+    assert job.result["conclusion"]["limit"] == "network", job.result
     assert [(link["name"], link["speed_bytes_per_s"]) for link in job.metrics["hosts"][0]["links"]] == [("lo", 1e7)]
