@@ -1,6 +1,5 @@
 """The two errors that reach a person as a message and never as a traceback."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -13,4 +12,7 @@ class Damaged(Exception):
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
+    # Every rank loads this module, and none has a use for difflib's memory.
+    import difflib
+
     return difflib.get_close_matches(word, list(known), n=1, cutoff=0)[0]

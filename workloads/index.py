@@ -7,22 +7,17 @@ its name. Names end in a zero byte, places count from the end of the table, and 
 
 import mmap
 import os
-import shutil
 import struct
-import tempfile
 from functools import cache
-from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from feedbench.workloads import stored
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.varint import varint
 
 MAGIC = b"feedbench index\n"
-_TABLE_AT = 8192
-_ROW = struct.Struct("<QQ")
+TABLE_AT = 8192
+ROW = struct.Struct("<QQ")
 
 
 class Header(Struct, kw_only=True):
@@ -42,21 +37,21 @@ class Index:
         """`root` is where the tree is now, if not where it was."""
         try:
             with open(path, "rb") as file:
-                start = file.read(_TABLE_AT)
+                start = file.read(TABLE_AT)
                 if not start.startswith(MAGIC):
                     raise Refusal(f"{path} is not an index. Make one with `feedbench training scan`.")
                 self._map = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         except OSError as error:
             raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
         self.header: Header = stored.decode(start[len(MAGIC) :], Header, path)
-        self._details_at = _TABLE_AT + _ROW.size * self.header.entries
+        self._details_at = TABLE_AT + ROW.size * self.header.entries
         if self.header.entries < 1 or len(self._map) != self._details_at + self.header.details_bytes:
             raise Refusal(f"{path} is cut short or damaged. Scan again.")
         self._path, self.train = path, root or self.header.root
 
     def entry(self, number: int) -> tuple[bytes, int, int]:
         """Its file's name below the root, and its first and last byte but one."""
-        place, length = _ROW.unpack_from(self._map, _TABLE_AT + _ROW.size * number)
+        place, length = ROW.unpack_from(self._map, TABLE_AT + ROW.size * number)
         try:
             folder, at = self._number(self._details_at + place)
             start, at = self._number(at)
@@ -85,43 +80,3 @@ class Index:
 @cache
 def open_index(path: str, root: str | None = None) -> Index:
     return Index(path, root)
-
-
-class IndexWriter:
-    """Streams to nameless files, so a scan that is cut off leaves nothing behind."""
-
-    def __init__(self, path: Path, root: str) -> None:
-        self._path, self.header = path, Header(root=root)
-        self._table, self._details = (tempfile.TemporaryFile(dir=path.parent) for _ in range(2))  # noqa: SIM115
-
-    def add_folder(self, name: bytes) -> int:
-        """`name` is empty or ends in a slash. Returns its place."""
-        place = self.header.details_bytes
-        self.header.details_bytes += self._details.write(name + b"\0")
-        return place
-
-    def add_file(self, folder: int, name: bytes, size: int, parts: list[tuple[int, int, int]]) -> None:
-        """Each of `parts` is its samples, its first byte and its length."""
-        header = self.header
-        header.files += 1
-        header.largest_file_bytes = max(header.largest_file_bytes, size)
-        for samples, start, length in parts:
-            self._table.write(_ROW.pack(header.details_bytes, length))
-            header.details_bytes += self._details.write(b"%b%b%b\0" % (varint(folder), varint(start), name))
-            header.entries += 1
-            header.samples += samples
-            header.total_bytes += length
-
-    def finish(self) -> None:
-        """By rename, so that runs which have mapped an earlier index keep it."""
-        partial = self._path.with_name(f".{self._path.name}.{os.urandom(4).hex()}")
-        try:
-            with partial.open("xb") as whole:
-                whole.write((MAGIC + msgspec.json.encode(self.header)).ljust(_TABLE_AT))
-                for part in (self._table, self._details):
-                    with part:
-                        part.seek(0)
-                        shutil.copyfileobj(part, whole)
-            partial.rename(self._path)
-        finally:
-            partial.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from feedbench.app.output import Output
 from feedbench.engine import api
 from feedbench.engine.launch import launcher
 from feedbench.engine.options.run_options import RunOptions
-from feedbench.engine.system import cgroup, procfs
+from feedbench.engine.system import new_cgroup, procfs
 from feedbench.engine.system.logs import log
 from feedbench.workloads import units
 from feedbench.workloads.plan import Launching, WatchPlan
@@ -78,7 +78,7 @@ def _faulty_job(fault: str, options: RunOptions, scratch: Path, cleanup: ExitSta
     kind = "memory-growth" if fault == "oom-killed" else fault
     command = [sys.executable, "-P", "-m", "feedbench.app.faults", kind, str(scratch)]
     if kind == "memory-growth":
-        if limited := cleanup.enter_context(cgroup.limited(_MEMORY_LIMIT)):
+        if limited := cleanup.enter_context(new_cgroup.limited(_MEMORY_LIMIT)):
             command.append(str(limited))
         else:
             out.notice(

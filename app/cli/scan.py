@@ -11,6 +11,7 @@ from feedbench.engine.storage.scan import Scan
 from feedbench.engine.telemetry.snapshot import Totals
 from feedbench.workloads import index, units
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.index_writer import IndexWriter
 
 
 def scan(args: Namespace, out: Output) -> int:
@@ -23,7 +24,7 @@ def scan(args: Namespace, out: Output) -> int:
     if os.path.lexists(path) and not _is_index(path):
         raise Refusal(f"{path} exists, and is not an index of ours. Choose another --index.")
     try:
-        writer = index.IndexWriter(path, str(root))
+        writer = IndexWriter(path, str(root))
     except OSError as error:
         raise Refusal(f"Cannot write in {path.parent}: {error.strerror}. Choose another --index.") from None
     walker, found, started, told = Scan(writer), writer.header, time.monotonic(), 0

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
 from itertools import chain, islice
 
 from feedbench.engine.rank import io_engine
@@ -33,11 +32,11 @@ class NativeFeed:
         buffers = aligned_buffer(each * len(meters), each * len(meters) if self._filled else files.touched_bytes)
         self._engine = io_engine.native(folder, link.page.histograms, slots, buffers)
         groups = [meters] if files.engine == "io_uring" else [[meter] for meter in meters]
-        ready: list[Future[None]] = [Future() for _ in groups]
+        ready = threading.Semaphore(0)
         for lane, group in enumerate(groups):
-            threading.Thread(target=self._serve, args=(lane, group, ready[lane]), name="reader", daemon=True).start()
-        for thread in ready:
-            thread.result()
+            threading.Thread(target=self._serve, args=(lane, group, ready), name="reader", daemon=True).start()
+        for _ in groups:
+            ready.acquire()
 
     def prepare(self, rank: int, epoch: int) -> None:
         """This reads nothing: storage sees an epoch's first request only after its clock has started."""
@@ -72,12 +71,12 @@ class NativeFeed:
         while block := self._files.entries(list(islice(indices, _ENTRIES_AT_ONCE))):
             yield block
 
-    def _serve(self, lane: int, meters: list[Meter], ready: Future[None]) -> None:
+    def _serve(self, lane: int, meters: list[Meter], ready: threading.Semaphore) -> None:
         with self._link.failures_reported():
             for meter in meters:
                 meter.claim()
             if self._files.engine == "io_uring":
                 io_engine.use_ring(self._engine, self._files.plan, pin_buffers=self._filled)
-            ready.set_result(None)
+            ready.release()
             failure = self._engine.serve(lane)
             raise FileProblem(self._files.names.path(failure[0]), io_engine.cause_of(failure))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from feedbench.engine.storage import shards
 from feedbench.workloads.errors import Damaged, Refusal
-from feedbench.workloads.index import IndexWriter
+from feedbench.workloads.index_writer import IndexWriter
 
 _MAX_DEPTH = 200
 # These hold one sample, and are not opened: a tree can have millions.

@@ -1,8 +1,6 @@
 """A process's memory cgroup, in version 1 or 2: its real limit, and the kernel's count of OOM kills in it."""
 
-import contextlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -94,25 +92,6 @@ def locate(listed: str, table: list[Mount] | None = None, controller: str = "mem
         if fits and paths[version] and (path := PurePath(paths[version][0])).is_relative_to(mount.root):
             return Cgroup(Path(mount.point, path.relative_to(mount.root)), Path(mount.point), version)
     return None
-
-
-@contextlib.contextmanager
-def limited(limit_bytes: int) -> Iterator[Path | None]:
-    """A new, empty cgroup with this limit and no swap, or None if we may not make one."""
-    own = locate(memberships(os.getpid()))
-    # In version 2 a cgroup that holds processes cannot hand a controller down, so ours goes beside it.
-    parent = own and (own.folder if own.version == 1 or own.folder == own.top else own.folder.parent)
-    with contextlib.ExitStack() as cleanup:
-        folder = None
-        with contextlib.suppress(OSError):
-            if own and parent:
-                made = Path(tempfile.mkdtemp(prefix="feedbench-", dir=parent))
-                cleanup.callback(made.rmdir)
-                with (made / own.names.limit).open("r+") as file:
-                    file.write(str(limit_bytes))
-                folder = made
-                (made / ("memory.swappiness" if own.version == 1 else "memory.swap.max")).write_text("0")
-        yield folder
 
 
 def number(path: Path) -> int | None:

@@ -1,7 +1,6 @@
 """Dropping this host's page cache, where that is permitted. Nothing here can prompt."""
 
 import os
-import shutil
 import subprocess
 
 _CONTROL = "/proc/sys/vm/drop_caches"
@@ -38,9 +37,10 @@ def obstacle() -> str | None:
 
 
 def _run(command: list[str], deadline_s: float) -> None:
-    if command[0] == "sudo" and not shutil.which("sudo"):
-        raise DropFailed(_NO_SUDO)
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    try:
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    except OSError as error:
+        raise DropFailed(_NO_SUDO if command[0] == "sudo" else f"{command[0]}: {error.strerror}") from None
     try:
         complaint = child.communicate(timeout=deadline_s)[1].decode(errors="replace").strip()
     except subprocess.TimeoutExpired:

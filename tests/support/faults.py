@@ -14,7 +14,7 @@ from support.storage import Storage
 from support.waiting import wait_for
 
 from feedbench.engine.launch import launcher
-from feedbench.engine.system import cgroup
+from feedbench.engine.system import new_cgroup
 from feedbench.workloads.plan import Launching
 
 JOBS = Path(__file__).with_name("jobs")
@@ -60,7 +60,7 @@ class Stage(ExitStack):
 
     def in_cgroup(self, limit):
         """A wrapper that starts its command in a new cgroup."""
-        folder = self.enter_context(cgroup.limited(limit))
+        folder = self.enter_context(new_cgroup.limited(limit))
         self.callback(
             wait_for, lambda: self.cli.close() or not (folder / "cgroup.procs").read_text(), "an empty cgroup"
         )
