@@ -7,8 +7,6 @@ import struct
 from functools import cache
 from typing import TYPE_CHECKING
 
-import google_crc32c
-
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.formats.base import Extents, Format, Read
 from feedbench.workloads.varint import delimited, varint
@@ -27,6 +25,9 @@ class TfRecord(Format):
         return self._record_size(index) * self.dataset.num_samples_per_file
 
     def write(self, index: int, out: Content) -> None:
+        # Not at the top: it brings the C++ library, a megabyte, into ranks that read other formats.
+        import google_crc32c
+
         image = math.prod(self.shape(index))
         prefix = _example_prefix(image)
         length = struct.pack("<Q", len(prefix) + image)
@@ -83,6 +84,8 @@ def count_records(size: int, read: Read) -> int | None:
 
 
 def _is_header(head: bytes) -> bool:
+    import google_crc32c
+
     return head[8:] == _masked(google_crc32c.value(head[:8]))
 
 
