@@ -223,6 +223,10 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
         """How long the job lasts, if the clock ends it and not its work."""
         return None
 
+    def planned_after_s(self, epoch: int | None) -> float:
+        """The part of `planned_s` that is still to come, however late this epoch ends."""
+        return 0
+
     @property
     def ranks_per_host(self) -> list[int]:
         return [host.ranks for host in self.hosts] or [self.ranks]

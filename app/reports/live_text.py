@@ -18,6 +18,8 @@ def progress_line(plan: Plan, snapshot: Snapshot) -> str:
     if snapshot.phase == "starting":
         return "  ".join(parts)
     parts += position(plan, totals)
+    if snapshot.phase == "resting":
+        return "  ".join([*parts, "pausing before the trial, as CLOSED runs do", f"ETA {units.clock(totals.eta_s)}"])
     if snapshot.phase in ("saving", "loading") and totals.done_percent is not None:
         moved = (totals.written_bytes or 0) + (totals.read_bytes or 0)
         parts.append(f"{units.size(moved)} ({units.percent(totals.done_percent, 0)})")

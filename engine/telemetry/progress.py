@@ -27,7 +27,7 @@ class ProgressTracker:
         self._stored = 0
         # Of the whole run.
         self.operations = Operations()
-        self._starting_s = 0.0
+        self._starting_s = self._late_s = 0.0
         self._total_bytes = plan.total_bytes if isinstance(plan, OwnPlan) else None
 
     def add(self, tick: Tick, findings: Iterable[Finding], recent: Operations | None = None) -> Snapshot:
@@ -91,7 +91,9 @@ class ProgressTracker:
             self._starting_s = tick.elapsed_s if tick.phase == "starting" else self._starting_s
             timed = [rank.times.total_s for rank in tick.ranks if rank.times]
             worked = max(timed, default=tick.elapsed_s - self._starting_s)
-            left = 0 if tick.phase == "ending" and worked > 0.9 * plan.planned_s else max(0, plan.planned_s - worked)
+            self._late_s = max(self._late_s, worked + plan.planned_after_s(totals.epoch) - plan.planned_s)
+            ended = tick.phase == "ending" and worked - self._late_s > 0.9 * plan.planned_s
+            left = 0 if ended else max(0, plan.planned_s + self._late_s - worked)
         elif self._total_bytes is None:
             worked, left = totals.step or 0, (plan.steps or 0) - (totals.step or 0)
         else:

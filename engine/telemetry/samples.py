@@ -14,7 +14,7 @@ from msgspec.structs import astuple
 from feedbench.engine.system.cgroup import Memory
 
 State = Literal["starting", "computing", "io-wait", "sync-wait", "running", "stopped", "done", "dead", "unknown"]
-Phase = Literal["starting", "generating", "verifying", "training", "saving", "loading", "running", "ending"]
+Phase = Literal["starting", "generating", "verifying", "training", "saving", "loading", "running", "resting", "ending"]
 
 
 class Request(Struct, array_like=True, gc=False):

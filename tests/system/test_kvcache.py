@@ -87,6 +87,8 @@ def test_a_failed_read_and_a_hung_one_name_their_entry(cli, store):
     assert ".npy cannot be " in job.result["message"]
 
 
+# Any writing on the host could be the fsync at work.
+@pytest.mark.alone
 def test_an_fsync_that_never_returns_is_a_hang(cli, store):
     store.mark("holdsync")
     job = cli.start(f"{RUN} --duration 600 --stall-timeout 4 --cache-dir", store.path)
@@ -115,10 +117,11 @@ def test_upstreams_closed_line_is_planned_and_sized(cli):
     assert sized["total_disk_bytes"] / 2 / 2**30 == pytest.approx(883, rel=0.1)
 
 
-def test_a_closed_run_rests_without_an_alarm(cli, tmp_path):
+def test_a_closed_run_says_that_it_rests_and_raises_no_alarm(cli, tmp_path):
     job = cli.start("closed kvcache run --skip-check separation --stall-timeout 3 --cache-dir", tmp_path / "c")
-    first = job.until("progress", lambda event: event["phase"] == "running")
+    first = job.until("progress", lambda event: event["phase"] == "resting")
     seen = job.until("progress", lambda event: event["elapsed_s"] > first["elapsed_s"] + 5)
+    assert seen["phase"] == "resting"
     assert (seen["totals"]["written_bytes"], job.all("finding"), seen["totals"]["eta_s"] > 70 * 60) == (0, [], True)
 
 

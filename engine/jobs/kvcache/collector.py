@@ -8,7 +8,7 @@ import msgspec
 from feedbench.engine.diagnosis import pace
 from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, page_cache_percent
-from feedbench.engine.jobs.kvcache.messages import Trial
+from feedbench.engine.jobs.kvcache.messages import Rest, Trial
 from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures
 from feedbench.engine.jobs.kvcache.plan import KvPlan
 from feedbench.engine.jobs.metrics import Caveat, Metrics
@@ -18,7 +18,7 @@ from feedbench.workloads import units
 from feedbench.workloads.kvcache.settings import Setting
 from feedbench.workloads.units import GIB
 
-_DECODER = msgspec.msgpack.Decoder(Trial)
+_DECODER = msgspec.msgpack.Decoder(Rest | Trial)
 
 
 class KvCollector(Collector[KvPlan]):
@@ -27,12 +27,18 @@ class KvCollector(Collector[KvPlan]):
     def __init__(self, plan: KvPlan) -> None:
         super().__init__(plan)
         self._by_rank: list[list[Trial]] = [[] for _ in range(plan.ranks)]
+        self._resting = False
 
     def phase(self) -> Phase:
-        return "running"
+        return "resting" if self._resting else "running"
 
     def hear(self, rank: int, data: bytes, elapsed_s: float) -> None:
-        self._by_rank[rank].append(_DECODER.decode(data))
+        match _DECODER.decode(data):
+            case Trial() as trial:
+                self._by_rank[rank].append(trial)
+            # All ranks rest together, so one speaks for all.
+            case Rest(over) if rank == 0:
+                self._resting = not over
 
     def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
         plan, options = self.plan, self._options()

@@ -9,7 +9,7 @@ from time import monotonic
 import numpy as np
 
 from feedbench.engine.jobs.kvcache.entries import Abandoned, Entries
-from feedbench.engine.jobs.kvcache.messages import Trial
+from feedbench.engine.jobs.kvcache.messages import Rest, Trial
 from feedbench.engine.jobs.kvcache.plan import KvPlan
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reader import RangeReader
@@ -39,7 +39,10 @@ def _all_trials(link: Link, world: World, plan: KvPlan) -> Finished:
         for number, (setting, rest_s) in enumerate(plan.trials, 1):
             page.words[counter_page.EPOCH] = number
             page.enter(counter_page.RESTING)
-            time.sleep(rest_s)
+            if rest_s:
+                link.report(Rest(over=False))
+                time.sleep(rest_s)
+                link.report(Rest(over=True))
             entries.clear()
             page.enter(counter_page.SYNC_WAIT)
             world.sync()

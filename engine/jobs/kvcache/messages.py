@@ -3,7 +3,13 @@
 from msgspec import Struct
 
 
-class Trial(Struct, kw_only=True):
+class Rest(Struct, tag=True):
+    """The pause before a trial of a CLOSED run has begun, or is over."""
+
+    over: bool
+
+
+class Trial(Struct, kw_only=True, tag=True):
     # Until its last worker had ended.
     wall_s: float
     read_bytes: int

@@ -83,7 +83,10 @@ class KvPlan(EntryPlan, frozen=True, kw_only=True):
 
     @property
     def planned_s(self) -> float:
-        return sum(rest_s + self.workload.duration_s for _, rest_s in self.trials)
+        return self.planned_after_s(0)
+
+    def planned_after_s(self, epoch: int | None) -> float:
+        return sum(rest_s + self.workload.duration_s for _, rest_s in self.trials[epoch or 0 :])
 
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
         """Its epochs are its trials, counted through all the settings."""
