@@ -88,7 +88,8 @@ def test_a_stopped_run_keeps_the_checkpoints_that_it_finished(cli, tmp_path):
 def test_a_second_run_leaves_the_checkpoints_of_one_that_is_going(cli, tmp_path):
     line = "checkpointing run -m llama3-8b -np 2 -p model.num_layers=1 model.transformer.hidden_size=64"
     line += f" checkpoint.time_between_checkpoints=1 -cf {tmp_path}/c -ncr 0 -ncw"
-    first = cli.start(line, 600)
+    # It is stopped long before it has written them all.
+    first = cli.start(line, 600, "--skip-check", "space")
     first.stepping(1)
     written = {path: path.stat().st_ino for path in tmp_path.glob("c/*/*step1/*")}
     second = cli.run(line, 1)

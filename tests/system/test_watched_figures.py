@@ -130,10 +130,11 @@ def test_crashes_of_two_ranks_are_two_findings(cli):
 
 def test_a_watcher_without_the_right_to_see_says_so_at_the_start_and_in_the_result(cli, needs):
     needs(os.geteuid() == 0, "root, to run a job as another user")
-    with subprocess.Popen(["sleep", "4"], user=65534) as process:
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, user=65534) as process:
         # Root without its capabilities may not look into another user's process either.
-        job = cli.start("watch --pid", process.pid, wrapper=["setpriv", "--bounding-set=-sys_ptrace"]).finish()
-    (caveat,) = job.result["caveats"]
+        job = cli.start("watch --pid", process.pid, wrapper=["setpriv", "--bounding-set=-sys_ptrace"])
+        job.until("progress", lambda event: event["elapsed_s"] > 2)
+    (caveat,) = job.finish().result["caveats"]
     assert (caveat["kind"], caveat["text"] in job.stderr, job.metrics["read_bytes"]) == ("limited-view", True, None)
 
 
