@@ -10,7 +10,7 @@ from feedbench.engine.probe import stacks
 from feedbench.engine.storage import backend_of
 from feedbench.engine.system import linux, mounts, procfs
 from feedbench.engine.system.cgroup import Cgroup
-from feedbench.engine.system.threads import Sleeps, Spin
+from feedbench.engine.system.threads import Sleeps, Spin, is_held
 from feedbench.engine.telemetry import counter_page, latency
 from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Hello
@@ -149,16 +149,13 @@ class OwnRank:
         if not waiting:
             return None
         old = (slot for slot in waiting if now - slot[counter_page.SINCE] > _SUSPECT_S * 1e9)
-        blocked = next(
-            (
-                slot
-                for slot in old
-                if self._waits_on_locks or self._sleeps.in_kernel(slot[counter_page.PID], slot[counter_page.THREAD_ID])
-            ),
-            None,
-        )
+        blocked = next(filter(self._waits_for_storage, old), None)
         slot = blocked or waiting[0]
         return Request(self._path(slot[counter_page.FILE]), (now - slot[counter_page.SINCE]) / 1e9, blocked is not None)
+
+    def _waits_for_storage(self, slot: list[int]) -> bool:
+        pid, thread = slot[counter_page.PID], slot[counter_page.THREAD_ID]
+        return (self._waits_on_locks or self._sleeps.in_kernel(pid, thread)) and not is_held(pid, thread)
 
 
 def _times(words: list[int], now: int) -> Times:

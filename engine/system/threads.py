@@ -11,6 +11,13 @@ from feedbench.engine.system import procfs
 _RESTLESS_SHARE = 0.7
 
 
+def is_held(pid: int, thread: int) -> bool:
+    """Whether a signal, a debugger or a frozen cgroup holds it. It then still shows the call that it was leaving."""
+    task = f"{pid}/task/{thread}"
+    stat = procfs.stat(task)
+    return bool(stat and stat.stopped) or procfs.read(f"/proc/{task}/wchan") == b"do_freezer_trap"
+
+
 class Spin:
     """Whether a main thread never rests. The CPU that it gets cannot tell: on a busy host a spinner gets little."""
 

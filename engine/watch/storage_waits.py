@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from feedbench.engine.system import procfs
+from feedbench.engine.system import procfs, threads
 
 
 class _Numbers(NamedTuple):
@@ -46,7 +46,8 @@ def storage_waits(pid: int) -> list[Wait]:
             flush = flush or (not file and _drops_caches(pid, int(call[1], 16)))
         elif number in _NUMBERS.on_path:
             file = _string_at(pid, int(call[2], 16))
-        if file or flush or (number is None and _sleeps_on_storage(pid, thread)):
+        waiting = file or flush or (number is None and _sleeps_on_storage(pid, thread))
+        if waiting and not threads.is_held(pid, thread):
             runs = (procfs.read(f"{task}/schedstat") or b"").rpartition(b" ")[2]
             waits.append(Wait(thread, runs, file, flush))
     return waits

@@ -1,6 +1,8 @@
 """Object stores as sites have them: throttling, many endpoints, proxies, profiles and self-signed certificates."""
 
 import itertools
+import os
+import signal
 import ssl
 import subprocess
 import threading
@@ -75,8 +77,17 @@ def test_a_throttling_server_does_not_get_the_advice_to_add_readers(cli, gateway
     turns = itertools.cycle([503, 503, None])
     gateway.fault = lambda request: next(turns) if reads_a_file(request) else None
     job = cli.run(f"{RUN} metric.au=0.9 train.computation_time=0.01")
-    (finding,) = (found for found in job.result["findings"] if found["kind"] == "storage-bound")
-    assert ("read_threads" in finding["advice"], "prefetch_window" in finding["advice"]) == (False, True)
+    # It may clear and be raised again.
+    advice = [found["advice"] for found in job.result["findings"] if found["kind"] == "storage-bound"]
+    assert {("read_threads" in text, "prefetch_window" in text) for text in advice} == {(False, True)}
+
+
+def test_a_rank_that_is_stopped_with_requests_out_is_not_blamed_on_the_server(cli, gateway):
+    gateway.fault = lambda request: "slow" if reads_a_file(request) else None
+    job = cli.start(f"{QUICK} train.epochs=1000")
+    os.kill(job.stepping(1)["ranks"][0]["pid"], signal.SIGSTOP)
+    finding = job.until("finding", lambda event: event["severity"] == "critical")
+    assert (finding["kind"], "kill -CONT" in finding["advice"]) == ("straggler", True)
 
 
 def test_checkpoints_go_up_in_dlios_parts_and_survive_throttling(cli, gateway):
