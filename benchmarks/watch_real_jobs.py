@@ -116,7 +116,8 @@ def watch(library, fault, stage, words):
             event = job.until("progress", lambda event: (event["totals"]["step"] or 0) >= FAULT_AT_STEP)
         struck_s = event["elapsed_s"]
         os.kill(event["ranks"][1]["pid"], signal.SIGSTOP) if fault == "stopped" else stage.trigger.touch()
-        deadline = time.monotonic() + GIVE_UP_S
+        # A leak grows with the steps, so on a slow host its kill comes late, however early we forecast it.
+        deadline = time.monotonic() + GIVE_UP_S * (4 if fault == "leak" else 1)
         # A few seconds more, in which a second finding for the same cause would show.
         while job.next()["event"] != "result" and time.monotonic() < deadline:
             deadline = min(deadline, time.monotonic() + 3) if job.alarms() and fault != "leak" else deadline
