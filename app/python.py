@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import msgspec
@@ -67,10 +68,11 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
     args, notices = parser.parse(words)
     for notice in notices:
         log.warning(notice)
-    listener = prometheus.listen(args.prometheus) if args.prometheus else None
-    started = api.start(api.plan(flags.options_from(args), log.warning))
-    if listener:
-        prometheus.serve(listener, started, outlives=True)
+    # A notebook keeps the last exception, and with it a socket that nobody closed.
+    with prometheus.listen(args.prometheus) if args.prometheus else nullcontext() as listener:
+        started = api.start(api.plan(flags.options_from(args), log.warning))
+        if listener:
+            prometheus.serve(listener, started, outlives=True)
     return StartedRun(started)
 
 

@@ -13,7 +13,7 @@ from statistics import median
 
 import fio
 from harness import workspace
-from support.objects import free_ports
+from support.ports import free_ports
 from support.waiting import wait_for
 
 from feedbench.engine.system import mounts

@@ -2,6 +2,7 @@
 
 import pytest
 from support.datasets import SMALL
+from support.ports import free_ports
 
 import feedbench
 
@@ -70,3 +71,12 @@ def test_bad_arguments_are_refused(cli, job, arguments, message):
     with pytest.raises(feedbench.Refusal, match=message):
         feedbench.start(job, **arguments)
     assert not cli.results.exists()
+
+
+def test_one_run_after_another_serves_metrics_on_the_same_port(data):
+    same = {"model": "retinanet", "params": QUICK, "prometheus": free_ports(1)[0]}
+    # The exception is kept, as a notebook keeps it.
+    with pytest.raises(feedbench.Refusal) as refused:
+        feedbench.run("training", data_dir="/no/such/folder", **same)
+    assert [feedbench.run("training", data_dir=data, **same).status for _ in range(2)] == ["passed"] * 2
+    assert "no dataset in" in str(refused.value)

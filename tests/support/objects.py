@@ -9,16 +9,12 @@ import urllib.request
 
 import obstore
 from obstore.store import S3Store
+from support.ports import free_ports
 from support.waiting import wait_for
 
 KEY, SECRET = "AKIAFEEDBENCHTEST", "s3cr3t-of-the-tests-0123456789"
 BUCKET = "bench"
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 class Server:

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import tarfile
 import urllib.parse
@@ -10,7 +9,7 @@ import urllib.request
 from pathlib import Path
 
 from support import browser
-from support.objects import free_ports
+from support.ports import free_ports
 from support.waiting import wait_for
 
 DASHBOARD = Path(__file__).parents[2] / "docs/grafana.json"
@@ -84,8 +83,8 @@ def test_a_real_prometheus_scrapes_a_run_and_answers_every_query_of_the_dashboar
         server.wait()
     storage.clear()
     cli.run("stop")
-    wait_for(lambda: not cli.processes(), "the exporter to end")
-    socket.create_server(("127.0.0.1", ours)).close()
+    assert cli.run(f"training run -m retinanet --duration 1 --detach --prometheus {ours} -dd", data).code == 0
+    wait_for(lambda: not cli.processes(), "the exporters to end")
 
 
 def test_a_bundle_opens_elsewhere_and_holds_no_secret(cli, tmp_path):

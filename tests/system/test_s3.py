@@ -13,7 +13,8 @@ import obstore
 import pytest
 from support import cluster as clusters
 from support.datasets import SMALL, foreign
-from support.objects import BUCKET, KEY, SECRET, free_ports
+from support.objects import BUCKET, KEY, SECRET
+from support.ports import free_ports
 from support.waiting import wait_for
 
 RUN = "training run -p train.epochs=1 train.computation_time=0 metric.au=0 reader.batch_size=2"

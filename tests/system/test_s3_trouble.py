@@ -13,7 +13,8 @@ import pytest
 from support.cli import Cli
 from support.datasets import SMALL
 from support.gateway import Gateway
-from support.objects import BUCKET, KEY, SECRET, free_ports
+from support.objects import BUCKET, KEY, SECRET
+from support.ports import free_ports
 
 URL = f"s3://{BUCKET}/trouble"
 RUN = f"training run -m retinanet -dd {URL} -p reader.batch_size=4 reader.read_threads=1 train.epochs=1 metric.au=0"
