@@ -40,7 +40,8 @@ def _run(command: list[str], deadline_s: float) -> None:
     try:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     except OSError as error:
-        raise DropFailed(_NO_SUDO if command[0] == "sudo" else f"{command[0]}: {error.strerror}") from None
+        no_sudo = command[0] == "sudo" and isinstance(error, FileNotFoundError)
+        raise DropFailed(_NO_SUDO if no_sudo else f"{command[0]}: {error.strerror}") from None
     try:
         complaint = child.communicate(timeout=deadline_s)[1].decode(errors="replace").strip()
     except subprocess.TimeoutExpired:
