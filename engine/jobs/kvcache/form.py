@@ -61,5 +61,5 @@ class KvForm(Form[KvPlan]):
             Figure("Entries", f"up to {units.size(largest)} each"),
             Figure("Space", space + free),
             self.memory_figure(plan),
-            Figure("Duration", f"{units.duration(plan.planned_s)}, and the end of the requests under way"),
+            Figure("Duration", plan.length),
         ]

@@ -117,7 +117,7 @@ class KvCache(EntryKind[KvPlan]):
         return space_taken(drafted, options.bandwidth)
 
     def plan_rows(self, plan: KvPlan) -> list[Row]:
-        rows = [("whole run", f"{units.duration(plan.planned_s)}, and each trial's wait for the requests under way")]
+        rows = [("whole run", plan.length)]
         for setting in plan.workload.settings:
             drawn = users.population(setting.users, plan.workload.seed)
             classes = f"{drawn.interactive} interactive, {drawn.responsive} responsive and {drawn.batch} batch users"

@@ -8,7 +8,7 @@ from feedbench.workloads.kvcache import keys
 from feedbench.workloads.kvcache.settings import REST_S, KvWorkload, Setting
 from feedbench.workloads.plan import OwnPlan, Plan
 from feedbench.workloads.rules.facts import Facts, Unofficial
-from feedbench.workloads.units import counted
+from feedbench.workloads.units import counted, duration
 
 
 class EntryPlan(OwnPlan, frozen=True, kw_only=True):
@@ -84,6 +84,10 @@ class KvPlan(EntryPlan, frozen=True, kw_only=True):
     @property
     def planned_s(self) -> float:
         return self.planned_after_s(0)
+
+    @property
+    def length(self) -> str:
+        return f"{duration(self.planned_s)}, and each trial's wait for the requests under way"
 
     def planned_after_s(self, epoch: int | None) -> float:
         return sum(rest_s + self.workload.duration_s for _, rest_s in self.trials[epoch or 0 :])
