@@ -1,13 +1,14 @@
 """Every command and its flags. Those of the jobs come from the kinds of job and the declared options."""
 
 import argparse
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from feedbench import __version__
 from feedbench.app.cli import flags, mlpstorage
 from feedbench.app.cli.flags import Parser
 from feedbench.engine import jobs
-from feedbench.engine.jobs.kind import PROCESSES, SIZING
+from feedbench.engine.jobs.kind import PROCESSES, SIZING, JobCommand, JobKind
 from feedbench.engine.options import values
 
 FAULTS = ("oom-killed", "memory-growth", "flat-reads", "busy-poll", "crashed", "cache-overflow", "storage-hang")
@@ -37,17 +38,15 @@ def build() -> Parser:
     demo.flag("--fault", choices=FAULTS, metavar="KIND", help=f"cause a real failure: {', '.join(FAULTS)}")
 
     summary = "find what a storage system can feed, and what limits it"
-    _qualify(top.command("qualify", summary, "qualify.qualify", job="training"))
+    top.command("qualify", summary, "qualify.qualify", job="training").when_used(_qualify)
     families = _jobs(top)
     scan = families["training"].command("scan", "index any tree of files, to be read with --index", "scan.scan")
     flags.path_flag(scan, "folder", metavar="DIR")
     flags.path_flag(scan, "--index", metavar="FILE", help="the file to write (default: DIR's name and .index)")
 
     _maketrace(families["kvcache"].command("maketrace", "write a seeded trace to replay", "maketrace.maketrace"))
-    _watch(top.command("watch", "any job under the same console and diagnosis", "watch.watch", job="watch"))
-    doctor = top.command("doctor", "check this host, and a plan's storage", "doctor.doctor", job="")
-    models = list(dict.fromkeys(model for kind in jobs.all_kinds() for model in kind.models()))
-    _plan_flags(doctor, ("--num-accelerators", "-na", *PROCESSES), (*SIZING, "input"), models)
+    top.command("watch", "any job under the same console and diagnosis", "watch.watch", job="watch").when_used(_watch)
+    top.command("doctor", "check this host, and a plan's storage", "doctor.doctor", job="").when_used(_doctor)
     _past_runs(top)
 
     cache = top.command("cache", "look at or empty a node-local cache")
@@ -76,15 +75,24 @@ def _jobs(top: Parser) -> dict[str, Parser]:
         parser = families[command.family].command(
             command.verb, command.summary, f"jobs.{command.action}", job=kind.name
         )
-        _plan_flags(parser, command.rank_flags, command.groups, kind.models())
-        parser.leave_out_of_help(kind.unused_options)
-        if command.operand:
-            flags.path_flag(parser, command.operand, metavar=command.operand.upper())
-        if command.action != "size":
-            flags.start_flags(parser)
-        if command.action == "preview":
-            flags.path_flag(parser, "--script", metavar="FILE", help="write the official tool's whole sequence")
+        parser.when_used(partial(_job_flags, kind, command))
     return families
+
+
+def _job_flags(kind: JobKind[Any], command: JobCommand, parser: Parser) -> None:
+    _plan_flags(parser, command.rank_flags, command.groups, kind.models())
+    parser.leave_out_of_help(kind.unused_options)
+    if command.operand:
+        flags.path_flag(parser, command.operand, metavar=command.operand.upper())
+    if command.action != "size":
+        flags.start_flags(parser)
+    if command.action == "preview":
+        flags.path_flag(parser, "--script", metavar="FILE", help="write the official tool's whole sequence")
+
+
+def _doctor(doctor: Parser) -> None:
+    models = list(dict.fromkeys(model for kind in jobs.all_kinds() for model in kind.models()))
+    _plan_flags(doctor, ("--num-accelerators", "-na", *PROCESSES), (*SIZING, "input"), models)
 
 
 def _plan_flags(parser: Parser, rank_flags: tuple[str, ...], groups: tuple[str, ...], models: list[str]) -> None:

@@ -9,5 +9,6 @@ from feedbench.app.output import Output
 
 
 def completion(args: Namespace, out: Output) -> int:
-    script = shtab.complete(commands.build(), args.shell)
+    (top := commands.build()).complete()
+    script = shtab.complete(top, args.shell)
     return out.answer(f"Completion for {args.shell}.", script.expandtabs().splitlines(), script=script)

@@ -40,11 +40,3 @@ def of_stalls(findings: Iterable[Finding]) -> Iterator[Caveat]:
 def partial(status: Status, note: str = "") -> Caveat:
     what = "failed" if status == "failed" else "was stopped"
     return Caveat("partial", f"The run {what} before its end, and the figures are those up to then. {note}".strip())
-
-
-def one_of_each(caveats: Iterable[Caveat]) -> list[Caveat]:
-    """Keep the first caveat of each kind."""
-    by_kind: dict[str, Caveat] = {}
-    for caveat in caveats:
-        by_kind.setdefault(caveat.kind, caveat)
-    return list(by_kind.values())

@@ -39,6 +39,14 @@ class Caveat(Struct, frozen=True):
     text: str
 
 
+def one_of_each(caveats: Iterable[Caveat]) -> list[Caveat]:
+    """Keep the first caveat of each kind."""
+    by_kind: dict[str, Caveat] = {}
+    for caveat in caveats:
+        by_kind.setdefault(caveat.kind, caveat)
+    return list(by_kind.values())
+
+
 class HostDrops(Struct):
     """How dropping the page cache went on one host."""
 

@@ -9,9 +9,8 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from feedbench.engine import jobs
-from feedbench.engine.jobs.caveats import one_of_each
 from feedbench.engine.jobs.conclusion import Conclusion
-from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
+from feedbench.engine.jobs.metrics import Caveat, Metrics, Status, one_of_each
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.system import System
 from feedbench.engine.watch.metrics import WatchMetrics

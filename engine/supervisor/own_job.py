@@ -16,7 +16,7 @@ from feedbench.engine.jobs import caveats, dlio_summary
 from feedbench.engine.jobs.collector import LastSeen
 from feedbench.engine.jobs.conclusion import Conclusion, of_a_run
 from feedbench.engine.jobs.full_links import FullLinks
-from feedbench.engine.jobs.metrics import Caveat, Histograms, HostDrops, Metrics
+from feedbench.engine.jobs.metrics import Caveat, Histograms, HostDrops, Metrics, one_of_each
 from feedbench.engine.launch import launcher
 from feedbench.engine.records import runs
 from feedbench.engine.records.runs import Run
@@ -146,7 +146,7 @@ class OwnJob(SupervisedJob):
         found = [] if ending.metrics else [caveats.partial(ending.status, self._collector.partial_note)]
         found += caveats.page_cache(self._plan, figures.figure("page_cache_percent"))
         found += caveats.of_connection(self._plan, figures.figure("retries"))
-        return caveats.one_of_each([*found, *ending.caveats, *caveats.of_stalls(findings)])
+        return one_of_each([*found, *ending.caveats, *caveats.of_stalls(findings)])
 
     def conclusion(self, ending: Ending, figures: Metrics, caveats: list[Caveat]) -> Conclusion | None:
         if not ending.metrics or not self._plan.scored:

@@ -25,24 +25,21 @@ _IS_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _VALUE = r"""(?P<value>"[^"\n]*"|'[^'\n]*'|[^\s,;&}"']+)"""
 # Each pattern has the words without which it cannot match, because a job may print faster than the patterns can read.
 _NAME_WORDS = ("secret", "pass", "pwd", "key", "token", "credential", "auth", "_pat", "-pat")
-_FORMS = [
-    (words, re.compile(pattern, re.IGNORECASE))
-    for words, pattern in (
-        (("authorization",), r"""(?P<sure>authorization)["']?\s*[:=]\s*["']?\w+ (?P<value>[\w.~+/=:-]+)"""),
-        (("bearer",), r"\bbearer (?P<value>[\w.~+/=-]+)"),
-        (("sig", "credential="), r"[?&;](?P<sure>(?:x-\w+-)?(?:signature|credential)|sig)=(?P<value>[^\s&\"']+)"),
-        # A password may hold slashes. What follows a colon and is only a number is a port.
-        (("@",), r"(?P<sure>://)[^\s/:@]{0,200}:(?!\d+/)(?P<value>[^\s@]{1,200})@"),
-        (("@",), r"://(?P<value>[^\s/:@]{16,200})(?::[^\s@/]*)?@"),
-        (("-u",), r"(?<!\S)(?P<sure>-u|--user)[ =]['\"]?[^\s:]+:(?!\d+(?!\S))(?P<value>[^\s'\"]+)"),
-        (_NAME_WORDS, rf"""{_NAME}["']?[ \t]*[:=][ \t]*{_VALUE}"""),
-        (_NAME_WORDS, rf"(?<!\S)--?[\w.-]{{0,40}}?{_NAME}[ \t]+(?!-){_VALUE}"),
-        (
-            ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "akia", "asia", "xox"),
-            r"\b(?P<value>(?:hf|gh[pos]|github_pat)_[a-z0-9]{20}\w*|(?:glpat|xox[bp])-[\w-]{20,}|(?-i:A[KS]IA[A-Z0-9]{16}))",
-        ),
-    )
-]
+_FORMS = (
+    (("authorization",), r"""(?P<sure>authorization)["']?\s*[:=]\s*["']?\w+ (?P<value>[\w.~+/=:-]+)"""),
+    (("bearer",), r"\bbearer (?P<value>[\w.~+/=-]+)"),
+    (("sig", "credential="), r"[?&;](?P<sure>(?:x-\w+-)?(?:signature|credential)|sig)=(?P<value>[^\s&\"']+)"),
+    # A password may hold slashes. What follows a colon and is only a number is a port.
+    (("@",), r"(?P<sure>://)[^\s/:@]{0,200}:(?!\d+/)(?P<value>[^\s@]{1,200})@"),
+    (("@",), r"://(?P<value>[^\s/:@]{16,200})(?::[^\s@/]*)?@"),
+    (("-u",), r"(?<!\S)(?P<sure>-u|--user)[ =]['\"]?[^\s:]+:(?!\d+(?!\S))(?P<value>[^\s'\"]+)"),
+    (_NAME_WORDS, rf"""{_NAME}["']?[ \t]*[:=][ \t]*{_VALUE}"""),
+    (_NAME_WORDS, rf"(?<!\S)--?[\w.-]{{0,40}}?{_NAME}[ \t]+(?!-){_VALUE}"),
+    (
+        ("hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "akia", "asia", "xox"),
+        r"\b(?P<value>(?:hf|gh[pos]|github_pat)_[a-z0-9]{20}\w*|(?:glpat|xox[bp])-[\w-]{20,}|(?-i:A[KS]IA[A-Z0-9]{16}))",
+    ),
+)
 # A number, a path, a file's name, or a tokenizer's special token.
 _HARMLESS = re.compile(r"[\d.,e+-]+|[~.]*/[\w./-]*|[\w/.-]+\.(?:json|pem|txt|ya?ml)|[<\[$].*")
 # A shorter value would blank ordinary words wherever they stand.
@@ -98,7 +95,8 @@ def redact_plan(plan: Plan) -> Plan:
 
 def _patterns_for(text: str) -> Iterator[re.Pattern[str]]:
     lowered = text.lower()
-    return (pattern for words, pattern in _FORMS if any(word in lowered for word in words))
+    # Compiled on first use, because most processes need none of them.
+    return (re.compile(pattern, re.IGNORECASE) for words, pattern in _FORMS if any(word in lowered for word in words))
 
 
 def _matches(text: str) -> Iterator[re.Match[str]]:
