@@ -131,6 +131,10 @@ class Cli:
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
                 process.kill()
+        # A watcher that is killed cannot remove the spare file that it keeps on another disk.
+        for link in self.results.glob("*/*/output.log.overflow"):
+            with contextlib.suppress(FileNotFoundError):
+                link.readlink().unlink()
 
 
 def files_param(count):
