@@ -1,5 +1,6 @@
 """The `feedbench` command."""
 
+import gc
 import importlib
 import io
 import shlex
@@ -48,6 +49,8 @@ def main() -> NoReturn:
     except SystemExit:
         # After --help or --version.
         code = 0
+    # Spares the interpreter a last collection through all that was imported, which is a fifth of a short command.
+    gc.freeze()
     sys.exit(out.exit_code(code))
 
 

@@ -10,7 +10,7 @@ import threading
 from math import log2
 from time import monotonic_ns
 
-from feedbench.engine.system import linux, procfs
+from feedbench.engine.system import procfs
 from feedbench.engine.telemetry import latency
 from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
 
@@ -64,6 +64,9 @@ _BYTES = 8 * (_SLOTS + _MAX_SLOTS * SLOT_WORDS)
 
 
 def create() -> int:
+    # Every command reads this module's constants, and only the probe needs ctypes and sockets for it.
+    from feedbench.engine.system import linux
+
     fd = linux.memfd("feedbench-page")
     os.ftruncate(fd, _BYTES)
     return fd

@@ -45,7 +45,8 @@ def test_an_unknown_run_is_refused(cli):
     ("module", "banned"),
     [
         ("engine.watch.tracking", {"msgspec", "psutil", "argparse", "logging"}),
-        ("app.cli.jobs", {"textual", "rich", "mpi4py", "torch", "pyarrow", "numpy", "zmq"}),
+        ("app.cli.main", {"ctypes", "socket", "logging", "feedbench.engine.diagnosis"}),
+        ("app.cli.jobs", {"textual", "rich", "mpi4py", "torch", "pyarrow", "numpy", "zmq", "importlib.metadata"}),
         ("app.console.app", {"mpi4py", "torch"}),
         ("engine.jobs.training.loop", {"textual", "rich", "pyarrow", "zmq", "torch"}),
         ("engine.rank.native_feed", {"difflib", "google_crc32c", "logging", "shutil", "tempfile"}),
