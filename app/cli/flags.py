@@ -27,26 +27,28 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would stop working when a flag is added.
         super().__init__(allow_abbrev=False, **options)
         self.flag = self.add_argument
-        self._later: list[Callable[[Parser], None]] = []
-        self._children: list[Parser] = []
+        self._later: Callable[[Parser], None] | None = None
 
     def when_used(self, add_flags: "Callable[[Parser], None]") -> None:
         """Adding every command's flags takes a quarter of the start-up, and a command line needs one command's."""
-        self._later.append(add_flags)
+        self._later = add_flags
 
     def complete(self) -> None:
         """Add the flags that were put off, here and in every command below."""
         self._catch_up()
-        for child in self._children:
-            child.complete()
+        for action in self._actions:
+            if isinstance(action, argparse._SubParsersAction):
+                for child in action.choices.values():
+                    child.complete()
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         self._catch_up()
         return super().parse_known_args(args, namespace)
 
     def _catch_up(self) -> None:
-        while self._later:
-            self._later.pop(0)(self)
+        add_flags, self._later = self._later, None
+        if add_flags:
+            add_flags(self)
 
     def error(self, message: str) -> NoReturn:
         raise Refusal(f"{sentence(message)} See `{self.prog} --help`.")
@@ -71,7 +73,6 @@ class Parser(argparse.ArgumentParser):
     def command(self, name: str, summary: str, handler: str | None = None, **defaults: Any) -> "Parser":
         """`handler` names a module beside this one and a function in it."""
         child: Parser = self._commands.add_parser(name, help=summary, description=sentence(summary))
-        self._children.append(child)
         if handler:
             child.set_defaults(handler=handler, **defaults)
             output_flags(child, argparse.SUPPRESS)
