@@ -110,7 +110,8 @@ class SequenceRecord(Struct, kw_only=True):
         return [run for member in self.members if (run := Run(folder / member.run_id)).plan_file.exists()]
 
     def is_live(self) -> bool:
-        return not self.status and self.host == os.uname().nodename and procfs.is_alive(self.pid, self.started_s)
+        """It is until its process has gone, a moment after that has stored the status."""
+        return self.host == os.uname().nodename and procfs.is_alive(self.pid, self.started_s)
 
 
 class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
