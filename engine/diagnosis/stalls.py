@@ -124,7 +124,8 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation:
     spinning = [
         r.rank for r in live if cpu[r.rank] - workers_cpu[r.rank] > _BUSY_CORES or sum(r.rank in s for s in recent) >= 3
     ]
-    read = span.rate(lambda rank: rank.read_bytes)
+    # The later half only: a job that was slow already has its last reads in the first.
+    read = window.span(window.idle_s / 2).rate(lambda rank: rank.read_bytes)
     decoding = [rank.rank for rank in live if workers_cpu[rank.rank] > _BUSY_CORES / 2] or (
         spinning if read > 1000 else []
     )

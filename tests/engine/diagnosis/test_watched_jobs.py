@@ -55,6 +55,15 @@ def test_a_rank_that_sleeps_or_computes_is_a_warning_until_the_quiet_limit(compu
     }
 
 
+def test_the_last_slow_reads_before_a_barrier_are_not_taken_for_decoding():
+    def rank_at(second, number):
+        sample = rank(number, halted(second), cpu_s=0 if number else second)
+        sample.read_bytes += 50_000 * min(second, FAULT_S + 3)
+        return sample
+
+    assert {(each.kind, *each.culprits) for each in told(50, rank_at, halted)} == {("busy-poll", 1)}
+
+
 def test_compiling_is_only_information():
     found = told(
         60, lambda s, n: rank(n, halted(s), cpu_s=s * n), halted, "MainThread:\n  run (torch/_inductor/graph.py:1)"
