@@ -40,7 +40,7 @@ class Job:
                 line, _, self._unread = self._unread.partition(b"\n")
                 yield line
             ready = select.select([self.process.stdout], [], [], max(0, deadline - time.monotonic()))[0]
-            assert ready, f"gave up waiting for {what}; the last events: {self.events[-2:]}; {self.stderr}"
+            assert ready, f"gave up waiting for {what}; {self._so_far()}"
             if not (chunk := self.process.stdout.read(1 << 16)):
                 assert not self._unread
                 return
@@ -52,7 +52,11 @@ class Job:
             assert event["schema"] == 1
             if event["event"] == name and condition(event):
                 return event
-        raise AssertionError(f"no such {name}; the last events: {self.events[-2:]}; {self.stderr}")
+        raise AssertionError(f"no such {name}; {self._so_far()}")
+
+    def _so_far(self):
+        findings = [(event["state"], event["kind"], event["summary"]) for event in self.all("finding")]
+        return f"the first findings: {findings[:8]}; the last event: {self.events[-1:]}; {self.stderr}"
 
     def next(self):
         self.events.append(json.loads(next(self._lines("an event"))))
