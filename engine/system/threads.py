@@ -3,6 +3,7 @@
 A thread that waits for the GIL wakes 200 times a second. One look may catch it runnable, or asleep in no named place.
 """
 
+import os
 import time
 
 from feedbench.engine.system import procfs
@@ -18,6 +19,15 @@ def is_held(pid: int, thread: int) -> bool:
     return bool(stat and stat.stopped) or procfs.read(f"/proc/{task}/wchan") == b"do_freezer_trap"
 
 
+def is_paused_by_us(pid: int, stat: procfs.Stat) -> bool:
+    """Whether a child of ours holds it, to take its stack. On a busy host that can last for seconds."""
+    if stat.state != "t":
+        return False
+    tracer = procfs.stat(procfs.numbers(f"/proc/{pid}/status").get(b"TracerPid", 0))
+    # With no tracer any more, the pause has just ended.
+    return not tracer or tracer.parent == os.getpid()
+
+
 class Spin:
     """Whether a main thread never rests. The CPU that it gets cannot tell: on a busy host a spinner gets little."""
 
@@ -28,13 +38,17 @@ class Spin:
         self.spinning = False
 
     def look(self, stat: procfs.Stat) -> None:
-        self.spinning = False
         if stat.state != "R" or (wanted_s := procfs.wanted_cpu_s([(self._pid, self._pid)])) is None:
+            self.spinning = False
             return
         now = time.monotonic()
         if self._before:
             self.spinning = wanted_s - self._before[1] > _RESTLESS_SHARE * (now - self._before[0])
         self._before = now, wanted_s
+
+    def skip(self) -> None:
+        """Leave out the time from the last look to the next."""
+        self._before = None
 
 
 class Sleeps:

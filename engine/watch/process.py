@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from feedbench.engine.system import procfs
 from feedbench.engine.system.cgroup import Cgroup
-from feedbench.engine.system.threads import Spin
+from feedbench.engine.system.threads import Spin, is_paused_by_us
 from feedbench.engine.watch.descriptors import Descriptors
 from feedbench.engine.watch.storage_waits import Wait
 from feedbench.workloads import units
@@ -73,6 +73,7 @@ class Process:
         self.loading = True
         self._connections: dict[int, int] = {}
         self.spin = Spin(pid)
+        self._paused = self._parked = False
         # Samples in a row in which it read and wrote nothing.
         self.still = 0
         # Each wait for storage, and when it was first seen.
@@ -85,6 +86,11 @@ class Process:
         stat = procfs.stat(self.pid)
         if not stat or stat.started_s != self.stat.started_s:
             return False
+        self._paused = is_paused_by_us(self.pid, stat)
+        if self._paused:
+            # It is still doing what it did before.
+            self.spin.skip()
+            return True
         before, self.stat = self.stat, stat
         if stat.ended:
             return False
@@ -141,9 +147,10 @@ class Process:
 
     def is_parked(self) -> bool:
         """Say whether its main thread is blocked, and not merely asleep on a timer."""
-        return self.stat.state != "R" and not (procfs.read(f"/proc/{self.pid}/wchan") or b"0").startswith(
-            (*_TIMERS, b"0")
-        )
+        if not self._paused:
+            place = procfs.read(f"/proc/{self.pid}/wchan") or b"0"
+            self._parked = self.stat.state != "R" and not place.startswith((*_TIMERS, b"0"))
+        return self._parked
 
     def _read_io(self) -> procfs.Io | None:
         self.open_counters()
