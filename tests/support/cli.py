@@ -132,9 +132,13 @@ class Cli:
         return found
 
     def close(self):
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                process.kill()
+        # One may start another while they are listed, and one that waits for storage stays listed.
+        killed = set()
+        while found := set(self.processes()) - killed:
+            killed |= found
+            for process in found:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
         # A watcher that is killed cannot remove the spare file that it keeps on another disk.
         for link in self.results.glob("*/*/output.log.overflow"):
             with contextlib.suppress(FileNotFoundError):

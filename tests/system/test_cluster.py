@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -178,15 +179,18 @@ def test_a_host_with_slow_storage_is_the_straggler(cli, make_cluster, data, moun
 
 
 def test_a_strangers_messages_do_no_harm_and_no_key_is_on_a_command_line(cli, cluster, data):
-    job = cli.start(LONG.replace("1000", "20"), data)
+    job = cli.start(LONG, data)
     job.stepping()
     (listening,) = (line for line in cluster.run("head", "ss -Hltnp").splitlines() if '"python' in line)
     address, port = listening.split()[3].split(":")
     assert address == clusters.address("head")
     cluster.run("n3", f"{sys.executable} {Path(__file__).parents[1]}/support/jobs/stranger.py {address} {port}")
+    sent_at = time.time()
     probes = [process for process in cluster.processes("n1", "engine.probe") if process.name().startswith("python")]
     assert [probe.cmdline()[-1] for probe in probes] == ["feedbench.engine.probe"]
-    assert (job.finish().code in (0, 3), job.alarms()) == (True, [])
+    job.until("progress", lambda event: event["unix_s"] > sent_at + 3)
+    cli.run("stop")
+    assert (job.finish().code, job.alarms()) == (130, [])
 
 
 def test_doctor_names_the_host_at_fault(cli, make_cluster, data, tmp_path):

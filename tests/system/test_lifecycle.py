@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -121,11 +120,11 @@ def test_a_full_results_disk_costs_neither_the_run_nor_its_result(cli, data, sma
     disk = small_disk("size=8m")
     job = cli.start(LONG, data, "-rd", disk)
     job.stepping()
-    # The probe looks at free space on a tick, and must not catch the disk half filled.
-    time.sleep(0.5)
     with pytest.raises(OSError, match="No space"):
         (disk / "filler").write_bytes(bytes(8 << 20))
-    assert job.finding("disk-full")["evidence"]["free_bytes"] == 0
+    # A first finding may be a warning about the disk half filled.
+    found = job.until("finding", lambda event: (event["kind"], event["severity"]) == ("disk-full", "critical"))
+    assert found["summary"].endswith("is full.")
     job.until("progress", lambda event: event["elapsed_s"] > 10)
     job.process.send_signal(signal.SIGINT)
     assert_ended(cli, job, 130, "stopped")

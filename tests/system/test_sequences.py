@@ -23,7 +23,17 @@ def test_an_interrupt_ends_the_whole_sequence(cli, data):
     job = cli.start(f"{SHORT} --loops 50 -dd", data)
     job.until("run-result")
     job.process.send_signal(signal.SIGINT)
-    assert (job.finish().code, len(job.result["runs"]) <= 3, cli.processes()) == (130, True, [])
+    begun = len(list(cli.results.glob("*/*/plan.json")))
+    # One more may start while the signal is on its way.
+    assert (job.finish().code, len(job.result["runs"]) <= begun + 1, cli.processes()) == (130, True, [])
+
+
+def test_a_sequences_process_does_not_outlive_its_command(cli, data, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import atexit, sys, time\nif 'feedbench.engine.sequences' in sys.orig_argv: atexit.register(time.sleep, 2)"
+    )
+    cli.env["PYTHONPATH"] = str(tmp_path)
+    assert (cli.run(f"{SHORT} --loops 2 -dd", data).code, cli.processes()) == (0, [])
 
 
 def test_search_finds_the_count_that_the_storage_feeds(cli, data, mount):

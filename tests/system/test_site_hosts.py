@@ -138,6 +138,6 @@ def test_rdma_traffic_counts_as_the_hosts(cli, root):
     """There is no adapter here, so the job itself moves the counter, which is in words of 4 bytes."""
     port = "/sys/class/infiniband/mlx5_0/ports/1/counters"
     cli.wrapper = after(f"mount -t tmpfs tmpfs /sys/class; mkdir -p {port}; echo 0 > {port}/port_rcv_data")
-    job = cli.run("watch -- sh -c", f"sleep 2; echo {10**12} > {port}/port_rcv_data; sleep 2")
+    job = cli.run("watch -- sh -c", f"sleep 2; cd {port}; echo {10**12} > new; mv new port_rcv_data; sleep 2")
     rates = [event["hosts"][0]["net_received_bytes_per_s"] or 0 for event in job.all("progress")]
     assert max(rates) > 2e12

@@ -65,10 +65,12 @@ def test_requests_in_flight(cli, data, mount, direct, in_flight):
     storage.mark("hold")
     settings = f"reader.read_threads=2 reader.odirect={direct} storage.storage_options.prefetch_window=3"
     job = cli.start(f"training run -m retinanet -p {settings} -dd", storage.path)
-    job.until("progress", lambda event: event["ranks"][0]["state"] == "io-wait")
-    job.until("progress")
     # One more open is the check that the file system has direct I/O.
-    assert len(storage.calls("open")) == in_flight + (direct == "true")
+    expected = in_flight + (direct == "true")
+    wait_for(lambda: len(storage.calls("open")) >= expected, "the readers to fill up")
+    full_at = time.time()
+    assert job.until("progress", lambda event: event["unix_s"] > full_at + 1)["ranks"][0]["state"] == "io-wait"
+    assert len(storage.calls("open")) == expected
 
 
 def test_one_held_file_stops_every_rank_within_the_read_ahead_bound(cli, data, mount):

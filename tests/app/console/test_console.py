@@ -240,7 +240,8 @@ async def test_the_planner_generates_data_for_a_plan_with_a_loader_and_a_cache(c
         await ui.press("g")
         await ui.shows("Generate the dataset?")
         await ui.press("y")
-        await ui.shows("holds 48 files")
+        await ui.shows("retinanet datagen", "completed")
+    assert len(list(tmp_path.glob("d/retinanet/train/*"))) == 48
 
 
 @in_a_loop
