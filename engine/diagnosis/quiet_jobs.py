@@ -12,12 +12,9 @@ _PREPARING = re.compile(r"_dynamo/|_inductor/|cpp_extension|/numba/|/jax/_src/co
 def graded(window: Window, found: Observation) -> Observation:
     if found.kind == "storage-hang" or {"stopped_pids", "mismatched"} & found.evidence.keys():
         return found
-    live = [rank for rank in window.now.ranks if rank.rank in found.ranks]
-    culprits = [rank for rank in live if rank.rank in found.culprits]
     others = sorted(set(found.ranks).difference(found.culprits))
     idle = f"{window.idle_s:.0f} s"
-    recent = [{rank.rank for rank in tick.ranks if rank.outside.parked} for tick in list(window.ticks)[-4:]]
-    if culprits and others and all(sum(rank.rank in parked for parked in recent) >= 3 for rank in culprits):
+    if found.culprits and others and window.lately(lambda rank: rank.outside.parked).issuperset(found.culprits):
         found.summary += f" {sentence(subject(found.culprits, 'is', 'are'))[:-1]} blocked, and not asleep on a timer."
         return found
 

@@ -29,7 +29,7 @@ class SignsOfLife:
         read = span.rate(new_reads)
         self._best_rates = sorted([*self._best_rates, read], reverse=True)[:_SUSTAINED_TICKS]
         sustained = self._best_rates[-1] if len(self._best_rates) == _SUSTAINED_TICKS else 0
-        busy = cpu > 0.5 or any(rank.spinning for rank in ranks)
+        busy = cpu > 0.5 or any(rank.spinning or (rank.workers and rank.workers.spinning) for rank in ranks)
         floor = max(_TRICKLE_SHARE * sustained, _BUSY_TRICKLE if busy else _POLLING * len(ranks))
         rereading = any(rank.outside.reread_file for rank in ranks)
         # Reads through mmap of what is cached show only as page faults.

@@ -120,15 +120,13 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation:
     cpu = span.by_rank(lambda rank: rank.cpu_s)
     workers_cpu = span.by_rank(lambda rank: rank.workers.cpu_s if rank.workers else 0)
     # With more spinners than cores each gets little CPU, but is always queued for it.
-    recent = [{rank.rank for rank in tick.ranks if rank.spinning} for tick in list(window.ticks)[-4:]]
-    spinning = [
-        r.rank for r in live if cpu[r.rank] - workers_cpu[r.rank] > _BUSY_CORES or sum(r.rank in s for s in recent) >= 3
-    ]
+    restless = window.lately(lambda rank: rank.spinning)
+    restless_workers = window.lately(lambda rank: rank.workers and rank.workers.spinning)
+    spinning = [r.rank for r in live if cpu[r.rank] - workers_cpu[r.rank] > _BUSY_CORES or r.rank in restless]
     # The later half only: a job that was slow already has its last reads in the first.
     read = window.span(window.idle_s / 2).rate(lambda rank: rank.read_bytes)
-    decoding = [rank.rank for rank in live if workers_cpu[rank.rank] > _BUSY_CORES / 2] or (
-        spinning if read > 1000 else []
-    )
+    decoding = [r.rank for r in live if workers_cpu[r.rank] > _BUSY_CORES / 2 or r.rank in restless_workers]
+    decoding = decoding or (spinning if read > 1000 else [])
     if files := {rank.rank: rank.outside.reread_file for rank in live if rank.outside.reread_file}:
         file = next(iter(files.values()))
         return _stall(

@@ -1,11 +1,12 @@
 """A run's recent samples, and the little that has to be remembered of older ones."""
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable
 
 from feedbench.engine.diagnosis.rhythm import Rhythm
 from feedbench.engine.diagnosis.signs_of_life import SignsOfLife
 from feedbench.engine.diagnosis.span import Span
-from feedbench.engine.telemetry.samples import Death, Stack, Tick
+from feedbench.engine.telemetry.samples import Death, RankSample, Stack, Tick
 from feedbench.workloads.plan import Plan, WatchPlan
 from feedbench.workloads.units import KIB, MIB
 
@@ -87,6 +88,11 @@ class Window:
         """The last `seconds`, or as much of them as is kept."""
         since = self.now.elapsed_s - seconds - 0.5
         return Span(next(tick for tick in self.ticks if tick.elapsed_s >= since), self.now)
+
+    def lately(self, holds: Callable[[RankSample], object]) -> set[int]:
+        """The ranks of which this was true in three of the last four ticks."""
+        counts = Counter(rank.rank for tick in list(self.ticks)[-4:] for rank in tick.ranks if holds(rank))
+        return {rank for rank, count in counts.items() if count >= 3}
 
     def add(self, tick: Tick) -> None:
         before = self.ticks[-1] if self.ticks else None

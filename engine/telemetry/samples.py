@@ -41,6 +41,8 @@ class Workers(Struct, array_like=True, gc=False):
     count: int
     cpu_s: float
     stopped_pid: int | None = None
+    # One of them never rests. Known only of a watched job's.
+    spinning: bool = False
 
 
 class CacheUse(Struct, gc=False):

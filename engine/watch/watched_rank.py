@@ -81,7 +81,8 @@ class WatchedRank:
         )
         if workers := self.workers:
             stopped = next((worker.pid for worker in workers if worker.stat.stopped), None)
-            sample.workers = Workers(len(workers), sum(worker.stat.cpu_s for worker in workers), stopped)
+            spinning = any(worker.spin.spinning for worker in workers)
+            sample.workers = Workers(len(workers), sum(worker.stat.cpu_s for worker in workers), stopped, spinning)
         if words := next((tracked[member.pid] for member in self.members if member.pid in tracked), None):
             since = words[tracking.WAITING_SINCE]
             sample.step, sample.epoch = words[tracking.STEPS], words[tracking.EPOCHS] or None

@@ -4,7 +4,7 @@ import pytest
 
 from feedbench.engine.diagnosis.finding_tracker import FindingTracker
 from feedbench.engine.system.cgroup import Memory
-from feedbench.engine.telemetry.samples import HostSample, Load, Logged, Outside, RankSample, Stack, Tick
+from feedbench.engine.telemetry.samples import HostSample, Load, Logged, Outside, RankSample, Stack, Tick, Workers
 from feedbench.workloads.plan import WatchPlan
 from feedbench.workloads.units import GIB, MIB
 
@@ -62,6 +62,17 @@ def test_the_last_slow_reads_before_a_barrier_are_not_taken_for_decoding():
         return sample
 
     assert {(each.kind, *each.culprits) for each in told(50, rank_at, halted)} == {("busy-poll", 1)}
+
+
+def test_a_decoding_worker_that_gets_little_cpu_is_still_the_limit():
+    def rank_at(second, number):
+        sample = rank(number, halted(second), cpu_s=second / 10)
+        sample.read_bytes += 8000 * second
+        sample.workers = Workers(1, second / 10, spinning=True)
+        return sample
+
+    first, *_ = told(50, rank_at, halted)
+    assert (first.kind, "the client is the limit" in first.summary) == ("flat-reads", True)
 
 
 def test_compiling_is_only_information():
