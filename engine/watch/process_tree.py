@@ -3,18 +3,28 @@
 import contextlib
 import os
 import select
+from collections.abc import Mapping
 
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.watch.hang_ups import HangUps
 from feedbench.engine.watch.process import RANK_VARIABLES, Process
 from feedbench.engine.watch.tracking import FOLDER_VARIABLE, MARK_VARIABLE
 
+# How long after its start a process may get a rank's variables: from a wrapper, or by an exec from slow storage.
+_WRAPPER_S, _EXEC_S = 2, 60
+
+
+def _may_yet_be_a_rank(stat: procfs.Stat, environment: Mapping[bytes, bytes]) -> bool:
+    """Until its exec a process has its parent's name and environment. During it, it shows no environment."""
+    age_s, parent = procfs.uptime_s() - stat.started_s, procfs.stat(stat.parent)
+    return age_s < (_EXEC_S if not environment or (parent and parent.name == stat.name) else _WRAPPER_S)
+
 
 class Tree:
     def __init__(self, root: int, adopter: int | None, others: list[int], track_dir: str = "") -> None:
         # It is in the environment of the job's processes, and of no others.
         self._track_dir = os.fsencode(track_dir)
-        # Processes that are looked at again, because between fork and exec they still have their parent's environment.
+        # Processes that are looked at again, because they may yet get a rank's variables.
         self._young: set[int] = set()
         self._root, self._adopter = root, adopter
         # Parents come before their children.
@@ -34,7 +44,7 @@ class Tree:
             if stat.parent in self.processes or self._starts_a_branch(pid, stat):
                 found.append(process := Process(pid, stat))
                 self._admit(process)
-        self._seen = present - self._young
+        self._seen = present - self._young.difference(self.processes)
         return found
 
     def _starts_a_branch(self, pid: int, stat: procfs.Stat) -> bool:
@@ -43,9 +53,10 @@ class Tree:
         # srun's ranks are children of Slurm's daemon, and not of srun.
         if not (parent := procfs.stat(stat.parent)) or parent.name != "slurmstepd":
             return False
-        if stat.name == parent.name:
-            self._young.add(pid)
         environment = procfs.environment(pid)
+        # A task waits under the daemon's name for as long as the site's prolog takes.
+        if stat.name == parent.name or _may_yet_be_a_rank(stat, environment):
+            self._young.add(pid)
         return b"SLURM_PROCID" in environment and environment.get(FOLDER_VARIABLE.encode()) == self._track_dir
 
     def ended(self) -> list[Process]:
@@ -98,10 +109,11 @@ class RemoteRanks(Tree):
                     linux.kill_by_pidfd(process.pidfd)
 
     def _starts_a_branch(self, pid: int, stat: procfs.Stat) -> bool:
-        environment = procfs.environment(pid) if stat.started_s >= self._since_s and stat.parent != os.getpid() else {}
-        ranked = any(name in environment and witness in environment for name, witness in RANK_VARIABLES)
-        if not ranked:
-            if environment and procfs.uptime_s() - stat.started_s < 2:
+        if stat.started_s < self._since_s or stat.parent == os.getpid():
+            return False
+        environment = procfs.environment(pid)
+        if not any(name in environment and witness in environment for name, witness in RANK_VARIABLES):
+            if _may_yet_be_a_rank(stat, environment):
                 self._young.add(pid)
             return False
         # A probe under srun has a rank's variables too.
