@@ -1,6 +1,8 @@
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -38,6 +40,13 @@ def data(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("shared")
     Cli(scratch).datagen(scratch / "data", "retinanet", 1200, *SMALL["retinanet"])
     return scratch / "data"
+
+
+@pytest.fixture(scope="session")
+def data_in_memory(data):
+    """A copy for a mount to serve, where its speed must be the one it was given, and not that of a busy disk."""
+    with tempfile.TemporaryDirectory(prefix="feedbench-test-", dir="/dev/shm") as scratch:
+        yield shutil.copytree(data, Path(scratch, "data"))
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ class Storage:
     """A view of `source`, which is read-only unless it is `writable`. The options are the server's flags."""
 
     def __init__(self, source, scratch, **given):
-        self.path, self._control = scratch / "mount", scratch / "control"
+        self.path = scratch / "mount"
         self.path.mkdir(parents=True)
-        self._control.mkdir()
+        # Each request looks here, and must not wait for a busy disk.
+        self._control = Path(tempfile.mkdtemp(prefix="feedbench-test-", dir="/dev/shm"))
         server = Path(__file__).with_name("fuse_server.py")
         options = [
             f"--{name.replace('_', '-')}{f'={value}' * (value is not True)}" for name, value in given.items() if value
@@ -44,8 +46,8 @@ class Storage:
         """`fault` is hold, slow or fail for reads, or holdsync."""
         (self._control / f"{fault}-{name}").touch()
 
-    def clear(self):
-        for mark in self._control.glob("*-*"):
+    def clear(self, fault="*"):
+        for mark in self._control.glob(f"{fault}-*"):
             mark.unlink()
 
     def calls(self, kind):
@@ -58,3 +60,4 @@ class Storage:
         subprocess.run(["fusermount3", "-uz", self.path], check=True)
         self._server.kill()
         self._server.wait(60)
+        shutil.rmtree(self._control)

@@ -32,24 +32,26 @@ def test_reads_from_memory_are_not_credited_to_the_storage_in_any_view(cli, tmp_
         assert ("page-cache" in shown, "kept up" in shown) == (True, False), shown
 
 
-def test_a_steady_run_on_storage_that_keeps_up_has_no_caveat(cli, data, mount):
-    job = cli.run(f"{RUN} -p {LIGHT} train.total_training_steps=80 metric.au=0.5 -dd", mount(data).path)
+def test_a_steady_run_on_storage_that_keeps_up_has_no_caveat(cli, data_in_memory, mount):
+    job = cli.run(f"{RUN} -p {LIGHT} train.total_training_steps=80 metric.au=0.5 -dd", mount(data_in_memory).path)
     assert (job.result["caveats"], job.metrics["limited_by"]) == ([], "compute")
     assert job.metrics["overall_au_percent"] == pytest.approx(100 * 80 * 0.05 / job.metrics["wall_s"])
 
 
 @pytest.mark.parametrize(("steps", "open_s", "most_percent"), [(4, 0.2, 25), (30, 0.0625, 80)])
-def test_storage_that_only_the_read_ahead_carries_is_a_short_run(cli, data, mount, steps, open_s, most_percent):
+def test_storage_that_only_the_read_ahead_carries_is_a_short_run(
+    cli, data_in_memory, mount, steps, open_s, most_percent
+):
     """The storage serves `most_percent` of the demand. Its requests end together, as on a shared link."""
-    storage = mount(data, latency=open_s * min(steps, 8))
+    storage = mount(data_in_memory, latency=open_s * min(steps, 8))
     job = cli.run(f"{RUN} -p {LIGHT} train.total_training_steps={steps} metric.au=0.7 -dd", storage.path)
     assert (job.result["status"], kinds(job.result), job.metrics["limited_by"]) == ("passed", ["short-run"], None)
     assert job.metrics["overall_au_percent"] <= job.metrics["sustained_au_percent"] <= most_percent
 
 
-def test_a_search_does_not_credit_the_read_ahead(cli, data, mount):
+def test_a_search_does_not_credit_the_read_ahead(cli, data_in_memory, mount):
     """Each reader gets a file a second, so an accelerator gets 8 of the 20 that it wants."""
-    storage = mount(data, latency=1)
+    storage = mount(data_in_memory, latency=1)
     job = cli.run(
         f"training search -m retinanet -p {LIGHT} train.total_training_steps=8 metric.au=0.6 -dd", storage.path
     )
@@ -59,8 +61,9 @@ def test_a_search_does_not_credit_the_read_ahead(cli, data, mount):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_a_frozen_rank_interrupts_the_run_and_live_au_ends_at_the_final_one(cli, data, mount, ranks):
-    job = cli.start(f"{RUN} -na {ranks} -p {LIGHT} train.epochs=3 train.total_training_steps=60 -dd", mount(data).path)
+def test_a_frozen_rank_interrupts_the_run_and_live_au_ends_at_the_final_one(cli, data_in_memory, mount, ranks):
+    storage = mount(data_in_memory)
+    job = cli.start(f"{RUN} -na {ranks} -p {LIGHT} train.epochs=3 train.total_training_steps=60 -dd", storage.path)
     pid = job.stepping()["ranks"][-1]["pid"]
     os.kill(pid, signal.SIGSTOP)
     time.sleep(4)

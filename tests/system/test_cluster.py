@@ -164,8 +164,8 @@ def test_a_stopped_rank_is_named_with_its_host_and_a_stop_clears_all(cli, cluste
     wait_for(lambda: not cluster.leftovers(), "every host to be clear", 10)
 
 
-def test_a_host_with_slow_storage_is_the_straggler(cli, make_cluster, data, mount):
-    slow = mount(data, latency=0.03)
+def test_a_host_with_slow_storage_is_the_straggler(cli, make_cluster, data, data_in_memory, mount):
+    slow = mount(data_in_memory, latency=0.03)
     cluster = make_cluster()
     cluster.run("n2", f"mount --bind {slow.path} {data}")
     job = cli.start(LONG, data, "--duration", 20, "--o-direct")

@@ -73,7 +73,7 @@ def test_a_rank_killed_while_stuck_in_the_kernel_still_ends_the_run(cli, data, m
 
 
 @pytest.mark.alone
-def test_a_result_says_what_limited_it(cli, data, mount):
+def test_a_result_says_what_limited_it(cli, data, data_in_memory, mount):
     def limit(path, *params):
         job = cli.run("training run -m retinanet -p train.epochs=1", *params, "-dd", path)
         return job.metrics["limited_by"], job.metrics["page_cache_percent"], {f["kind"] for f in job.result["findings"]}
@@ -84,7 +84,7 @@ def test_a_result_says_what_limited_it(cli, data, mount):
     cached = pytest.approx(100, abs=10)
     assert limit(data, "metric.au=0.2") == (None, cached, {"page-cache"})
     assert limit(data, "train.computation_time=1e-6") == ("client-cpu", cached, {"page-cache", "client-bound"})
-    assert limit(mount(data, latency=0.05).path) == ("storage", None, {"storage-bound"})
+    assert limit(mount(data_in_memory, latency=0.05).path) == ("storage", None, {"storage-bound"})
 
 
 def test_healthy_jobs_that_look_idle_raise_nothing(stage, mount, cli):

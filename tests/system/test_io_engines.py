@@ -66,8 +66,8 @@ def test_scattering_is_recorded_and_changes_no_request(cli, tmp_path, small_disk
     assert seen == {(2 * sum(file.stat().st_size for file in (folder / "retinanet/train").iterdir()), 96, 96, 96)}
 
 
-def test_slow_opens_overlap_and_are_told_from_the_reads(cli, data, mount, engines):
-    storage = mount(data, latency=0.2)
+def test_slow_opens_overlap_and_are_told_from_the_reads(cli, data_in_memory, mount, engines):
+    storage = mount(data_in_memory, latency=0.2)
     settings = "train.epochs=1 train.total_training_steps=48 reader.read_threads=8 reader.prefetch_size=16"
     for engine in engines:
         metrics = cli.run(f"training run -m retinanet --io-engine {engine} {FAST} {settings} -dd", storage.path).metrics

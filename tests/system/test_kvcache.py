@@ -82,7 +82,7 @@ def test_a_failed_read_and_a_hung_one_name_their_entry(cli, store):
     job = cli.start(f"{RUN} --duration 600 --cache-dir", store.path)
     assert "/rank_0/conv_user_" in job.finding("storage-hang")["summary"]
     store.mark("fail")
-    (store.path.parent / "control/hold-all").unlink()
+    store.clear("hold")
     assert (job.finish().code, job.metrics["read_bytes"]) == (1, 0)
     assert ".npy cannot be " in job.result["message"]
 

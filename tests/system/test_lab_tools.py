@@ -17,11 +17,11 @@ DASHBOARD = Path(__file__).parents[2] / "docs/grafana.json"
 OPEN = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 
-def test_pages_of_a_run_a_loop_and_a_comparison_and_a_regression(cli, data, mount, tmp_path, needs):
+def test_pages_of_a_run_a_loop_and_a_comparison_and_a_regression(cli, data_in_memory, mount, tmp_path, needs):
     needs(shutil.which("chromium"), "chromium")
     line = "training run -m retinanet --flat-out --duration 2 -p reader.batch_size=1"
-    old = cli.run(f"{line} --label '<img src=x>' -dd", mount(data, latency=0.02).path)
-    new = cli.run(f"{line} --label new --loops 2 -dd", mount(data, latency=0.1).path)
+    old = cli.run(f"{line} --label '<img src=x>' -dd", mount(data_in_memory, latency=0.02).path)
+    new = cli.run(f"{line} --label new --loops 2 -dd", mount(data_in_memory, latency=0.1).path)
     page, table, later = tmp_path / "page.html", tmp_path / "t.csv", new.result["sequence_id"]
 
     cli.run("report", old.run_dir, "--html", page)

@@ -36,9 +36,9 @@ def test_a_sequences_process_does_not_outlive_its_command(cli, data, tmp_path):
     assert (cli.run(f"{SHORT} --loops 2 -dd", data).code, cli.processes()) == (0, [])
 
 
-def test_search_finds_the_count_that_the_storage_feeds(cli, data, mount):
+def test_search_finds_the_count_that_the_storage_feeds(cli, data_in_memory, mount):
     """The storage serves 50 files a second, and an accelerator wants 14."""
-    storage = mount(data, latency=0.02, one_at_a_time=True)
+    storage = mount(data_in_memory, latency=0.02, one_at_a_time=True)
     settings = "reader.batch_size=1 reader.read_threads=2 train.computation_time=0.07 train.epochs=1 metric.au=0.89"
     job = cli.run(f"training search -m retinanet -p {settings} train.total_training_steps=50 -dd", storage.path)
     assert (job.code, job.result["max_accelerators"]) == (0, 3)

@@ -36,6 +36,8 @@ def check_of(cli, name, *words):
     return next(check for check in cli.run("doctor", *words).result["checks"] if check["name"] == name)
 
 
+# A disk that another test keeps busy would indeed be the limit.
+@pytest.mark.alone
 def test_ranks_that_are_confined_to_one_cpu_are_warned_and_do_not_blame_the_storage(cli, data, needs):
     needs(len(os.sched_getaffinity(0)) > 1, "two CPUs")
     cli.wrapper = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]

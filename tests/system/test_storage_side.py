@@ -47,9 +47,9 @@ def test_awkward_remainders_finish_and_no_row_is_read_twice(cli, tmp_path, mount
         assert max(seen.values(), default=1) == 1
 
 
-def test_known_latency_gives_the_au_that_arithmetic_predicts(cli, data, mount):
+def test_known_latency_gives_the_au_that_arithmetic_predicts(cli, data_in_memory, mount):
     """Two readers take 2 x 0.15 s for a batch each. So two steps of 0.03 s come every 0.3 s."""
-    storage = mount(data, latency=0.15)
+    storage = mount(data_in_memory, latency=0.15)
     settings = "reader.read_threads=2 reader.batch_size=2 train.computation_time=0.03 train.total_training_steps=41"
     job = cli.run(f"training run -m retinanet -na 2 -p {settings} train.epochs=1 -dd", storage.path)
     assert (job.code, job.result["status"]) == (3, "below-threshold")
