@@ -64,7 +64,8 @@ class Job:
 
     def stepping(self, step=2):
         """The first progress event in which every rank has come this far."""
-        return self.until("progress", lambda event: all((rank["step"] or 0) >= step for rank in event["ranks"]))
+        # While the ranks are starting, an event has none.
+        return self.until("progress", lambda e: min((rank["step"] or 0 for rank in e["ranks"]), default=0) >= step)
 
     def finding(self, kind, state="raised"):
         return self.until("finding", lambda event: (event["kind"], event["state"]) == (kind, state))

@@ -146,7 +146,8 @@ def watched_oom(stage):
     stage.inject("leak")
     program = [sys.executable, JOBS / "plain.py", "read_files", next(stage.train.iterdir())]
     job = stage.cli.start("watch --", *stage.in_cgroup(250 << 20), *program)
-    os.kill(job.until("progress", lambda event: event["elapsed_s"] > 2)["ranks"][0]["pid"], signal.SIGUSR2)
+    job.until("progress", lambda event: event["totals"]["read_bytes_per_s"])
+    os.kill(job.until("progress")["ranks"][0]["pid"], signal.SIGUSR2)
     stage.now()
     return job
 

@@ -33,7 +33,7 @@ def test_a_flat_out_run_has_no_au_and_says_where_and_when_it_ran(cli, data, tmp_
     assert (host["host"], host["kernel"], host["cores"]) == (os.uname().nodename, os.uname().release, os.cpu_count())
     assert all((storage["file_system"], storage["source"], "rw" in storage["mount_options"]))
     assert all(before - 1 < event["unix_s"] < time.time() + 1 for event in job.events)
-    busy = max((event["totals"] for event in job.all("progress")), key=lambda totals: totals["requests_per_s"])
+    busy = max((event["totals"] for event in job.all("progress")), key=lambda totals: totals["requests_per_s"] or 0)
     assert busy["requests_per_s"] == pytest.approx(busy["read_bytes_per_s"] / 10_000, rel=0.3)
     assert (busy["read_latency_s"]["p99"] > 0, set(busy["latency_s"])) == (True, {"open", "read", "close"})
 

@@ -48,6 +48,8 @@ def file(tmp_path):
     return path
 
 
+# After another test has dropped the page cache, the job reads its interpreter from storage too.
+@pytest.mark.alone
 @pytest.mark.parametrize(
     "script",
     [
@@ -78,6 +80,7 @@ def test_reads_that_may_have_been_of_a_pipe_are_left_out_with_a_caveat(cli, file
     )
 
 
+@pytest.mark.alone
 def test_reads_through_mmap_come_from_storage_once_and_then_from_memory(cli, file, needs):
     needs(subprocess.check_output(["stat", "-fc%T", file]).strip() != b"tmpfs", "a temporary folder on a disk")
     code = f"""if True:
