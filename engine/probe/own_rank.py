@@ -48,6 +48,7 @@ class OwnRank:
         self._readers: ReaderLoad | None = None
         self._looks = hello.rank
         self._spin, self._sleeps = Spin(hello.pid), Sleeps()
+        self._step = -1
         self.page = CounterPage(page_fd)
         self._path = partial(plan.file_path, hello.rank)
         self._has_workers, self._cached = plan.uses_torch, bool(plan.cache_dir)
@@ -65,7 +66,8 @@ class OwnRank:
             self._stat, self._fetched = stat, procfs.fetched([self.pid, *self.workers]) if self._counts_io else None
             if sizes := list(filter(None, map(procfs.resident, (self.pid, *self.workers)))):
                 self.resident = procfs.Resident(*map(sum, zip(*sizes, strict=True)))
-            self._spin.look(stat)
+            step_before, self._step = self._step, self.page.words[counter_page.STEP]
+            self._spin.look(stat, halted=self._step == step_before)
             self._looks += 1
             if self._training and (not self._readers or self._looks % _READERS_EVERY == 0):
                 self._readers = self.page.reader_load()

@@ -10,6 +10,8 @@ from feedbench.engine.system import procfs
 
 # With 16 busy processes to a core, a spinner wants a CPU over 0.95 of the time, and one that waits for the GIL 0.3.
 _RESTLESS_SHARE = 0.7
+# A process that uses less CPU from one look to the next is idle.
+_WORK_S = 0.025
 
 
 def is_held(pid: int, thread: int) -> bool:
@@ -29,26 +31,32 @@ def is_paused_by_us(pid: int, stat: procfs.Stat) -> bool:
 
 
 class Spin:
-    """Whether a main thread never rests. The CPU that it gets cannot tell: on a busy host a spinner gets little."""
+    """Whether a process has a thread that never rests. The CPU that it gets cannot tell: a busy host gives little."""
 
     def __init__(self, pid: int) -> None:
-        self._pid = pid
-        # The clock, and the time that it had wanted a CPU for, when it was last seen runnable.
-        self._before: tuple[float, float] | None = None
+        self._pid, self._cpu_s = pid, 0.0
+        # When its threads were last looked at, and the time that each had wanted a CPU for by then.
+        self._looked_s = 0.0
+        self._wanted_s: dict[int, float] = {}
         self.spinning = False
 
-    def look(self, stat: procfs.Stat) -> None:
-        if stat.state != "R" or (wanted_s := procfs.wanted_cpu_s([(self._pid, self._pid)])) is None:
+    def look(self, stat: procfs.Stat, halted: bool = False) -> None:
+        """Each thread costs a read, so the main one stands for all unless the process has `halted` and yet works."""
+        works, self._cpu_s = stat.cpu_s > self._cpu_s + _WORK_S, stat.cpu_s
+        main = [self._pid] if stat.state == "R" else []
+        threads = procfs.entries(f"/proc/{self._pid}/task") if halted and works else main
+        wanted = {each: seconds for each in threads if (seconds := procfs.wanted_cpu_s([(self._pid, each)]))}
+        if not wanted:
             self.spinning = False
             return
         now = time.monotonic()
-        if self._before:
-            self.spinning = wanted_s - self._before[1] > _RESTLESS_SHARE * (now - self._before[0])
-        self._before = now, wanted_s
+        if grown := [seconds - self._wanted_s[each] for each, seconds in wanted.items() if each in self._wanted_s]:
+            self.spinning = max(grown) > _RESTLESS_SHARE * (now - self._looked_s)
+        self._looked_s, self._wanted_s = now, wanted
 
     def skip(self) -> None:
         """Leave out the time from the last look to the next."""
-        self._before = None
+        self._wanted_s = {}
 
 
 class Sleeps:

@@ -94,7 +94,7 @@ class Process:
         before, self.stat = self.stat, stat
         if stat.ended:
             return False
-        self.spin.look(stat)
+        self.spin.look(stat, halted=self.still > 1)
         io, resident = self._read_io(), procfs.resident(self.pid)
         self.loading = bool(resident and (not self.resident or resident.mapped > self.resident.mapped + units.MIB))
         self.loading &= procfs.uptime_s() - stat.started_s < _START_UP_S

@@ -58,6 +58,14 @@ def test_a_spinner_that_gets_little_cpu_still_spins(start, code):
     assert spin.spinning
 
 
+def test_in_a_halted_process_any_thread_may_be_the_spinner(start):
+    for _ in range(4):
+        start("while True: pass")
+    spin = Spin(pid := start("import threading\nthreading.Thread(target=sum, args=[range(10**14)]).start()"))
+    wait_for(lambda: spin.look(procfs.stat(pid), halted=True) or spin.spinning, "it to be seen spinning", pause_s=0.5)
+    assert spin.spinning
+
+
 def test_a_thread_that_waits_for_the_gil_is_never_in_a_request(start):
     pid, sleeps, looks = gil_waiter(start), Sleeps(), []
     for _ in range(150):
