@@ -148,8 +148,8 @@ class Process:
     def is_parked(self) -> bool:
         """Say whether its main thread is blocked, and not merely asleep on a timer."""
         if not self._paused:
-            place = procfs.read(f"/proc/{self.pid}/wchan") or b"0"
-            self._parked = self.stat.state != "R" and not place.startswith((*_TIMERS, b"0"))
+            place = None if self.stat.state == "R" else procfs.read(f"/proc/{self.pid}/wchan")
+            self._parked = not (place or b"0").startswith((*_TIMERS, b"0"))
         return self._parked
 
     def _read_io(self) -> procfs.Io | None:
