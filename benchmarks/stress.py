@@ -59,7 +59,7 @@ def once(cli, scratch, data, job, victim, noise):
     for run in cli.run("runs").result["runs"]:
         status = run["status"]
         assert cli.run("report", run["run_dir"], "--csv", scratch / "r.csv").code == 0, "the run folder does not open"
-        if status in ("passed", "completed"):
+        if status in ("passed", "completed", "inconclusive"):
             with open(f"{run['run_dir']}/result.json") as file:
                 assert whole(job, json.load(file)["metrics"], folder), "a false success"
     if job == "datagen" and (folder / "retinanet" / manifest.COMPLETE).exists():

@@ -156,6 +156,8 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
 
     # Hosts that each have storage of their own at the path would spoil the work.
     needs_shared_storage: ClassVar[bool] = False
+    # Several of its readers may have one file at once, and the page cache would answer all but the first.
+    reads_overlap: ClassVar[bool] = False
 
     model: str
     accelerator: str | None = None
@@ -176,6 +178,10 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     ignored: dict[str, str] = {}
     drop_caches: bool = False
     drop_caches_timeout_s: float = 30
+    # Each file is evicted from the page cache before it is read.
+    evicts: bool = False
+    # The load is a buffered one, but its reads are made with direct I/O, because eviction would not keep them cold.
+    bypasses_cache: bool = False
     # What the sizing rule counts: the larger of the declared and the measured, over all hosts.
     memory_bytes: int = 0
     declared_host_bytes: int | None = None
@@ -206,7 +212,22 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
 
     @property
     def direct(self) -> bool:
+        """Whether the load itself is direct I/O, as the user asked."""
         return False
+
+    @property
+    def reads(self) -> bool:
+        """Whether the job reads from the storage at all."""
+        return True
+
+    @property
+    def reads_direct(self) -> bool:
+        return self.direct or self.bypasses_cache
+
+    @property
+    def follows_rules(self) -> bool:
+        """Whether the load has to be exactly the rules' own."""
+        return self.mode in ("closed", "open")
 
     @property
     def request_bytes(self) -> int:
@@ -240,6 +261,10 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     def given_folder(self) -> str:
         """As a flag would give it."""
         return self.folder.removesuffix(f"/{self.model}") or "/"
+
+    def distinct_bytes(self, read_bytes: int) -> float:
+        """Of so many bytes read, how many go by before any is read again. It is 0 where that may happen at once."""
+        return 0
 
     def ranks_of(self, host: str) -> range:
         first = 0
@@ -376,6 +401,10 @@ class DatasetPlan(OwnPlan, frozen=True, kw_only=True):
         """The steps of an epoch, unless the clock ends it sooner."""
         cap = self.workload.train.total_training_steps
         return (cap if cap > 0 else sys.maxsize) if self.duration_s else self.steps_per_epoch
+
+    def distinct_bytes(self, read_bytes: int) -> float:
+        dataset, passes = self.workload.dataset, self.workload.train.epochs if self.has_au else 1
+        return min(read_bytes / passes, dataset.num_files_train * dataset.num_samples_per_file * dataset.record_bytes)
 
     def shuffle_seed(self, epoch: int) -> int | None:
         """The key of an epoch's file order, or None for the order of the names."""

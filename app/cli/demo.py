@@ -14,15 +14,16 @@ from feedbench.app.output import Output
 from feedbench.engine import api
 from feedbench.engine.launch import launcher
 from feedbench.engine.options.run_options import RunOptions
-from feedbench.engine.system import new_cgroup, procfs
+from feedbench.engine.records.result import Result
+from feedbench.engine.system import mounts, new_cgroup, procfs
 from feedbench.engine.system.logs import log
 from feedbench.workloads import units
 from feedbench.workloads.plan import Launching, WatchPlan
 from feedbench.workloads.units import MIB
 
-_RANKS = 4
+_MOST_RANKS = 4
 _FILES = 960
-_EPOCHS = 24
+_SECONDS = 15
 _STALL_TIMEOUT_S = 16
 _MEMORY_LIMIT = 400 * MIB
 _CACHE_LIMIT = 16 * MIB
@@ -30,17 +31,23 @@ _CACHE_LIMIT = 16 * MIB
 
 def demo(args: Namespace, out: Output) -> int:
     with ExitStack() as cleanup:
-        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="feedbench-demo-")))
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="feedbench-demo-", dir=_on_a_disk())))
         interrupts = session.Interrupts()
         planned: api.Planned | api.PlannedWatch
         if args.fault in (None, "storage-hang"):
-            generation = _plan("datagen", scratch, scratch, f"dataset.num_files_train={_FILES}", 0)
+            options = _options(scratch)
+            files = (f"dataset.num_files_train={_FILES}",)
+            generation = api.plan(replace(options, job="datagen", results_dir=scratch, params=files), log.info)
             out.notice(f"Generating {units.size(generation.plan.total_bytes)} of retinanet files in {scratch}")
             generated = api.wait(api.start(generation), lambda: interrupts.seen)
             if generated.status != "completed":
                 return out.not_run(generated.status, generated.message)
-            timeout_s = _STALL_TIMEOUT_S if args.fault else 0
-            planned = _plan("training", scratch, args.results_dir, f"train.epochs={_EPOCHS}", timeout_s)
+            options = replace(options, results_dir=args.results_dir, duration=_SECONDS)
+            if args.fault:
+                options = replace(options, stall_timeout=_STALL_TIMEOUT_S)
+            else:
+                options = replace(options, ranks=_ranks_for(options, generated))
+            planned = api.plan(options, log.info)
             if args.fault:
                 _hang(planned.plan.file_path(0, _FILES // 2))
         else:
@@ -52,20 +59,29 @@ def demo(args: Namespace, out: Output) -> int:
         return session.follow(run, args, out, interrupts, owned=True, stay=True)
 
 
-def _plan(job: str, scratch: Path, results_dir: Path | None, setting: str, stall_timeout_s: float) -> api.Planned:
-    options = RunOptions(
-        job=job,
+def _on_a_disk() -> str | None:
+    """Return a folder for temporary files that is not in memory, as /tmp is on many systems."""
+    usable = (folder for folder in (tempfile.gettempdir(), "/var/tmp") if os.access(folder, os.W_OK))
+    return next((folder for folder in usable if mounts.holding(folder).type not in mounts.IN_MEMORY), None)
+
+
+def _options(scratch: Path) -> RunOptions:
+    return RunOptions(
+        job="training",
         model="retinanet",
-        ranks=_RANKS,
+        ranks=_MOST_RANKS,
         data_dir=str(scratch),
-        results_dir=results_dir,
-        params=(setting,),
         # In a Slurm allocation, too, the demo stays on this host.
         hosts=("localhost",),
         launcher="mpich",
-        stall_timeout=stall_timeout_s,
+        stall_timeout=0,
     )
-    return api.plan(options, log.info)
+
+
+def _ranks_for(options: RunOptions, generated: Result) -> int:
+    """Choose as many accelerators as this disk is likely to feed, going by half the rate at which it was written."""
+    each = api.plan(replace(options, ranks=1), log.info).plan.demanded_bytes_per_s or 1
+    return max(1, min(_MOST_RANKS, int((generated.metrics.figure("write_bytes_per_s") or 0) / 2 / each)))
 
 
 def _hang(path: str) -> None:

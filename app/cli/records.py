@@ -5,8 +5,7 @@ from typing import Any
 
 from feedbench.app.output import Output, table
 from feedbench.app.reports import export, sequence_summary, summary, verdicts
-from feedbench.app.reports.comparison import Comparison
-from feedbench.engine.jobs.metrics import Status
+from feedbench.app.reports.comparison import Comparison, Gate
 from feedbench.engine.records import lookup
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.result import EXIT_CODES
@@ -36,24 +35,23 @@ def compare(args: Namespace, out: Output) -> int:
         raise Refusal("Name two or more runs to compare.")
     found = [_one(name, args, out) for name in args.runs]
     compared = Comparison(found)
-    regressions = [] if args.max_regression is None else compared.regressions(args.max_regression)
+    gate = Gate([], []) if args.max_regression is None else compared.gate(args.max_regression)
     written = export.export_comparison(compared, args.html, args.csv)
     out.lines(table([("", *(record.result.run_id for record in found)), *compared.rows()]))
-    out.lines([*(f"Regression: {text}" for text in regressions), *(f"Wrote {path}" for path in written)])
-    status: Status = "below-threshold" if regressions else "completed"
+    out.lines([*(f"Regression: {text}" for text in gate.regressions), *(f"Cannot tell: {why}" for why in gate.doubts)])
+    out.lines(f"Wrote {path}" for path in written)
+    counts = f"{units.counted(len(compared.settings), 'setting')} and {units.counted(len(compared.figures), 'figure')}"
     out.event(
         "result",
-        status=status,
-        message=" ".join(
-            [f"{len(compared.settings)} settings and {len(compared.figures)} figures differ.", *regressions]
-        ),
+        status=gate.status,
+        message=" ".join([f"{counts} differ.", *gate.regressions, *gate.doubts]),
         runs=list(map(identity, found)),
         plan=compared.settings,
         system=compared.systems,
         metrics=compared.figures,
-        regressions=regressions,
+        regressions=gate.regressions,
     )
-    return EXIT_CODES[status]
+    return EXIT_CODES[gate.status]
 
 
 def bundle(args: Namespace, out: Output) -> int:

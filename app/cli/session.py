@@ -1,9 +1,12 @@
 """Start a run and stay with it, on the console or in batch, and handle the signals that come meanwhile."""
 
 import gc
+import math
 import os
 import signal
+import subprocess
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -84,13 +87,24 @@ def follow(
         end = _follow_in_batch(run, args, out, interrupts, owned, stay, whole)
     if not isinstance(end, Result | SequenceEnded):
         return end or _left(run, out, whole)
-    if server:
-        server.terminate()
-        server.wait()
     before_result()
     # The console has shown the tables, and they would push the verdict off a small terminal.
     Printer(out, args.all_ranks, tables=not on_terminal(args)).show(end)
+    if server:
+        _wait_for_last_scrape(server, out, interrupts)
     return (end if isinstance(end, Result) else end.result).exit_code
+
+
+def _wait_for_last_scrape(server: subprocess.Popen[bytes], out: Output, interrupts: Interrupts) -> None:
+    """The server ends once Prometheus has the verdict, or at once if nobody is scraping."""
+    interrupts.seen, tell_at_s = False, time.monotonic() + 3
+    while server.poll() is None and not interrupts.seen:
+        time.sleep(0.05)
+        if time.monotonic() > tell_at_s:
+            tell_at_s = math.inf
+            out.notice("Waiting up to a minute for Prometheus to scrape the verdict. Ctrl-C ends the wait.")
+    server.terminate()
+    server.wait()
 
 
 def _follow_in_batch(

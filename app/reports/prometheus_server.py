@@ -1,9 +1,11 @@
 """Serve a run's latest snapshot as /metrics. `prometheus.serve` starts this, with the run's folder and a socket."""
 
+import os
 import socket
 import sys
 import threading
-from collections import Counter
+import time
+from collections import Counter, deque
 from collections.abc import Iterator
 from http.server import ThreadingHTTPServer
 from pathlib import Path
@@ -13,7 +15,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from feedbench.engine import api
-from feedbench.engine.records.events import Ticked
+from feedbench.engine.records.events import RunEnded, SequenceEnded, Ticked
+from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry import latency
@@ -21,6 +24,8 @@ from feedbench.engine.telemetry.snapshot import Snapshot
 
 # The buckets' upper ends are these powers of two, in nanoseconds: from 8 us to 137 s.
 _OCTAVES = range(13, 38)
+# How long the verdict waits for its scrape. Once the command has gone, a script's next run may want the port.
+_LONGEST_WAIT_S, _LONGEST_WAIT_ALONE_S = 60, 4
 
 
 class LatestTick(Collector):
@@ -28,14 +33,28 @@ class LatestTick(Collector):
 
     def __init__(self) -> None:
         self.tick: Ticked | None = None
+        # By the id of a run or a sequence.
+        self.verdicts: dict[str, str] = {}
+        self._scraped_s: deque[float] = deque(maxlen=2)
 
     def collect(self) -> Iterator[Metric]:
         if not (tick := self.tick):
             return
+        self._scraped_s.append(time.monotonic())
         run, seen = tick
         info = GaugeMetricFamily("feedbench_run_info", "The run.", labels=["run_id", "title", "label", "phase"])
         info.add_metric([run.id, run.plan.title, run.plan.label or "", seen.phase], 1)
-        yield from (info, *_totals(run, seen), _durations(run, seen), _findings(run, seen), *_hosts(run, seen))
+        status = GaugeMetricFamily("feedbench_run_status", "Running, or the verdict.", labels=["run_id", "status"])
+        for labels in ({run.id: "running"} | self.verdicts).items():
+            status.add_metric(labels, 1)
+        yield from (info, status, *_totals(run, seen), _durations(run, seen), _findings(run, seen), *_hosts(run, seen))
+
+    def awaits_scrape(self, since_s: float) -> bool:
+        """Say whether somebody who scrapes at intervals has not come since that time, but is not yet overdue."""
+        if len(self._scraped_s) < 2:
+            return False
+        before_s, last_s = self._scraped_s
+        return last_s < since_s and time.monotonic() < last_s + 1.5 * (last_s - before_s) + 1
 
 
 def _totals(run: Run, seen: Snapshot) -> Iterator[Metric]:
@@ -104,17 +123,30 @@ def _hosts(run: Run, seen: Snapshot) -> Iterator[Metric]:
 def main() -> None:
     if not sys.argv[3]:
         linux.die_with_parent()
-    registry, latest = CollectorRegistry(), LatestTick()
+    parent, registry, latest = os.getppid(), CollectorRegistry(), LatestTick()
     registry.register(latest)
     server = ThreadingHTTPServer(("", 0), MetricsHandler.factory(registry), bind_and_activate=False)
     server.socket = socket.socket(fileno=int(sys.argv[2]))
     answering = threading.Thread(target=server.serve_forever, daemon=True)
     for event in api.follow(Run(Path(sys.argv[1]))):
-        if isinstance(event, Ticked):
-            latest.tick = event
-            # A scrape that comes before the first tick waits for it.
-            if not answering.is_alive():
-                answering.start()
+        match event:
+            case Ticked():
+                latest.tick = event
+                # A scrape that comes before the first tick waits for it.
+                if not answering.is_alive():
+                    answering.start()
+            case RunEnded(result) | (Result() as result):
+                latest.verdicts[result.run_id] = result.status
+            case SequenceEnded(whole, _):
+                latest.verdicts[whole.sequence_id] = whole.status
+    ended_s = time.monotonic()
+    while latest.awaits_scrape(ended_s):
+        if time.monotonic() - ended_s > (_LONGEST_WAIT_S if os.getppid() == parent else _LONGEST_WAIT_ALONE_S):
+            break
+        time.sleep(0.05)
+    if answering.is_alive():
+        # The last scrape is noted before its answer has been sent.
+        time.sleep(0.2)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,8 @@ _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def lines(record: SequenceRecord, result: SequenceResult) -> list[str]:
-    found = [*summary.caveat_lines(record.caveats), *summary.conclusion_lines(record.conclusion), *record.lines]
+    found = summary.caveat_lines(record.caveats, record.message)
+    found += [*summary.conclusion_lines(record.conclusion), *record.lines]
     found += table(rows(record), "  ")
     for cells in tables(record, result).values():
         found += ["", *table(cells, "  ")]
@@ -64,7 +65,8 @@ def tables(record: SequenceRecord, result: SequenceResult) -> dict[str, Table]:
 def notes(record: SequenceRecord) -> list[str]:
     if qualified := record.qualification:
         return [*qualified.notes, NOT_CLOSED, *(each.closed for each in qualified.models if each.closed)]
-    if unproven := [str(point.accelerators) for point in record.points if point.status == "passed" and not point.held]:
+    met = [point for point in record.points if point.status in ("passed", "inconclusive")]
+    if unproven := [str(point.accelerators) for point in met if not point.held]:
         return [
             f"With {' and '.join(dict.fromkeys(unproven))}, AU met the target but the read rate did not show that "
             "it would last. That counts as a miss. More files give a surer answer."

@@ -6,7 +6,8 @@ from typing import Any
 
 from feedbench.app.output import table
 from feedbench.app.reports import verdicts
-from feedbench.engine.jobs.conclusion import Conclusion
+from feedbench.engine.diagnosis import pace
+from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Row
 from feedbench.engine.records.result import Result
 from feedbench.engine.telemetry.finding import Finding
@@ -25,12 +26,13 @@ _UNITS: dict[str, Callable[[float], str]] = {
 
 
 def result_lines(result: Result, tables: bool = True) -> list[str]:
-    lines = [f"{result.status}: {result.message}", *caveat_lines(result.caveats), *table(rows(result), "  ")]
-    if not tables:
-        return [*lines, *conclusion_lines(result.conclusion)[:1]]
-    for cells in result.metrics.tables().values():
+    """Give the verdict first, then the limit, then the figures that support them."""
+    lines = [f"{result.status}: {result.message}", *caveat_lines(result.caveats, result.message)]
+    lines += conclusion_lines(result.conclusion)[: None if tables else 1]
+    lines += table(rows(result), "  ")
+    for cells in result.metrics.tables().values() if tables else ():
         lines += ["", *table(cells, "  ")]
-    return [*lines, "", *conclusion_lines(result.conclusion)] if result.conclusion else lines
+    return lines
 
 
 def conclusion_lines(conclusion: Conclusion | None) -> list[str]:
@@ -39,8 +41,9 @@ def conclusion_lines(conclusion: Conclusion | None) -> list[str]:
     return [conclusion.text, *(f"  {line}" for line in conclusion.evidence), f"  Next: {conclusion.advice}", ""]
 
 
-def caveat_lines(caveats: Iterable[Caveat]) -> list[str]:
-    return [f"Caveat ({caveat.kind}): {caveat.text}" for caveat in caveats]
+def caveat_lines(caveats: Iterable[Caveat], verdict: str = "") -> list[str]:
+    """Leave out a caveat that the verdict already gives as its reason."""
+    return [f"Caveat ({caveat.kind}): {caveat.text}" for caveat in caveats if caveat.text not in verdict]
 
 
 def caveat_kinds(result: Result) -> str:
@@ -50,9 +53,7 @@ def caveat_kinds(result: Result) -> str:
 def result_headline(result: Result) -> str:
     """For a list of runs. The caveats go first, so that a narrow column cannot show the figures without them."""
     doubts = f"({caveat_kinds(result)}) " if result.caveats else ""
-    overall = result.metrics.figure("overall_au_percent")
-    beside = f", overall AU {units.percent(overall)}" if overall is not None else ""
-    return f"{doubts}{headline(result.metrics)}{beside}".strip()
+    return f"{doubts}{headline(result.metrics)}".strip()
 
 
 def headline(figures: Metrics | Totals) -> str:
@@ -94,12 +95,13 @@ def rows(result: Result) -> list[Row]:
     for host in result.metrics.cache_drops or ():
         outcome = f"failed: {host.error}" if host.error else f"worked {units.counted(host.dropped, 'time')}"
         found.append(("Cache drop", f"on {host.host} {outcome}"))
-    has_cache_row = any(label == "Page cache" for label, _ in found)
     told = result.message + " ".join(caveat.text for caveat in result.caveats)
+    # The conclusion says what the pace came to, and the figures what the page cache answered.
+    covered = pace.KINDS if result.conclusion else ()
     found += [
         (finding.kind, finding.summary + " (cleared)" * (finding.state == "cleared"))
         for finding in result.findings[-_FINDINGS_LISTED:]
-        if finding.summary not in told and not (has_cache_row and finding.kind == "page-cache")
+        if finding.summary not in told and not (finding.severity == "info" and finding.kind in covered)
     ]
     if result.verdict and result.scored:
         found.append(("Rules", verdicts.with_reasons(result.verdict)))

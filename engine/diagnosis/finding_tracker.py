@@ -125,6 +125,12 @@ class FindingTracker:
             changed.append(new)
         return changed
 
+    def settle(self, observations: list[Observation]) -> list[Finding]:
+        """Replace what the last seconds showed of a finished run's pace with what the whole of it shows."""
+        standing = {seen.kind for seen in observations}
+        paces = [cause for cause, found in self._open.items() if found.kind in pace.KINDS and not found.is_stall]
+        return [self._close(cause) for cause in paces if cause not in standing] + self.note(observations)
+
     def stacks_due(self) -> list[int]:
         """Ranks whose stacks should be taken now: each once in a stall."""
         wanted = self.guard(stalls.stacks_wanted, self.window) if self.window.now.phase != "ending" else None

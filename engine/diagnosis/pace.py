@@ -1,159 +1,34 @@
-"""What limits a training run that moves, and whether its reads reach storage. Live and in the result alike."""
+"""The findings of a training run that moves: what keeps it from its target, and whether its reads reach the storage."""
 
-import math
-from itertools import islice
 from statistics import fmean, median
-from typing import Literal, NamedTuple
 
+from feedbench.engine.diagnosis import cached_reads
+from feedbench.engine.diagnosis.conclusion import STORAGE_SIDE, Conclusion
+from feedbench.engine.diagnosis.evidence import Evidence
+from feedbench.engine.diagnosis.laggards import Spent
+from feedbench.engine.diagnosis.limit import name_limit
 from feedbench.engine.diagnosis.span import Span
+from feedbench.engine.diagnosis.stretch import Stretch, evidence_of, share_of_target
+from feedbench.engine.diagnosis.timeline import Timeline
 from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.storage import backend_of
-from feedbench.engine.system import mounts
-from feedbench.engine.telemetry.finding import Observation, name_ranks, subject
-from feedbench.engine.telemetry.samples import RankSample, ReaderLoad
+from feedbench.engine.telemetry.finding import Observation, subject
+from feedbench.engine.telemetry.samples import RankSample, ReaderLoad, Tick, from_server
 from feedbench.workloads import units
-from feedbench.workloads.plan import DatasetPlan, OwnPlan
-from feedbench.workloads.words import sentence
+from feedbench.workloads.plan import OwnPlan
+from feedbench.workloads.words import sentence, some_of
 
-LimitedBy = Literal["compute", "storage", "client-cpu", "slow-rank"]
-
-_CACHED_PERCENT = 50
-_SHORT_TICKS, _LEAST_S = 9, 5
-# Readers that need a CPU for this much of their requests' time are not waiting for storage.
-_CPU_SHARE = 0.3
-# Ranks that use this much of the CPUs that they may use are held up by them, whatever their readers wait for.
-_CPUS_FULL = 0.85
+# The kinds of finding that are made here. A stall can be a straggler too.
+KINDS = ("storage-bound", "client-bound", "straggler", "page-cache")
 FEWER_REQUESTS = (
     "If it throttles, more readers will make that worse: lower storage.storage_options.prefetch_window, "
     "or raise the server's limit."
 )
-_STEPS_TO_COMPARE = 4
-# A rank has slow reads of its own only if they take this many times as long as the others'.
-_SLOWER_REQUESTS = 2
-
-
-class Spent(NamedTuple):
-    """One rank's time over some stretch, as shares of it."""
-
-    rank: int
-    compute: float
-    io_wait: float
-    sync_wait: float
-    readers: ReaderLoad | None
-
-    @property
-    def own_wait(self) -> float:
-        return max(0, 1 - self.compute - self.sync_wait)
-
-    @property
-    def waits_on_io(self) -> bool:
-        return self.io_wait > self.own_wait / 2
-
-
-class Stretch(NamedTuple):
-    ranks: list[Spent]
-    steps: float
-    au_percent: float | None
-    read_bytes_per_s: float
-    cached_percent: float | None
-    retries: float = 0
-    # On the busiest host, the share of their usable CPUs that the ranks used.
-    cpus_used: float = 0
-
-
-def cached_percent(plan: OwnPlan, read: float, fetched: float | None) -> float | None:
-    """The share of the bytes read that came from this host's memory, if that can be known."""
-    if plan.cache_dir:
-        return None
-    if plan.file_system in mounts.IN_MEMORY:
-        return 100
-    if plan.direct or not backend_of(plan.folder).has_page_cache:
-        return 0
-    if plan.file_system not in mounts.COUNTS_IO or fetched is None or not read:
-        return None
-    return max(0, 100 * (1 - fetched / read))
-
-
-def limited_by(plan: DatasetPlan, stretch: Stretch) -> tuple[LimitedBy, list[int]]:
-    """And the slow ranks, if those are the limit."""
-    ranks = stretch.ranks
-    if plan.step_s and (stretch.au_percent or 0) >= 100 * plan.workload.metric.au > 0:
-        return "compute", []
-    # A slow rank is the one that never waits in the sync, because it is what the sync waits for.
-    most_sync = max(rank.sync_wait for rank in ranks)
-    last = {rank.rank: rank.own_wait for rank in ranks if rank.sync_wait < most_sync / 4}
-    # So is one that loses nearly as much time of its own, and only happens to come in a little earlier.
-    nearly = min(last.values(), default=math.inf) / 2
-    blamed = {*last, *(rank.rank for rank in ranks if rank.own_wait > nearly)}
-    slow = [rank for rank in ranks if rank.rank in blamed]
-    if slow and len(slow) <= len(ranks) / 2 and stretch.steps >= _STEPS_TO_COMPARE:
-        rest = [rank for rank in ranks if rank.rank not in blamed]
-        explains = min(rank.own_wait for rank in slow) > 3 * median(rank.own_wait for rank in rest)
-        if explains and _holds_up(slow, rest):
-            return "slow-rank", [rank.rank for rank in slow]
-    if stretch.steps >= _STEPS_TO_COMPARE and (slow_host := _slow_host(plan, ranks)):
-        return "slow-rank", slow_host
-    on_io = sum(rank.io_wait for rank in ranks) > 0.5 * sum(rank.own_wait for rank in ranks)
-    from_memory = (stretch.cached_percent or 0) > 95
-    # A thread that has many requests in flight waits for the storage until it is nearly always on a CPU.
-    shared = any(rank.readers and rank.readers.requests_a_thread > 1 for rank in ranks)
-    has_cpu = (_cpu_share(ranks) or 0) < (_CPUS_FULL if shared else _CPU_SHARE) and stretch.cpus_used < _CPUS_FULL
-    return "storage" if on_io and not from_memory and has_cpu else "client-cpu", []
-
-
-def _slow_host(plan: DatasetPlan, ranks: list[Spent]) -> list[int]:
-    """Its ranks take turns at being the last, so no one of them stands out."""
-    left = iter(ranks)
-    groups = [group for host in plan.hosts if (group := list(islice(left, host.ranks)))]
-    if len(groups) < 2:
-        return []
-    *others, worst = sorted(groups, key=lambda group: fmean(rank.own_wait for rank in group))
-    rest = [rank for group in others for rank in group]
-    explains = fmean(rank.own_wait for rank in worst) > 3 * fmean(rank.own_wait for rank in others[-1])
-    return [rank.rank for rank in worst] if explains and _holds_up(worst, rest) else []
-
-
-def _holds_up(slow: list[Spent], rest: list[Spent]) -> bool:
-    """Whether the rest lose their time to these ranks, for a cause that only these have."""
-    if median(rank.sync_wait for rank in rest) <= 0.6 * median(1 - rank.compute for rank in rest):
-        return False
-    # At saturated storage, one rank may be last in the queue at every step. Its requests are no slower for that.
-    theirs, others = ([rank.readers.request_s for rank in group if rank.readers] for group in (slow, rest))
-    if theirs and others and all(rank.waits_on_io for rank in slow):
-        return median(theirs) > _SLOWER_REQUESTS * median(others)
-    return True
-
-
-def observe(plan: DatasetPlan, stretch: Stretch) -> list[Observation]:
-    numbers = [rank.rank for rank in stretch.ranks]
-    short = plan.step_s and (stretch.au_percent or 0) < 100 * plan.workload.metric.au
-    return [
-        *([_shortfall(plan, stretch, numbers)] if short else []),
-        *page_cache(plan, stretch.cached_percent, numbers),
-    ]
-
-
-def page_cache(plan: OwnPlan, percent: float | None, ranks: list[int]) -> list[Observation]:
-    if percent is None or percent < _CACHED_PERCENT:
-        return []
-    advice = "Use more data than the rules' minimum, --drop-caches, or --o-direct."
-    return [
-        Observation(
-            kind="page-cache",
-            severity="info",
-            summary=f"{percent:.0f}% of reads came from memory, not from the storage.",
-            advice=f"The data is on {plan.file_system}, which is memory."
-            if plan.file_system in mounts.IN_MEMORY
-            else advice,
-            ranks=ranks,
-            evidence={"page_cache_percent": round(percent, 1), "file_system": plan.file_system},
-        )
-    ]
+_SHORT_TICKS, _LEAST_S = 9, 5
 
 
 def examine(window: Window) -> list[Observation]:
     plan = window.plan
-    if not isinstance(plan, DatasetPlan):
+    if not isinstance(plan, OwnPlan):
         return []
     # Only while the run was moving: a stall, or the start of one, says nothing of its pace.
     steady = [
@@ -161,37 +36,86 @@ def examine(window: Window) -> list[Observation]:
     ]
     if not steady or steady[-1].elapsed_s - steady[0].elapsed_s < _LEAST_S - 0.5:
         return []
-    whole, recent = Span(steady[0], steady[-1]), Span(steady[-_SHORT_TICKS:][0], steady[-1])
-    stretch, longer = _stretch(plan, recent), _stretch(plan, whole)
-    found = observe(plan, stretch._replace(cached_percent=longer.cached_percent))
+    since, now = steady[-_SHORT_TICKS:][0], steady[-1]
+    longer = _stretch(plan, steady[0], now)
+    cached = cached_reads.observe(plan, longer.cached_percent)
     # A dip that the last half minute makes up for is no shortfall. Nor is a first step whose reads run well ahead.
-    share = plan.workload.metric.au
-    healthy = (longer.au_percent or 0) >= 100 * share or longer.read_bytes_per_s >= (plan.demanded_bytes_per_s or 0)
-    return [item for item in found if item.kind == "page-cache" or not healthy]
+    read = sum(rank.bytes_per_s for rank in longer.ranks)
+    if longer.target_share is None or longer.target_share >= 1 or read >= (plan.demanded_bytes_per_s or 0):
+        return cached
+    recent, timeline = _stretch(plan, since, now)._replace(cached_percent=longer.cached_percent), Timeline(plan)
+    timeline.add(since, now)
+    evidence = evidence_of(plan, recent, timeline)
+    return [*shortfall(plan, recent, evidence, name_limit([evidence])), *cached]
 
 
-def _stretch(plan: DatasetPlan, span: Span) -> Stretch:
-    spent = []
+def shortfall(plan: OwnPlan, stretch: Stretch, evidence: Evidence, conclusion: Conclusion) -> list[Observation]:
+    """Word the limit of a run that misses its AU target as a finding. An outage is told as a stall instead."""
+    limit, slow = conclusion.limit, evidence.laggard
+    if not plan.has_au or evidence.target_share is None or evidence.met_target or limit == "outage":
+        return []
+    au = "Steps are late" if stretch.au_percent is None else f"AU is {stretch.au_percent:.0f}%"
+    rates = f"{units.rate(evidence.bytes_per_s)} of the {units.rate(plan.demanded_bytes_per_s)} demanded"
+    figures = {
+        "au_percent": stretch.au_percent,
+        "read_bytes_per_s": evidence.bytes_per_s,
+        "demanded_bytes_per_s": plan.demanded_bytes_per_s,
+        "io_wait_percent": 100 * fmean(rank.io_wait for rank in stretch.ranks),
+        "sync_wait_percent": 100 * fmean(rank.sync_wait for rank in stretch.ranks),
+        "reader_cpu_percent": evidence.request_cpu_share and 100 * evidence.request_cpu_share,
+    }
+    part = "link" if limit == "network" else "CPU"
+    found = Observation(
+        kind="client-bound",
+        severity="info",
+        summary=f"{au} because of this client's {part}, not the storage: it reads {rates}.",
+        advice=conclusion.advice,
+        ranks=[rank.rank for rank in stretch.ranks],
+        evidence={"limit": limit} | {name: value and round(value, 1) for name, value in figures.items()},
+    )
+    if slow:
+        blamed = set(slow.ranks)
+        waits = median(100 * rank.sync_wait for rank in stretch.ranks if rank.rank not in blamed)
+        cause = "slow reads" if slow.slow_requests else "too little CPU"
+        cause += f" from {some_of(slow.endpoints)}" if slow.endpoints else ""
+        found.kind, found.severity, found.culprits = "straggler", "warning", slow.ranks
+        found.summary = sentence(
+            f"{subject(slow.ranks, 'has', 'have')} {cause}, and the others wait {waits:.0f}% of the time"
+        )
+    elif limit in STORAGE_SIDE:
+        found.kind, found.summary = "storage-bound", f"{au} because of the storage: it delivers {rates}."
+        if stretch.retries:
+            found.summary += f" It made feedbench send {units.counted(round(stretch.retries), 'request')} again."
+            found.advice, found.evidence["retries"] = FEWER_REQUESTS, round(stretch.retries)
+    return [found] if limit or slow else []
+
+
+def _stretch(plan: OwnPlan, before: Tick, now: Tick) -> Stretch:
+    span, spent = Span(before, now), []
     for old, new in span.pairs:
         if old.times and new.times:
-            shares = (
-                (getattr(new.times, n) - getattr(old.times, n)) / span.seconds
-                for n in ("compute_s", "io_wait_s", "sync_wait_s")
+            compute, io_wait, sync_wait = (
+                (getattr(new.times, name) - getattr(old.times, name)) / span.seconds
+                for name in ("compute_s", "io_wait_s", "sync_wait_s")
             )
-            compute, io_wait, sync_wait = shares
-            spent.append(Spent(new.rank, compute, io_wait, sync_wait, _reader_load(old, new)))
+            cpu = ((new.cpu_s or 0) - (old.cpu_s or 0)) / span.seconds
+            rate = ((new.read_bytes or 0) - (old.read_bytes or 0)) / span.seconds
+            spent.append(Spent(new.rank, compute, io_wait, sync_wait, _reader_load(old, new), cpu, rate))
     counted = span.rate(lambda rank: rank.times.au_total_s if rank.times else 0)
     computed = span.rate(lambda rank: rank.times.au_compute_s if rank.times else 0)
-    read = span.rate(lambda rank: rank.read_bytes)
+    au_percent = 100 * computed / counted if counted else None
     measured = all(new.fetched_bytes is not None for _, new in span.pairs)
+    fetched = span.rate(lambda rank: rank.fetched_bytes) if measured else None
+    first, last = from_server(before), from_server(now)
+    served = None if first is None or last is None else (last - first) / span.seconds
     return Stretch(
+        span.seconds,
         spent,
         steps=min(span.by_rank(lambda rank: rank.step).values()) * span.seconds,
-        au_percent=100 * computed / counted if counted else None,
-        read_bytes_per_s=read,
-        cached_percent=cached_percent(plan, read, span.rate(lambda rank: rank.fetched_bytes) if measured else None),
+        au_percent=au_percent,
+        target_share=share_of_target(plan, au_percent),
+        cached_percent=cached_reads.cached_percent(plan, span.rate(lambda rank: rank.read_bytes), fetched, served),
         retries=span.rate(lambda rank: rank.retries) * span.seconds,
-        cpus_used=span.cpus_used(),
     )
 
 
@@ -203,55 +127,3 @@ def _reader_load(old: RankSample, new: RankSample) -> ReaderLoad | None:
         new.readers.wanted_cpu_s - old.readers.wanted_cpu_s,
     )
     return ReaderLoad(request_s, wanted_s, new.readers.requests_a_thread)
-
-
-def _cpu_share(ranks: list[Spent]) -> float | None:
-    loads = [rank.readers for rank in ranks if rank.readers]
-    request_s = sum(load.request_s / load.requests_a_thread for load in loads)
-    return sum(load.wanted_cpu_s for load in loads) / request_s if request_s else None
-
-
-def _shortfall(plan: DatasetPlan, stretch: Stretch, numbers: list[int]) -> Observation:
-    limit, slow = limited_by(plan, stretch)
-    shares = {name: 100 * fmean(getattr(rank, name) for rank in stretch.ranks) for name in ("io_wait", "sync_wait")}
-    au = "Steps are late" if stretch.au_percent is None else f"AU is {stretch.au_percent:.0f}%"
-    rates = f"{units.rate(stretch.read_bytes_per_s)} of the {units.rate(plan.demanded_bytes_per_s)} demanded"
-    cpu_share = _cpu_share(stretch.ranks)
-    evidence = {
-        "au_percent": stretch.au_percent,
-        "read_bytes_per_s": stretch.read_bytes_per_s,
-        "demanded_bytes_per_s": plan.demanded_bytes_per_s,
-        "io_wait_percent": shares["io_wait"],
-        "sync_wait_percent": shares["sync_wait"],
-        "reader_cpu_percent": None if cpu_share is None else 100 * cpu_share,
-    }
-    found = Observation(
-        kind="client-bound",
-        severity="info",
-        summary=f"{au} because of this client's CPU, not the storage: it reads {rates}.",
-        advice="Emulate fewer accelerators on each host, give the ranks more CPUs, or free the host of other work.",
-        ranks=numbers,
-        evidence={name: value and round(value, 1) for name, value in evidence.items()},
-    )
-    if limit == "storage":
-        found.kind = "storage-bound"
-        found.summary = f"{au} because of the storage: it delivers {rates}."
-        found.advice = (
-            "Raise reader.read_threads if the storage has room for more requests; else emulate fewer accelerators."
-        )
-        if stretch.retries:
-            found.summary += f" It made feedbench send {units.counted(round(stretch.retries), 'request')} again."
-            found.advice, found.evidence["retries"] = FEWER_REQUESTS, round(stretch.retries)
-    elif limit == "slow-rank":
-        blamed = set(slow)
-        on_io = all(rank.waits_on_io for rank in stretch.ranks if rank.rank in blamed)
-        waits = median(100 * rank.sync_wait for rank in stretch.ranks if rank.rank not in blamed)
-        found.kind, found.severity, found.culprits = "straggler", "warning", slow
-        cause = "slow reads" if on_io else "too little CPU"
-        found.summary = sentence(
-            f"{subject(slow, 'has', 'have')} {cause}, and the others wait {waits:.0f}% of the time"
-        )
-        found.advice = (
-            f"Compare the {'files and storage path' if on_io else 'CPU'} of {name_ranks(slow)} with the others'."
-        )
-    return found

@@ -9,7 +9,6 @@ class Span:
     def __init__(self, before: Tick, after: Tick) -> None:
         self.seconds = max(after.elapsed_s - before.elapsed_s, 1e-3)
         self._old, self._new = earlier_samples(before.ranks, after.ranks), after.ranks
-        self._hosts = after.hosts
         loads = {host.host: host.load for host in before.hosts}
         self._loads = [(loads[host.host], host.load) for host in after.hosts if host.host in loads]
 
@@ -24,12 +23,6 @@ class Span:
     def rate(self, counter: Callable[[RankSample], float | None]) -> float:
         changes = [(counter(new) or 0) - (counter(old) or 0) for old, new in self.pairs]
         return sum([change for change in changes if change > 0]) / self.seconds
-
-    def cpus_used(self) -> float:
-        """Return the share of their usable CPUs that the ranks used, on the host where that is highest."""
-        used = self.by_rank(lambda rank: rank.cpu_s)
-        hosts = ((host.ranks, host.usable_cpus) for host in self._hosts)
-        return max((sum(used[rank.rank] for rank in ranks) / cpus for ranks, cpus in hosts if cpus), default=0)
 
     def host_rate(self, counter: Callable[[Load], float | None]) -> float | None:
         values = [(counter(old), counter(new)) for old, new in self._loads]

@@ -22,9 +22,9 @@ _STEPS_OF_GRACE = 3
 _LONG_GAP_S = 2
 
 # A host's ssh sessions and daemons stay below this.
-_NETWORK_NOISE = 64 * KIB
+NETWORK_NOISE = 64 * KIB
 # Its logs, and our own journal, stay below this.
-_DISK_NOISE = 2 * MIB
+DISK_NOISE = 2 * MIB
 
 
 class Window:
@@ -124,7 +124,7 @@ class Window:
         if any(rank.flushing for rank in ranks):
             sent = span.host_rate(lambda load: load.net_sent_bytes) or 0
             written = span.host_rate(lambda load: load.disk_written_bytes) or 0
-            if sent > _NETWORK_NOISE or written > _DISK_NOISE:
+            if sent > NETWORK_NOISE or written > DISK_NOISE:
                 return True
         if self.watched:
             return self._signs.seen(self.now, tick, span)

@@ -1,17 +1,25 @@
 """The reasons not to take a run's figures at face value that apply to every kind of job."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from feedbench.engine.diagnosis import pace
+from feedbench.engine.diagnosis.evidence import Outage
+from feedbench.engine.diagnosis.limit import outage_sentence
 from feedbench.engine.jobs.metrics import Caveat, Status
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.workloads import units
 from feedbench.workloads.plan import OwnPlan
+from feedbench.workloads.words import sentence
 
 
-def page_cache(plan: OwnPlan, percent: float | None) -> Iterator[Caveat]:
-    for found in pace.page_cache(plan, percent, []):
-        yield Caveat("page-cache", f"The storage was not measured. {found.summary} {found.advice}")
+def with_doubts(status: Status, message: str, caveats: Iterable[Caveat]) -> tuple[Status, str]:
+    """Turn a success that the storage does not bear out into `inconclusive`, with the reason and the remedy."""
+    reason = next((caveat.text for caveat in caveats if caveat.inconclusive), None)
+    if not reason or status not in ("passed", "completed"):
+        return status, message
+    if status == "passed":
+        return "inconclusive", f"{message} But that does not show that the storage could. {reason}"
+    return "inconclusive", f"The figures do not show what the storage can do. {reason} {message}"
 
 
 def of_connection(plan: OwnPlan, retries: float | None) -> Iterator[Caveat]:
@@ -31,7 +39,11 @@ def of_connection(plan: OwnPlan, retries: float | None) -> Iterator[Caveat]:
         yield Caveat("unverified-tls", "The server's certificate was not checked, because of --no-verify-ssl.")
 
 
-def of_stalls(findings: Iterable[Finding]) -> Iterator[Caveat]:
+def of_interruptions(outages: Sequence[Outage], findings: Iterable[Finding]) -> Iterator[Caveat]:
+    if outages:
+        yield Caveat(
+            "interrupted", sentence(f"{outage_sentence(outages)}, so the figures are not those of a steady run")
+        )
     if stalls := [found for found in findings if found.is_stall]:
         text = f"The run stalled at {units.clock(stalls[0].raised_s)} ({stalls[0].kind})"
         yield Caveat("interrupted", f"{text}, so its figures are not those of a steady run.")

@@ -4,26 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, NamedTuple
 
-from feedbench.engine.diagnosis import pace
-from feedbench.engine.diagnosis.finding_tracker import RuleGuard
+from feedbench.engine.diagnosis.conclusion import Conclusion
+from feedbench.engine.diagnosis.evidence import Evidence
+from feedbench.engine.diagnosis.laggards import Spent
+from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.dlio_summary import DlioPart
 from feedbench.engine.jobs.kind import JobPlan
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
-from feedbench.engine.telemetry.finding import Observation
 from feedbench.engine.telemetry.rank_messages import Finished
-from feedbench.engine.telemetry.samples import Lap, Phase, RankSample, Tick
+from feedbench.engine.telemetry.samples import Lap, Phase, Tick
 from feedbench.engine.telemetry.snapshot import HostRow, Totals
-from feedbench.workloads.plan import OwnPlan
 
 
 class JobOutcome(NamedTuple):
-    """How a job ended whose ranks all finished."""
+    """How a job ended whose ranks all finished, before it is asked whether the storage bears that out."""
 
     status: Status
     message: str
     metrics: Metrics
-    # What only the whole run shows.
-    observations: tuple[Observation, ...] = ()
     caveats: tuple[Caveat, ...] = ()
 
 
@@ -46,9 +44,6 @@ class LastSeen(NamedTuple):
         before, after = (sum(getattr(rank, counter) or 0 for rank in tick.ranks) for tick in (self.first, self.last))
         return float(after - before) / seconds
 
-    def cached_percent(self, plan: OwnPlan) -> float | None:
-        return page_cache_percent(plan, self.last.ranks if self.last else [])
-
 
 class Collector(ABC, Generic[JobPlan]):
     # Added to the caveat of a run that did not reach its end.
@@ -62,7 +57,7 @@ class Collector(ABC, Generic[JobPlan]):
         """Name what the ranks are doing, once they have started."""
 
     @abstractmethod
-    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+    def completed(self, finished: Sequence[Finished]) -> JobOutcome:
         """`finished` has each rank's last report, in the order of the ranks."""
 
     @abstractmethod
@@ -80,12 +75,31 @@ class Collector(ABC, Generic[JobPlan]):
         """Add what only the probes' last sample shows, which is taken after the job has ended."""
         return
 
+    def stretch(self, figures: Any, finished: Sequence[Finished]) -> Stretch | None:
+        """Say how the ranks spent the whole run. A job that returns None gets no conclusion."""
+        return None
+
+    def concluded(self, figures: Any, evidence: Evidence, conclusion: Conclusion) -> str:
+        """Put what follows from the conclusion into the figures, and return what it adds to the message."""
+        return ""
+
     def dlio_summary(self, figures: Any) -> DlioPart | None:
         return None
 
 
-def page_cache_percent(plan: OwnPlan, ranks: Sequence[Finished | RankSample]) -> float | None:
-    """Return the share of these ranks' reads that the page cache answered, if that can be known."""
-    fetched = [rank.fetched_bytes for rank in ranks if rank.fetched_bytes is not None]
-    read = sum(rank.read_bytes or 0 for rank in ranks)
-    return pace.cached_percent(plan, read, sum(fetched) if len(fetched) == len(ranks) else None) if read else None
+def stretch_of_requests(finished: Sequence[Finished], seconds: float, target_share: float | None = None) -> Stretch:
+    """Describe a run whose ranks do nothing but make requests, and took so many seconds over them."""
+    ranks = [
+        Spent(
+            rank,
+            compute=0,
+            io_wait=1,
+            sync_wait=0,
+            readers=None,
+            cpu=(record.cpu_s or 0) / seconds,
+            bytes_per_s=(record.read_bytes + record.written_bytes) / seconds,
+            in_flight=record.busy_s / seconds,
+        )
+        for rank, record in enumerate(finished)
+    ]
+    return Stretch(seconds, ranks, target_share=target_share)

@@ -7,12 +7,13 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
+from feedbench.engine.diagnosis.evidence import Outage
 from feedbench.engine.telemetry import latency
 from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.snapshot import HostRow
 from feedbench.workloads import units
 
-Status = Literal["passed", "below-threshold", "completed", "failed", "stalled", "stopped", "refused"]
+Status = Literal["passed", "below-threshold", "inconclusive", "completed", "failed", "stalled", "stopped", "refused"]
 # A label and its text.
 Row = tuple[str, str]
 # Its first line has the columns' titles.
@@ -21,6 +22,14 @@ Unit = Literal["bytes", "bytes/s", "seconds", "percent", "count", "per second"]
 # Seconds, under names such as "p50" and "max".
 Percentiles = dict[str, float]
 Histograms = Iterable[Mapping[int, int]]
+ColdBy = Literal["evict", "direct", "drop-caches", "size"]
+
+_COLD_BY: dict[ColdBy, str] = {
+    "evict": "each file was evicted before it was read",
+    "direct": "reads used direct I/O",
+    "drop-caches": "it was dropped before the reads",
+    "size": "the data is too large to cache",
+}
 _SHOWN = ("p50", "p90", "p99", "max")
 # In the order in which they are shown, each with the figure that holds its bytes.
 _OPERATIONS = {
@@ -32,18 +41,21 @@ _OPERATIONS = {
 
 
 class Caveat(Struct, frozen=True):
-    """A reason not to take a run's figures at face value. It changes neither the status nor the exit code."""
+    """A reason not to take a run's figures at face value."""
 
     # Not a Literal, so that a result with a later release's kinds still opens.
     kind: str
     text: str
+    # The run does not show what the storage can do, and so can be neither `passed` nor `completed`.
+    inconclusive: bool = False
 
 
 def one_of_each(caveats: Iterable[Caveat]) -> list[Caveat]:
-    """Keep the first caveat of each kind."""
+    """Keep one caveat of each kind: the first that makes a run inconclusive, or else the first."""
     by_kind: dict[str, Caveat] = {}
     for caveat in caveats:
-        by_kind.setdefault(caveat.kind, caveat)
+        if caveat.kind not in by_kind or caveat.inconclusive > by_kind[caveat.kind].inconclusive:
+            by_kind[caveat.kind] = caveat
     return list(by_kind.values())
 
 
@@ -91,6 +103,7 @@ class Metrics(Struct, kw_only=True):
     scattered_reads: bool | UnsetType = UNSET
     # Each host's own counters, as means over the seconds in which the ranks worked.
     hosts: list[HostRow] | UnsetType = UNSET
+    outages: list[Outage] | UnsetType = UNSET
     # Why summary.json could not be written.
     summary_error: str | UnsetType | None = UNSET
 
@@ -153,8 +166,23 @@ class Metrics(Struct, kw_only=True):
         """Return the CSV's rows, for a run that has no journal."""
         return [msgspec.to_builtins(self)]
 
-    def note_caveats(self) -> None:
-        """Withdraw any conclusion that a caveat puts in doubt."""
+
+class ReadingMetrics(Metrics, kw_only=True):
+    """The figures of a job that reads."""
+
+    # The share of the bytes read that came from the client's memory.
+    page_cache_percent: float | None = None
+    # How the reads were kept cold. None if they were not, or if the client has no cache for them to come from.
+    cold_by: ColdBy | None = None
+
+    def cache_rows(self) -> list[Row]:
+        if not self.figure("read_bytes"):
+            return []
+        if self.page_cache_percent is not None:
+            text = f"answered {self.page_cache_percent:.0f}% of the reads"
+        else:
+            text = "was kept out" if self.cold_by else "may have answered any share of the reads"
+        return [("Page cache", f"{text}: {_COLD_BY[self.cold_by]}" if self.cold_by else text)]
 
 
 def merged_requests(histograms: Histograms) -> tuple[int, Percentiles | None]:

@@ -152,7 +152,8 @@ class RunOptions(KvOptions, frozen=True, kw_only=True):
         bool | None,
         Option(
             "running",
-            "empty the page cache before reading; needs root or sudo (default: if the division asks for it)",
+            "empty the whole host's page cache before reading, which needs root or sudo; with --no-drop-caches, "
+            "training reads whatever is cached (default: evict only the files that are read, or do as the rules say)",
             shape="toggle",
             label="Drop caches",
         ),

@@ -3,23 +3,41 @@
 import contextlib
 import errno
 import os
-import tempfile
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.preflight import CheckOutcome
+from feedbench.engine.planning.trial_file import trial_file
 from feedbench.engine.storage import posix
-from feedbench.engine.storage.sampling import nearest_existing
-from feedbench.workloads import manifest, units
+from feedbench.engine.system import page_cache
+from feedbench.workloads import units
 from feedbench.workloads.plan import OwnPlan
 
 
 def with_alignment(plan: OwnPlan) -> OwnPlan:
     # If there is no file to ask about, the check says so.
-    with contextlib.suppress(OSError), _some_file(plan) as path:
+    with contextlib.suppress(OSError), trial_file(plan) as path:
         return replace(plan, direct_alignment=posix.direct_alignment(path))
     return plan
+
+
+def works(plan: OwnPlan) -> bool:
+    """Say whether the plan's requests can be made with direct I/O, at its alignment."""
+    block = plan.direct_alignment
+    with contextlib.suppress(OSError), _opened(plan) as fd:
+        # At the second block, because the start of a file is aligned to anything.
+        os.preadv(fd, [posix.aligned_buffer(block, block)], block)
+        return not plan.request_bytes % block
+    return False
+
+
+def is_cached(plan: OwnPlan) -> bool:
+    """Say whether a direct read goes through the page cache all the same, as it does on ext4 with data=journal."""
+    with _opened(plan) as fd:
+        page_cache.evict(fd, 0, 1)
+        os.preadv(fd, [posix.aligned_buffer(plan.direct_alignment, plan.direct_alignment)], 0)
+        return page_cache.holds_start(fd)
 
 
 def check(plan: OwnPlan) -> CheckOutcome:
@@ -27,13 +45,11 @@ def check(plan: OwnPlan) -> CheckOutcome:
     if plan.direct and plan.request_bytes % block:
         return "failed", f"direct I/O here needs a reader.transfer_size that is a multiple of {block:,}"
     try:
-        with _some_file(plan) as path, contextlib.ExitStack() as cleanup:
-            cleanup.callback(os.close, fd := os.open(path, os.O_DIRECT))
+        with _opened(plan) as fd:
             opened = True
-            # Where there is a manifest that is read, so that the storage serves the dataset only to the run.
-            if os.path.isfile(described := f"{plan.folder}/{manifest.COMPLETE}"):
-                cleanup.callback(os.close, fd := os.open(described, os.O_DIRECT))
             os.preadv(fd, [posix.aligned_buffer(block, block)], 0)
+        if is_cached(plan):
+            return "warning", f"the file system of {plan.folder} accepts direct I/O, but reads through the page cache"
     except OSError as error:
         if error.errno != errno.EINVAL:
             return "warning", f"could not be tried: {error.strerror}"
@@ -43,15 +59,7 @@ def check(plan: OwnPlan) -> CheckOutcome:
 
 
 @contextlib.contextmanager
-def _some_file(plan: OwnPlan) -> Iterator[str]:
-    """Yield the job's first file, or else one that is made for the moment by a job that writes anyway."""
-    if os.path.isfile(path := plan.file_path(0, 0)):
-        yield path
-    elif plan.lacking_bytes is None:
-        raise FileNotFoundError(errno.ENOENT, "there is no file to read")
-    else:
-        with tempfile.NamedTemporaryFile(dir=nearest_existing(plan.data_folder), prefix=".feedbench-") as file:
-            # A read at the end of a file would not reach the device.
-            file.write(bytes(plan.direct_alignment))
-            file.flush()
-            yield file.name
+def _opened(plan: OwnPlan) -> Iterator[int]:
+    with trial_file(plan) as path, contextlib.ExitStack() as cleanup:
+        cleanup.callback(os.close, fd := os.open(path, os.O_DIRECT))
+        yield fd

@@ -49,4 +49,4 @@ def _rules_as_checks(plan: OwnPlan) -> Iterator[Check]:
             elif line.outcome == "met":
                 yield Check(name, "ok", detail)
             else:
-                yield Check(name, "failed" if plan.mode in ("closed", "open") else "warning", detail)
+                yield Check(name, "failed" if plan.follows_rules else "warning", detail)

@@ -51,7 +51,9 @@ def draft(options: RunOptions, notify: Notify, in_a_run: bool = True, usual_rank
         random_seed=int.from_bytes(os.urandom(6)),
         skipped_checks=options.skip_check,
     )
-    if plan.mode in ("closed", "open") and not options.edition and plan.edition != catalog.editions()[-1]:
+    if options.drop_caches and not plan.reads:
+        notify("This job reads nothing, so --drop-caches is not used.")
+    if plan.follows_rules and not options.edition and plan.edition != catalog.editions()[-1]:
         notify(f"{plan.model} on {plan.accelerator} is a workload of edition {plan.edition}, so those rules apply.")
     return drafted._replace(plan=plan, host_count=host_count)
 
@@ -72,10 +74,14 @@ def ready_to_inspect(drafted: Draft, options: RunOptions, purpose: Purpose) -> O
     plan = replace(plan, results_dir=str(runs.results_folder(options.results_dir)))
     if purpose == "doctor":
         return plan
-    by_the_rules = plan.mode in ("closed", "open") and plan.job in catalog.edition(plan.edition).drops_caches
+    by_the_rules = plan.follows_rules and plan.job in catalog.edition(plan.edition).drops_caches
     usual = by_the_rules or (options.series and kind.series_drops_caches)
+    # Settling takes back whichever of the two ways this storage does not need.
+    kept_cold = not plan.follows_rules and options.drop_caches is not False
     return replace(
         plan,
+        evicts=plan.reads and (kept_cold or plan.evicts),
+        bypasses_cache=plan.reads and kept_cold,
         drop_caches=usual if options.drop_caches is None else options.drop_caches,
         drop_caches_timeout_s=options.drop_caches_timeout_seconds,
         stall_timeout_s=_BATCH_STALL_TIMEOUT_S if options.stall_timeout is None else options.stall_timeout,

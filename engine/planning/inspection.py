@@ -28,6 +28,7 @@ DEADLINE_S = 60
 COMMON_CHECKS = (
     *("version", "same-data", "mpi", "dataset-size", "c-reads", "space", "inodes"),
     *("cpus", "memory", "descriptors", "processes", "direct-io", "endpoints", "separation", "drop-caches"),
+    "cold-reads",
 )
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint, compiled_reads
-from feedbench.engine.planning import direct_io, mpi_check
+from feedbench.engine.planning import cold_reads, direct_io, mpi_check
 from feedbench.engine.planning.inspection import InspectionRequest
 from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Caller
@@ -32,6 +32,7 @@ def run_checks(plan: OwnPlan, new_files: int, request: InspectionRequest) -> tup
     linux.raise_limits()
     # A dry run may come before `datagen`, and has said so.
     tries_direct = (plan.direct or thorough) and not (request.purpose == "dry-run" and job.lacks_data(plan))
+    tries_cold = request.purpose == "run" and cold_reads.needs_trial(plan)
     tests: dict[str, Callable[[], CheckOutcome] | None] = {
         "mpi": None if request.host else partial(_mpi, plan, thorough),
         **job.checks(plan, ranks, request.purpose),
@@ -43,6 +44,7 @@ def run_checks(plan: OwnPlan, new_files: int, request: InspectionRequest) -> tup
         "descriptors": partial(_descriptors, footprint, ranks, launcher_files),
         "processes": _processes(footprint, ranks, thorough),
         "direct-io": partial(direct_io.check, plan) if backend.has_direct_io and tries_direct else None,
+        "cold-reads": partial(cold_reads.check, plan) if tries_cold else None,
         "endpoints": partial(_endpoints, plan, numbers, thorough) if len(plan.endpoints) > 1 else None,
         "drop-caches": _drop_caches if plan.drop_caches or thorough else None,
     }

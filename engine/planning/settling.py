@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.preflight import Lookup
-from feedbench.engine.planning import direct_io
+from feedbench.engine.planning import cold_reads, direct_io
 from feedbench.engine.planning.inspection import Inspection, InspectionRequest
 from feedbench.engine.records import runs
 from feedbench.engine.storage import backend_of, store_of
@@ -30,6 +30,7 @@ def make_plan(request: InspectionRequest) -> Inspection:
     plan = _with_file_system(jobs.kind_named(plan.job).preflight().settle(plan, lookup), request)
     if backend.has_direct_io and (plan.direct or request.purpose == "doctor") and request.purpose != "preview":
         plan = direct_io.with_alignment(plan)
+    plan = cold_reads.settle(plan, lookup)
     return Inspection(plan, lookup.notices, new_files=lookup.new_files, obstacle=lookup.obstacle)
 
 

@@ -130,7 +130,8 @@ class Probe:
             sample.ranks, sample.files = ranks.sample(closely), ranks.files
         elif ranks:
             sample.ranks, sample.usable_cpus = ranks.sample(), ranks.usable_cpus
-            sample.served = ranks.storage_side.sample() if ranks.storage_side else []
+            if ranks.storage_side:
+                ranks.storage_side.add_to(sample)
         self._host.age_oom_kills()
         if ranks:
             sample.memory = cgroup.nearest_limit(ranks.cgroups())

@@ -62,6 +62,8 @@ class HostCounters:
         if cpus:
             load.cpu_total_s = sum(sum(map(int, row[1:9])) for row in cpus) / procfs.TICKS_PER_S
             load.cpu_busy_s = load.cpu_total_s - sum(int(row[4]) + int(row[5]) for row in cpus) / procfs.TICKS_PER_S
+            load.cpu_system_s = _sum(cpus, 3) / procfs.TICKS_PER_S
+            load.cpu_interrupt_s = (_sum(cpus, 6) + _sum(cpus, 7)) / procfs.TICKS_PER_S
         if disks := [row for row in _rows("/proc/diskstats") if row[2] in self._disks]:
             load.disk_read_bytes, load.disk_written_bytes = (_SECTOR_BYTES * _sum(disks, at) for at in (5, 9))
         if stalled := re.match(rb"some .* total=(\d+)", procfs.read("/proc/pressure/io") or b""):

@@ -134,8 +134,7 @@ class OwnRanks:
                 self._died(rank, code=report.code)
             rank.end = rank.end or "done"
         else:
-            if isinstance(report, Finished):
-                rank.finished, report.usable_cpus = True, self.usable_cpus
+            rank.finished |= isinstance(report, Finished)
             self._held.append(Reported(rank.number, report))
             if not isinstance(report, Measured) or report.urgent:
                 self._pass_on()

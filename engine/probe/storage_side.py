@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator
 
+from feedbench.engine.probe.fuse_daemons import FuseDaemons
 from feedbench.engine.system import mounts, procfs
 from feedbench.engine.system.mounts import Mount
-from feedbench.engine.telemetry.samples import Served
+from feedbench.engine.telemetry.samples import HostSample, Served
 
 # Since Lustre 2.12 they are in debugfs, which only root may read.
 _LUSTRE_FOLDERS = ("/proc/fs/lustre/llite", "/sys/kernel/debug/lustre/llite")
@@ -19,9 +20,21 @@ class StorageSide:
     def __init__(self, mount_point: str) -> None:
         self._mount = mounts.holding(mount_point)
         self._first = {served.source: served for served in self._read()}
+        self._first_read_bytes = self._read_bytes()
+        self._daemons = FuseDaemons(self._mount) if mounts.is_fuse(self._mount.type) else None
 
-    def sample(self) -> list[Served]:
-        """Return what has been counted since the run began."""
+    def add_to(self, sample: HostSample) -> None:
+        """Add what has been counted since the run began."""
+        sample.served = self._served()
+        sample.daemon_cpu_s = self._daemons.cpu_s() if self._daemons else None
+        if self._first_read_bytes is not None and (read_bytes := self._read_bytes()) is not None:
+            sample.mount_read_bytes = read_bytes - self._first_read_bytes
+
+    def _read_bytes(self) -> int | None:
+        is_nfs = self._mount.type in mounts.NFS
+        return nfs_read_bytes(_text("/proc/self/mountstats"), self._mount) if is_nfs else None
+
+    def _served(self) -> list[Served]:
         found = []
         for now in self._read():
             first = self._first.get(now.source) or Served(now.source, 0)
@@ -33,7 +46,7 @@ class StorageSide:
 
     def _read(self) -> Iterator[Served]:
         mount = self._mount
-        if mount.type.startswith("nfs"):
+        if mount.type in mounts.NFS:
             yield from of_nfs(_text("/proc/self/mountstats"), mount)
         elif mount.type == "lustre":
             name = glob.escape(mount.source.partition(":/")[2].partition("/")[0])
@@ -56,13 +69,23 @@ def of_device(diskstats: str, mount: Mount) -> Iterator[Served]:
 
 def of_nfs(mountstats: str, mount: Mount) -> Iterator[Served]:
     """An operation's time is its round trip, without its wait in the client's queue."""
-    heading = f" mounted on {mount.point.replace(' ', chr(92) + '040')} with fstype nfs"
-    blocks = [block for block in f"\n{mountstats}".split("\ndevice ") if heading in block.partition("\n")[0]]
     resent = 0
-    for name, count, sent, round_trip_ms in _NFS_LINE.findall(blocks[-1] if blocks else ""):
+    for name, count, sent, round_trip_ms in _NFS_LINE.findall(_nfs_record(mountstats, mount)):
         resent += max(0, int(sent) - int(count))
         yield Served(f"NFS {name}", int(count), int(round_trip_ms) / 1000)
     yield Served("NFS sent again", resent)
+
+
+def nfs_read_bytes(mountstats: str, mount: Mount) -> int | None:
+    """Return what the server has sent in answer to reads. It is the fifth number on the line "bytes:"."""
+    found = re.search(r"^\s+bytes:\s+(?:\d+ ){4}(\d+)", _nfs_record(mountstats, mount), re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def _nfs_record(mountstats: str, mount: Mount) -> str:
+    heading = f" mounted on {mount.point.replace(' ', chr(92) + '040')} with fstype nfs"
+    records = [record for record in f"\n{mountstats}".split("\ndevice ") if heading in record.partition("\n")[0]]
+    return records[-1] if records else ""
 
 
 def of_lustre(stats: str) -> Iterator[Served]:

@@ -7,6 +7,8 @@ class Engine:
     def __new__(
         cls,
         folder_fd: int,
+        direct: bool,
+        evicts: bool,
         alignment: int,
         fold_bytes: int,
         histograms: memoryview,

@@ -52,7 +52,7 @@ def obstacle(plan: DatasetPlan, engine: Literal["threads", "io_uring"]) -> str |
     try:
         words = memoryview(bytearray(8 * counter_page.HISTOGRAM_WORDS))
         slot = words[: 8 * counter_page.SLOT_WORDS]
-        c_reads.Engine(-1, 1, 0, words, slot, aligned_buffer(1, 1)).use_ring(False, False)
+        c_reads.Engine(-1, False, False, 1, 0, words, slot, aligned_buffer(1, 1)).use_ring(False, False)
     except OSError as error:
         return _WHY_NO_RING.get(error.errno or 0, error.strerror)
     return None
@@ -71,7 +71,8 @@ def choose(plan: DatasetPlan) -> str:
 
 
 def native(folder: PosixFolder, histograms: memoryview, slots: memoryview, buffers: memoryview) -> "c_reads.Engine":
-    return c_reads.Engine(folder.fd, folder.alignment, folder.fold_bytes, histograms, slots, buffers)
+    how = folder.access
+    return c_reads.Engine(folder.fd, how.direct, how.evicts, how.alignment, how.fold_bytes, histograms, slots, buffers)
 
 
 def use_ring(engine: "c_reads.Engine", plan: DatasetPlan, pin_buffers: bool) -> None:

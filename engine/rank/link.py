@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from feedbench.engine.storage import store_of
 from feedbench.engine.storage.base import Caller, Parts, Store
-from feedbench.engine.system import linux, mounts, procfs
+from feedbench.engine.system import linux, procfs
 from feedbench.engine.telemetry import counter_page, latency, rank_messages
 from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Measured, Report
@@ -66,9 +66,7 @@ class Link:
         self.send(Measured(msgspec.msgpack.encode(measured), urgent))
 
     def fetched(self, since: int | None = 0) -> int | None:
-        """What the kernel has fetched from storage for this rank and its workers."""
-        if self.plan.file_system not in mounts.COUNTS_IO:
-            return None
+        """Return what the kernel has counted as fetched from storage for this rank and its workers."""
         now = procfs.fetched([os.getpid(), *self._workers()])
         return None if now is None or since is None else now - since
 
@@ -82,8 +80,11 @@ class Link:
         return {slot[counter_page.PID] for slot in self.page.slots()} - {0, os.getpid()}
 
     def finished(self, wall_s: float, **more: Any) -> Finished:
+        used = os.times()
         return Finished(
             wall_s=wall_s,
+            busy_s=self.page.total(counter_page.BUSY_NS) / 1e9,
+            user_share=used.user / (used.user + used.system),
             read_bytes=self.page.total(counter_page.READ_BYTES),
             written_bytes=self.page.total(counter_page.WRITTEN_BYTES),
             retries=self.page.words[counter_page.RETRIES],

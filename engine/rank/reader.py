@@ -55,6 +55,14 @@ class RangeReader:
             self.meter.lap(OPEN)
         return fd
 
+    def open_cold(self, name: bytes, start: int = 0, stop: int = 0) -> Any:
+        """Open a file, and evict the range that is to be read if the plan says so. A `stop` of 0 is the file's end."""
+        fd = self.open(name)
+        if self.source.opens_files:
+            self.source.evict(fd, start, stop)
+            self.meter.leave_out()
+        return fd
+
     def close(self, fd: Any) -> None:
         self.meter.resume()
         self.source.close(fd)
@@ -134,7 +142,7 @@ class FileReader(RangeReader):
         for index, name, start, end in entries:
             meter.begin(index)
             try:
-                fd = self.open(name)
+                fd = self.open_cold(name, start, end)
                 try:
                     size = end or self._own_size(fd, len(self.buffer))
                     self.read(fd, start, size, size, checks)
@@ -189,8 +197,8 @@ class FileReader(RangeReader):
     def _open(self, file: OpenFile) -> Extents:
         files = self._files
         file.close()
-        _, name, _, wanted = files.entries([file.index])[0]
-        file.fd = self.open(name)
+        _, name, start, wanted = files.entries([file.index])[0]
+        file.fd = self.open_cold(name, start, wanted)
         file.source = self.source
         # Now, and not when the missing range is reached, which may be hours away or never.
         if (found := self._own_size(file.fd)) < wanted:

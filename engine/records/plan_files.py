@@ -36,7 +36,7 @@ def of_run(plan: Plan) -> SavedPlan:
         MEMORY: values.show_gib(plan.declared_host_bytes) if plan.declared_host_bytes else "",
         kind.folder_option: plan.given_folder,
         "results-dir": plan.results_dir or "",
-        "division": plan.mode if plan.mode in ("closed", "open") else "",
+        "division": plan.mode or "" if plan.follows_rules else "",
         "loader": "torch" * plan.uses_torch,
         "cache-dir": plan.cache_dir or "",
         "cache-size": str(plan.cache_bytes or ""),
@@ -44,8 +44,12 @@ def of_run(plan: Plan) -> SavedPlan:
         "mpi-bin": plan.launching.program or "",
         "mpi-params": shlex.join(plan.launching.params),
         "o-direct": "yes" * plan.direct,
-        # Left empty, a division or a series would turn it on.
-        "drop-caches": "yes" if plan.drop_caches else "no" * bool(plan.mode or plan.series),
+        # Left empty, a division would turn it on. Outside the divisions, "no" would turn eviction off.
+        "drop-caches": "yes"
+        if plan.drop_caches
+        else "no"
+        if plan.follows_rules
+        else plan.options.get("drop-caches", ""),
         "drop-caches-timeout-seconds": params.text(plan.drop_caches_timeout_s) * plan.drop_caches,
         "launcher": plan.launching.kind,
         "instance-credentials": "yes" * plan.instance_credentials,

@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct
 
+from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.jobs.metrics import Metrics, Row, Status
 from feedbench.workloads import units
 
@@ -45,9 +46,13 @@ class ModelAnswer(Struct, kw_only=True):
 
 
 class QualificationMetrics(Metrics, kw_only=True):
-    # The peak, and the fewest readers per rank that came within a twentieth of it.
+    # The peak, which is the fastest that any of its runs read, and what that run read.
     read_bytes_per_s: float | None = None
+    peak_load: str = "of 315 KiB files"
+    # Flat out on small files, and the fewest readers per rank that came within a twentieth of that.
+    small_file_read_bytes_per_s: float | None = None
     read_threads: int | None = None
+    large_file_read_bytes_per_s: float | None = None
     # Of the generation.
     write_bytes_per_s: float | None = None
     checkpoint_write_bytes_per_s: float | None = None
@@ -62,9 +67,14 @@ class QualificationMetrics(Metrics, kw_only=True):
 
     def rows(self, status: Status) -> list[Row]:
         rows = []
+        readers = f", with {units.counted(self.read_threads, 'reader')} per rank" if self.read_threads else ""
+        small, large = self.small_file_read_bytes_per_s, self.large_file_read_bytes_per_s
         if self.read_bytes_per_s:
-            readers = f", with {units.counted(self.read_threads, 'reader')} per rank" if self.read_threads else ""
-            rows.append(("Peak read", f"{units.rate(self.read_bytes_per_s)} of 315 KiB files{readers}"))
+            rows.append(("Peak read", f"{units.rate(self.read_bytes_per_s)} {self.peak_load}{readers * (not small)}"))
+        if small:
+            rows.append(("Small files", f"{units.rate(small)} of 315 KiB files{readers}"))
+        if large:
+            rows.append(("Large files", f"{units.rate(large)} of 4 MiB files"))
         if self.write_bytes_per_s:
             rows.append(("Generation", units.rate(self.write_bytes_per_s)))
         if self.checkpoint_write_bytes_per_s:
@@ -82,7 +92,7 @@ class Qualification(Struct, kw_only=True):
     brief: Brief
     # The most that it may have on the storage at once.
     max_bytes: int
-    # It keeps the page cache out by direct I/O. Otherwise it drops the cache, where there is one.
+    # It keeps the page cache out by direct I/O. Otherwise its runs evict what they read.
     direct: bool
     # The stages that need not be done again.
     done: list[str] = []
@@ -92,5 +102,8 @@ class Qualification(Struct, kw_only=True):
     metrics: QualificationMetrics = msgspec.field(default_factory=QualificationMetrics)
     readers: list[ReaderTrial] = []
     models: list[ModelAnswer] = []
+    # What its limit is named from: the flat-out runs that differ in depth and request size, and all the later ones.
+    experiments: list[Evidence] = []
+    other_loads: list[Evidence] = []
     # What was left out or left behind, and why.
     notes: list[str] = []

@@ -29,6 +29,8 @@ class Record(Struct, kw_only=True):
     notices: list[str] = []
     # Our own choices that change the load, and that no rule or workload has a key for.
     options: dict[str, Any] = {}
+    # What another tool recorded of its hosts, under the names that HostFacts has for it.
+    host_facts: dict[str, list[Any]] = {}
     # It stands for all the runs of a sequence. Then `result` has their figures together.
     group: tuple[SequenceRecord, SequenceResult] | None = None
 

@@ -9,7 +9,8 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from feedbench.engine import jobs
-from feedbench.engine.jobs.conclusion import Conclusion
+from feedbench.engine.diagnosis.conclusion import Conclusion
+from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status, one_of_each
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.system import System
@@ -22,7 +23,9 @@ from feedbench.workloads.rules.verdict import Division, Verdict
 SCHEMA = 1
 
 # The work ran to its end, whatever its figures were.
-FINISHED: tuple[Status, ...] = ("passed", "below-threshold", "completed")
+FINISHED: tuple[Status, ...] = ("passed", "below-threshold", "inconclusive", "completed")
+# The caveats of an official AU that says more than the run's reads and time do.
+_FLATTERING = ("short-run", "interrupted", "slow-client")
 EXIT_CODES: dict[Status, int] = {
     "passed": 0,
     "completed": 0,
@@ -30,6 +33,7 @@ EXIT_CODES: dict[Status, int] = {
     "refused": 2,
     "below-threshold": 3,
     "stalled": 4,
+    "inconclusive": 5,
     "stopped": 130,
 }
 
@@ -51,6 +55,8 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
     label: str | None = None
     system: System | None = None
     conclusion: Conclusion | None = None
+    # What the conclusion rests on. A sweep and a qualification set it beside that of their other runs.
+    limit_evidence: Evidence | None = None
     # Of the type that the job has, such as TrainingMetrics.
     metrics: Metrics = msgspec.field(default_factory=Metrics)
     caveats: list[Caveat] = []
@@ -67,6 +73,12 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
     @property
     def exit_code(self) -> int:
         return EXIT_CODES[self.status] if self.job_exit_code is None else self.job_exit_code
+
+    @property
+    def held_target(self) -> bool:
+        """Whether AU met its target at a rate that would last. Where the reads came from is another question."""
+        flattered = any(caveat.inconclusive and caveat.kind in _FLATTERING for caveat in self.caveats)
+        return self.status in ("passed", "inconclusive") and not flattered
 
     @property
     def scored(self) -> bool:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from feedbench.engine.jobs.conclusion import Conclusion
+from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
 from feedbench.engine.records import runs
 from feedbench.engine.records.qualification import ModelAnswer, Qualification, ReaderTrial

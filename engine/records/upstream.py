@@ -46,6 +46,8 @@ class _Summary(Struct):
     end: datetime | None = None
     num_hosts: int = 1
     host_memory_GB: list[float] = []
+    host_cpu_count: list[int] = []
+    host_cpuinfo: dict[str, Any] = {}
 
 
 def summary_in(folder: Path) -> Path | None:
@@ -129,6 +131,11 @@ def load(folder: Path) -> Record:
         invoked_unix_s=_time(metadata.get("invocation_start_time")),
         returned_unix_s=_time(metadata.get("invocation_end_time")),
         notices=notices,
+        host_facts={
+            "cpu": [str(name).strip() for name in [summary.host_cpuinfo.get("model name")] if name],
+            "cores": summary.host_cpu_count if all(summary.host_cpu_count) else [],
+            "memory_bytes": facts.host_memory_bytes or [],
+        },
     )
 
 

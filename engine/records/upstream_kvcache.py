@@ -9,7 +9,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures
+from feedbench.engine.jobs.caveats import with_doubts
+from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures, caveats_of_options
+from feedbench.engine.jobs.metrics import one_of_each
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.result import Result
 from feedbench.workloads import catalog, units
@@ -90,9 +92,12 @@ def load(path: Path, metadata: dict[str, Any], same_file_system: bool | None, no
             if lost
             else f"{(idle or ['The run'])[0].capitalize()} served no request."
         )
+    caveats = one_of_each(caveats_of_options(options))
+    status, message = with_doubts("failed" if lost or idle or not options else "completed", message, caveats)
     result = Result(
-        status="failed" if lost or idle or not options else "completed",
+        status=status,
         message=message,
+        caveats=caveats,
         run_id=path.parent.name,
         run_dir=str(path.parent),
         job="kvcache",

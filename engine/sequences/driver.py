@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.caveats import with_doubts
 from feedbench.engine.jobs.metrics import Status
 from feedbench.engine.records import runs, sequence
 from feedbench.engine.records.qualification import Qualification
@@ -121,7 +122,7 @@ class Driver:
             status = last.status if last.status in ("failed", "stalled") else "stopped"
             reason = last.message if last.status == status else "stopped on request."
             message = f"Ended at {self.record.members[-1].caption}: {reason}"
-        self.record_end(status, message)
+        self.record_end(*with_doubts(status, message, self.record.caveats))
 
     def record_end(self, status: Status, message: str) -> None:
         log.info("The %s has ended as %s: %s", self.record.kind, status, message)

@@ -6,6 +6,7 @@ from statistics import fmean, pstdev
 
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.metrics import Status
 from feedbench.engine.records import ours
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
@@ -29,14 +30,19 @@ def run_all(driver: Driver, steps: list[tuple[OwnPlan, str]]) -> None:
     plan, results = steps[0][0], driver.results
     scored = results[1:] if plan.series and plan.has_au else results
     _add_figures(driver.record, scored)
-    driver.record.conclusion = scored[-1].conclusion
+    # A warm-up counts towards no figure, but its doubt is the series' too.
+    counted = [*scored, *(result for result in results if result.status == "inconclusive")]
+    # That of a run which fell short comes first, so that the runs are not said to have kept up unless all did.
+    conclusions = [result.conclusion for result in counted if result.conclusion]
+    driver.record.conclusion = min(reversed(conclusions), key=lambda each: each.limit == "none", default=None)
     if plan.facts():
         records = [ours.load(Run(Path(result.run_dir))) for result in results]
         driver.record.verdict = worst(each.verdict for each in group(records))
     below = sum(result.status == "below-threshold" for result in scored)
     message = f"{units.counted(len(scored), 'run')}{' after a warm-up' * (len(scored) < len(results))}"
     message += f", {below} below the AU target." if below else "."
-    driver.end("below-threshold" if below else scored[-1].status, message, scored)
+    success: Status = "completed" if scored[-1].metrics.figure("au_threshold_percent") is None else "passed"
+    driver.end("below-threshold" if below else success, message, counted)
 
 
 def _add_figures(record: SequenceRecord, results: list[Result]) -> None:

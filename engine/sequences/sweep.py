@@ -6,11 +6,12 @@ from itertools import product
 import msgspec
 from msgspec.structs import replace
 
-from feedbench.engine.jobs.conclusion import Depth, of_depths
+from feedbench.engine.diagnosis.limit import name_limit
+from feedbench.engine.jobs.caveats import with_doubts
 from feedbench.engine.options import values as option_values
 from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.engine.planning import planner
-from feedbench.engine.records.result import Result, caveats_of
+from feedbench.engine.records.result import caveats_of
 from feedbench.engine.records.runs import Run
 from feedbench.engine.records.sequence import Values
 from feedbench.engine.sequences.driver import Driver, SequenceOrders, launch
@@ -20,8 +21,11 @@ from feedbench.workloads.plan import OwnPlan
 
 _MOST_RUNS = 100
 _RANKS, _DIRECT = "num-accelerators", "o-direct"
-# Runs that differ only in these differ in how many requests they keep in flight.
-_DEPTH_KEYS = {_RANKS, "reader.read_threads", "reader.prefetch_size", "storage.storage_options.prefetch_window"}
+# Runs that differ only in these are experiments on one load: in its requests in flight, and in their size.
+_EXPERIMENT_KEYS = {
+    *(_RANKS, "reader.read_threads", "reader.prefetch_size", "storage.storage_options.prefetch_window"),
+    "reader.transfer_size",
+}
 
 
 def start(options: RunOptions, notify: Notify) -> Run:
@@ -65,22 +69,21 @@ def run_all(driver: Driver, plans: list[OwnPlan], values: list[Values]) -> None:
             driver.end("stopped", "", [])
             return
     finished = [result for result in driver.results if result.finished]
-    if set(values[0]) <= _DEPTH_KEYS and len(depths := list(filter(None, map(depth_of, finished)))) > 1:
-        driver.record.conclusion = of_depths(depths)
+    evidence = [result.limit_evidence for result in finished if result.limit_evidence]
+    if set(values[0]) <= _EXPERIMENT_KEYS and evidence:
+        driver.record.conclusion = name_limit(evidence)
     driver.record.caveats, message = caveats_of(finished), f"{units.counted(len(plans), 'run')}."
     if finished:
-        best = max(finished, key=lambda result: result.metrics.figure("read_bytes_per_s") or 0)
+        sound = [result for result in finished if result.status != "inconclusive"]
+        best = max(sound or finished, key=lambda result: result.metrics.figure("read_bytes_per_s") or 0)
         rate = units.rate(best.metrics.figure("read_bytes_per_s"))
-        message += f" The fastest read {rate}, with {caption(values[driver.results.index(best)])}."
+        which = "fastest conclusive one" if 0 < len(sound) < len(finished) else "fastest"
+        message += f" The {which} read {rate}, with {caption(values[driver.results.index(best)])}."
     if broken := [result for result in driver.results if not result.finished]:
         driver.record_end(broken[0].status, f"{message} {len(broken)} did not finish. The first: {broken[0].message}")
     else:
-        driver.record_end("completed", message)
-
-
-def depth_of(result: Result) -> Depth | None:
-    in_flight, rate = (result.metrics.figure(name) for name in ("mean_in_flight", "read_bytes_per_s"))
-    return Depth(in_flight, rate, result.conclusion) if in_flight and rate and result.conclusion else None
+        doubts = caveats_of(result for result in finished if result.status == "inconclusive")
+        driver.record_end(*with_doubts("completed", message, doubts))
 
 
 def _choices(words: tuple[str, ...]) -> dict[str, list[str]]:

@@ -11,10 +11,10 @@ _A_LOOK = Caller()
 
 
 def _mounted_store(plan: OwnPlan, caller: Caller) -> Store:
-    from feedbench.engine.storage.posix import FileSystem
+    from feedbench.engine.storage.posix import Access, FileSystem
 
-    # A look at the storage is not measured, and has no need of direct I/O.
-    return FileSystem(plan.direct_alignment if plan.direct and caller.page else 1, plan.file_system, plan.scatters)
+    # A look at the storage is not measured, and has no need of direct I/O or eviction.
+    return FileSystem(Access.of(plan) if caller.page else Access())
 
 
 def _s3_store(plan: OwnPlan, caller: Caller) -> Store:

@@ -52,6 +52,10 @@ class Source(ABC, Generic[Handle]):
     @abstractmethod
     def close(self, file: Handle) -> None: ...
 
+    def evict(self, file: Handle, start: int = 0, stop: int = 0) -> None:
+        """Remove a range from the page cache, if there is one and the plan says so. A `stop` of 0 is the file's end."""
+        return
+
     @abstractmethod
     def size(self, file: Handle, then_reading: int = 0) -> int:
         """`then_reading` bytes from the start will be asked for next, so that one request can serve both."""

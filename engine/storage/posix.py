@@ -9,9 +9,11 @@ import stat
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from feedbench.engine.storage.base import Folder, Sink, Store, Version
-from feedbench.engine.system import linux
+from feedbench.engine.system import linux, mounts, page_cache
+from feedbench.workloads.plan import OwnPlan
 
 # Less would gain nothing, and many devices serve a part of a 4 KiB block slowly.
 _LEAST_ALIGNMENT = 4096
@@ -21,6 +23,8 @@ _HUGE_PAGE = 2 << 20
 # copies: Lustre or FUSE may receive straight into our pages and checksum them there.
 _FOLD_BYTES, _MOST_FOLDS = 64 << 10, 1000
 _COPYING = ("tmpfs", "ext4", "xfs", "btrfs", "nfs", "nfs4")
+# Like FUSE, these get only the written pages from a syncfs, and are never told to make them stable.
+_DEAF_TO_SYNCFS = ("cifs", "smb3", "9p")
 
 
 def try_lock(fd: int, kind: int) -> bool:
@@ -53,13 +57,35 @@ def direct_alignment(path: str) -> int:
     return max(_LEAST_ALIGNMENT, linux.direct_io_alignment(path) or mmap.PAGESIZE)
 
 
+class Access(NamedTuple):
+    """How the files of a folder are read and written."""
+
+    direct: bool = False
+    alignment: int = 1
+    # The stretch that large reads are scattered over, or 0.
+    fold_bytes: int = 0
+    evicts: bool = False
+    syncs_each_file: bool = False
+
+    @classmethod
+    def of(cls, plan: OwnPlan) -> "Access":
+        direct = plan.reads_direct
+        return cls(
+            direct=direct,
+            alignment=plan.direct_alignment if direct else 1,
+            fold_bytes=_FOLD_BYTES if plan.scatters and not direct and plan.file_system in _COPYING else 0,
+            evicts=plan.evicts,
+            syncs_each_file=mounts.is_fuse(plan.file_system) or plan.file_system in _DEAF_TO_SYNCFS,
+        )
+
+
 class PosixFolder(Folder[int]):
     """Opens names relative to a descriptor, so that the path to the folder is walked once."""
 
-    def __init__(self, path: str, alignment: int, fold_bytes: int) -> None:
+    def __init__(self, path: str, access: Access) -> None:
         self.fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        self.alignment, self._flags = alignment, os.O_DIRECT if alignment > 1 else 0
-        self.fold_bytes = fold_bytes
+        self.access, self.alignment, self.fold_bytes = access, access.alignment, access.fold_bytes
+        self._flags = os.O_DIRECT if access.direct else 0
 
     def __del__(self) -> None:
         with contextlib.suppress(AttributeError):
@@ -69,6 +95,10 @@ class PosixFolder(Folder[int]):
         return os.open(name, self._flags, dir_fd=self.fd)
 
     close = staticmethod(os.close)  # type: ignore[assignment]
+
+    def evict(self, file: int, start: int = 0, stop: int = 0) -> None:
+        if self.access.evicts:
+            page_cache.evict(file, start, stop)
 
     def size(self, file: int, then_reading: int = 0) -> int:
         return os.fstat(file).st_size
@@ -93,6 +123,8 @@ class PosixFolder(Folder[int]):
         fd = os.open(name, self._flags | flags, 0o666, dir_fd=self.fd)
         try:
             yield lambda data: write(fd, data, self.alignment)
+            if self.access.syncs_each_file:
+                os.fsync(fd)
         finally:
             os.close(fd)
 
@@ -101,12 +133,11 @@ class PosixFolder(Folder[int]):
 
 
 class FileSystem(Store):
-    def __init__(self, alignment: int, file_system: str | None, scatters: bool) -> None:
-        self._alignment = alignment
-        self._fold_bytes = _FOLD_BYTES if scatters and alignment == 1 and file_system in _COPYING else 0
+    def __init__(self, access: Access) -> None:
+        self._access = access
 
     def folder(self, path: str) -> PosixFolder:
-        return PosixFolder(path, self._alignment, self._fold_bytes)
+        return PosixFolder(path, self._access)
 
     def size(self, path: str) -> int | None:
         try:

@@ -1,12 +1,11 @@
 """What the supervisor needs of a job, whether it is ours or one that we only watch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from typing import NamedTuple
 
-from feedbench.engine.jobs.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
-from feedbench.engine.telemetry.finding import Finding, Observation
+from feedbench.engine.jobs.verdict import Judgement
+from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import Gone, Reported, ToProbe
 from feedbench.engine.telemetry.samples import Death, HostSample, Tick
@@ -17,8 +16,6 @@ class Ending(NamedTuple):
     status: Status
     message: str
     metrics: Metrics | None = None
-    # What only the whole run shows.
-    observations: tuple[Observation, ...] = ()
     caveats: tuple[Caveat, ...] = ()
     job_exit_code: int | None = None
 
@@ -59,8 +56,5 @@ class SupervisedJob(ABC):
     ) -> Metrics: ...
 
     @abstractmethod
-    def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]: ...
-
-    def conclusion(self, ending: Ending, figures: Metrics, caveats: list[Caveat]) -> Conclusion | None:
-        """Name what limited a benchmark that ran to its end."""
-        return None
+    def judge(self, ending: Ending, figures: Metrics, findings: list[Finding]) -> Judgement:
+        """Give the run its verdict, now that the last sample is in."""

@@ -93,15 +93,17 @@ class Supervisor:
         plan, findings = self._run.plan, list(self._findings.findings.values())
         latencies, operations = self._recorder.latencies.values(), self._tracker.operations
         figures = self._job.figures(ending, self._clients.snapshot, latencies, operations)
-        caveats = self._job.caveats(ending, figures, findings)
-        if any(caveat.kind != "unverified-tls" for caveat in caveats):
-            figures.note_caveats()
+        judged = self._job.judge(ending, figures, findings)
+        if judged.observations is not None:
+            self._recorder.findings(self._findings.settle(judged.observations))
+        if judged.status != ending.status:
+            log.info("Its verdict is %s: %s", judged.status, judged.message)
         facts = facts_after(plan, figures, ending.status in FINISHED)
         verdict = judge(facts) if facts else None
         hosts, now = [probe.facts for probe in self._probes.by_host.values() if probe.facts], time.time()
         result = Result(
-            status=ending.status,
-            message=ending.message + self._remarks(ending),
+            status=judged.status,
+            message=judged.message + self._remarks(ending),
             run_id=self._run.id,
             run_dir=str(self._run.path),
             job=plan.job,
@@ -112,11 +114,12 @@ class Supervisor:
             unix_s=now,
             label=plan.label,
             system=System(hosts, storage_of(plan)),
-            conclusion=self._findings.guard(self._job.conclusion, ending, figures, caveats),
+            conclusion=judged.conclusion,
+            limit_evidence=judged.evidence,
             elapsed_s=self._elapsed_s(),
             metrics=figures,
-            caveats=caveats,
-            findings=findings,
+            caveats=judged.caveats,
+            findings=list(self._findings.findings.values()),
             job_exit_code=ending.job_exit_code,
             surviving_pids=survivors,
         )
@@ -160,7 +163,6 @@ class Supervisor:
                 self._tick(Sample(self._findings.window.rhythm.wants_samples), _ANSWER_S)
                 due = max(due + protocol.TICK_S, time.monotonic() + protocol.TICK_S / 5)
         self._tick(End(stopped=ending.status in ("stopped", "stalled")), self._job.last_sample_s)
-        self._recorder.findings(self._findings.note(ending.observations))
         # The launcher, or a rank that it then killed, is often the first to notice a host's loss.
         lost = lost_hosts.examine(self._findings.window) if ending.status == "failed" else None
         return Ending("failed", lost.summary) if lost and not self._run.plan.watched else ending

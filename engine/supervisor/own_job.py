@@ -4,7 +4,6 @@ import shlex
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,11 +11,11 @@ from msgspec.structs import replace
 from feedbench.engine import jobs
 from feedbench.engine.diagnosis import deaths
 from feedbench.engine.diagnosis.finding_tracker import RuleGuard
-from feedbench.engine.jobs import caveats, dlio_summary
+from feedbench.engine.diagnosis.timeline import Timeline
+from feedbench.engine.jobs import dlio_summary, verdict
 from feedbench.engine.jobs.collector import LastSeen
-from feedbench.engine.jobs.conclusion import Conclusion, of_a_run
-from feedbench.engine.jobs.full_links import FullLinks
-from feedbench.engine.jobs.metrics import Caveat, Histograms, HostDrops, Metrics, one_of_each
+from feedbench.engine.jobs.metrics import Histograms, HostDrops, Metrics
+from feedbench.engine.jobs.verdict import Judgement, RunFacts
 from feedbench.engine.launch import launcher
 from feedbench.engine.records import runs
 from feedbench.engine.records.runs import Run
@@ -51,7 +50,7 @@ class OwnJob(SupervisedJob):
         self._first_working: Tick | None = None
         self._last_working: Tick | None = None
         self._last: Tick | None = None
-        self._full_links = FullLinks()
+        self._timeline = Timeline(plan)
         self._death: Death | None = None
         self._launcher_gone_at: float | None = None
         self._sockets_dir = sockets_dir
@@ -90,11 +89,11 @@ class OwnJob(SupervisedJob):
         started = any(rank.state not in idle or rank.step for host in hosts for rank in host.ranks)
         phase = self._collector.phase() if started else "starting"
         over = last or len(self._finished) == self._plan.ranks
+        before = self._last or Tick(0, "starting", [])
         self._last = Tick(elapsed_s, "ending" if over else phase, hosts, checkpoints=self._collector.laps())
+        self._guard(self._timeline.add, before, self._last, time.time())
         self._first_working = self._first_working or (self._last if started else None)
         if started and not over:
-            if self._last_working:
-                self._full_links.add(self._last_working, self._last)
             self._last_working = self._last
         return self._last
 
@@ -142,20 +141,17 @@ class OwnJob(SupervisedJob):
             ]
         return figures
 
-    def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
-        found = [] if ending.metrics else [caveats.partial(ending.status, self._collector.partial_note)]
-        found += caveats.page_cache(self._plan, figures.figure("page_cache_percent"))
-        found += caveats.of_connection(self._plan, figures.figure("retries"))
-        return one_of_each([*found, *ending.caveats, *caveats.of_stalls(findings)])
+    def judge(self, ending: Ending, figures: Metrics, findings: list[Finding]) -> Judgement:
+        finished = self._in_order() if ending.metrics else []
+        claimed = Judgement(ending.status, ending.message, list(ending.caveats))
+        facts = RunFacts(figures, finished, self._last, self._timeline, findings)
+        return verdict.judge(self._collector, claimed, facts, self._guard)
 
-    def conclusion(self, ending: Ending, figures: Metrics, caveats: list[Caveat]) -> Conclusion | None:
-        if not ending.metrics or not self._plan.scored:
-            return None
-        finished = [self._finished[rank] for rank in range(self._plan.ranks)]
-        return of_a_run(self._plan, figures, caveats, finished, self._full_links)
+    def _in_order(self) -> list[Finished]:
+        return [self._finished[rank] for rank in range(self._plan.ranks)]
 
     def _completed(self) -> Ending:
-        outcome = self._collector.completed([self._finished[rank] for rank in range(self._plan.ranks)], self._guard)
+        outcome = self._collector.completed(self._in_order())
         if part := self._collector.dlio_summary(outcome.metrics):
             summary = dlio_summary.summary(self._plan, part, self._started_unix_s, time.time())
             try:

@@ -9,7 +9,7 @@ import tempfile
 import termios
 import time
 import tty
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -17,6 +17,7 @@ import msgspec
 from feedbench.engine.diagnosis import deaths
 from feedbench.engine.jobs import caveats
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics
+from feedbench.engine.jobs.verdict import Judgement
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, SupervisedJob
@@ -180,14 +181,14 @@ class WatchedJob(SupervisedJob):
             cache=WatchedCache(**msgspec.structs.asdict(cache), limit_bytes=self._plan.cache_bytes) if cache else None,
         )
 
-    def caveats(self, ending: Ending, figures: Metrics, findings: Iterable[Finding]) -> list[Caveat]:
+    def judge(self, ending: Ending, figures: Metrics, findings: list[Finding]) -> Judgement:
         found = [] if ending.status == "completed" else [caveats.partial(ending.status)]
         if size := log_reader.LogFile(self._overflow).size() if self._overflow else 0:
             text = f"The results disk would not take all of the job's output. The next {units.size(size)} of it"
             beyond = ", and anything after that is lost" * (size >= output_copier.MOST_OVERFLOW_BYTES)
             found.append(Caveat("output-lost", f"{text} is in {self._overflow}{beyond}. Copy that file to keep it."))
         unseen = " ".join(self._unseen(figures.figure("read_bytes") or 0))
-        return [*found, Caveat("limited-view", unseen)] if unseen else found
+        return Judgement(ending.status, ending.message, [*found, Caveat("limited-view", unseen)] if unseen else found)
 
     def _unseen(self, read_bytes: float) -> Iterator[str]:
         summary = self._summary

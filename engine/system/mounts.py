@@ -8,10 +8,12 @@ from typing import NamedTuple
 from feedbench.engine.system import procfs
 
 IN_MEMORY = ("tmpfs", "ramfs")
+ON_A_DEVICE = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs")
+NFS = ("nfs", "nfs4")
 # Where the kernel counts what it fetches and writes for a process. On FUSE, Lustre or GPFS a zero would prove nothing.
 # NFS has done so since Linux 6.3.
 _KERNEL = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
-COUNTS_IO = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "cifs", "smb3", *("nfs", "nfs4") * (_KERNEL >= [6, 3]))
+COUNTS_IO = (*ON_A_DEVICE, "cifs", "smb3", *NFS * (_KERNEL >= [6, 3]))
 
 
 class Mount(NamedTuple):
@@ -40,6 +42,10 @@ def holding(path: str) -> Mount:
     """`path` has no links in it. Of mounts on one point, the last hides the others."""
     above = [mount for mount in reversed(table()) if PurePath(path).is_relative_to(mount.point)]
     return max(above, key=lambda mount: len(mount.point), default=Mount("/", "unknown", "/", []))
+
+
+def is_fuse(file_system: str | None) -> bool:
+    return (file_system or "").partition(".")[0] in ("fuse", "fuseblk")
 
 
 def free_inodes(total: int, free: int) -> int | None:

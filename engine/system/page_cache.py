@@ -1,7 +1,16 @@
-"""Dropping this host's page cache, where that is permitted. Nothing here can prompt."""
+"""The page cache: evicting one file, which anyone may do, and dropping all of it, which takes root. Nothing prompts."""
 
+import ctypes
+import mmap
 import os
+import resource
 import subprocess
+
+from feedbench.engine.system.linux import libc
+
+# The cache keeps a file in pieces of up to this size, and spares a piece that a range covers only in part.
+# rank/c/lane.c has the same number.
+_LARGEST_FOLIO = 2 << 20
 
 _CONTROL = "/proc/sys/vm/drop_caches"
 # DLIO's own command, to the letter, because that is what sites allow in sudoers.
@@ -15,6 +24,34 @@ class DropFailed(Exception):
     def __init__(self, reason: str, timed_out: bool = False) -> None:
         super().__init__(reason)
         self.timed_out = timed_out
+
+
+def evict(fd: int, start: int = 0, stop: int = 0) -> None:
+    """Remove a range of a file from the cache. A `stop` of 0 is the file's end. Dirty and mapped pages stay."""
+    start -= start % _LARGEST_FOLIO
+    os.posix_fadvise(fd, start, stop and stop + -stop % _LARGEST_FOLIO - start, os.POSIX_FADV_DONTNEED)
+
+
+def holds_start(fd: int) -> bool:
+    """Say whether the cache holds the first page of a file that is not empty."""
+    with mmap.mmap(fd, 1, access=mmap.ACCESS_COPY) as page:
+        resident = ctypes.c_ubyte()
+        libc.mincore(ctypes.byref(ctypes.c_char.from_buffer(page)), ctypes.c_size_t(1), ctypes.byref(resident))
+        # mincore calls every page resident if the caller may not write to the file. A page fault tells anyone.
+        return bool(resident.value & 1) and not _is_fetched_when_touched(page)
+
+
+def _is_fetched_when_touched(page: mmap.mmap) -> bool:
+    page.madvise(mmap.MADV_RANDOM)
+    reading, writing = os.pipe()
+    try:
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_majflt
+        # The kernel touches it for us, so that a failed read is an error and not a SIGBUS.
+        os.write(writing, page)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_majflt > before
+    finally:
+        os.close(reading)
+        os.close(writing)
 
 
 def drop(deadline_s: float) -> None:

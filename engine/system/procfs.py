@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_RECORD_BYTES = 4096
 
 
 class Stat(NamedTuple):
@@ -58,15 +59,16 @@ class Io(NamedTuple):
     dirtied: int
 
 
-def read(path: str) -> bytes | None:
-    """None if the process is gone or the file is not ours to read."""
+def read(path: str, most: int | None = None) -> bytes | None:
+    """Return a file's text, or None if the process is gone or the file is not ours to read.
+
+    A read of a table stops before a record that does not fit the kernel's page, so only an empty read is the end.
+    A file that is known to be one record of at `most` so many bytes takes a single read.
+    """
     try:
         fd = os.open(path, os.O_RDONLY)
         try:
-            data = os.read(fd, 8192)
-            while len(data) > 2048 and (more := os.read(fd, 1 << 16)):
-                data += more
-            return data
+            return os.read(fd, most) if most else b"".join(iter(lambda: os.read(fd, 1 << 16), b""))
         finally:
             os.close(fd)
     except OSError:
@@ -75,7 +77,7 @@ def read(path: str) -> bytes | None:
 
 def stat(pid: int | str) -> Stat | None:
     """`pid` may also be "PID/task/TID"."""
-    if not (data := read(f"/proc/{pid}/stat")):
+    if not (data := read(f"/proc/{pid}/stat", _RECORD_BYTES)):
         return None
     # The name in brackets may hold anything. fields[0] is field 3 of proc(5).
     head, _, rest = data.rpartition(b") ")
@@ -95,12 +97,12 @@ def stat(pid: int | str) -> Stat | None:
 
 
 def resident(pid: int) -> Resident | None:
-    fields = (read(f"/proc/{pid}/statm") or b"").split()
+    fields = (read(f"/proc/{pid}/statm", _RECORD_BYTES) or b"").split()
     return Resident(int(fields[1]) * PAGE_BYTES, int(fields[2]) * PAGE_BYTES) if fields and int(fields[1]) else None
 
 
 def io(pid: int) -> Io | None:
-    return parse_io(read(f"/proc/{pid}/io") or b"")
+    return parse_io(read(f"/proc/{pid}/io", _RECORD_BYTES) or b"")
 
 
 def parse_io(data: bytes) -> Io | None:
@@ -116,7 +118,8 @@ def fetched(pids: Iterable[int]) -> int | None:
 
 def wanted_cpu_s(threads: Iterable[tuple[int, int]]) -> float | None:
     """The time that threads, each a pid and a thread id, have been on a CPU or queued for one."""
-    rows = [text.split() for pid, thread in threads if (text := read(f"/proc/{pid}/task/{thread}/schedstat"))]
+    texts = (read(f"/proc/{pid}/task/{thread}/schedstat", _RECORD_BYTES) for pid, thread in threads)
+    rows = [text.split() for text in texts if text]
     return sum(int(row[0]) + int(row[1]) for row in rows) / 1e9 if rows else None
 
 

@@ -122,6 +122,11 @@ class CounterPage:
         return sum(slot[field] for slot in self.slots())
 
 
+def private_meter() -> "Meter":
+    """Return a meter that is on no page, so that nobody else sees what it counts."""
+    return Meter(*(memoryview(bytearray(8 * words)).cast("q") for words in (SLOT_WORDS, HISTOGRAM_WORDS)))
+
+
 def cache_use(slots: list[list[int]]) -> CacheUse:
     return CacheUse(*(sum(slot[field] for slot in slots) for field in (HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES)))
 
@@ -159,6 +164,12 @@ class Meter:
     def resume(self) -> None:
         """An operation begins. The time since the last one was our own."""
         self.slot[LAP] = monotonic_ns()
+
+    def leave_out(self) -> None:
+        """The time since the last operation was our own, and is no part of the request under way."""
+        slot, now = self.slot, monotonic_ns()
+        slot[SINCE] += now - slot[LAP]
+        slot[LAP] = now
 
     def lap(self, operation: int) -> int:
         """The operation is back, and the next begins. Return the time."""

@@ -44,11 +44,15 @@ class Finished(Struct, tag=True, kw_only=True):
     latency: dict[int, int] = {}
     # What the kernel fetched from storage meanwhile.
     fetched_bytes: int | None = None
+    # Of a sample of its files, the share that could not be evicted from the page cache.
+    stuck_percent: float | None = None
     retries: int = 0
+    # The sum of its operations' times.
+    busy_s: float = 0
     # The CPU time that it used within `wall_s`.
     cpu_s: float | None = None
-    # How many CPUs its host's ranks may use between them. The probe fills this in.
-    usable_cpus: float | None = None
+    # The share of its CPU time that was not the kernel's.
+    user_share: float = 0
     readers: ReaderLoad | None = None
     cache: CacheUse | None = None
     problem_count: int = 0

@@ -178,6 +178,9 @@ class Load(Struct, array_like=True):
     net_sent_bytes: int | None = None
     # Time in which some task was held up by I/O.
     io_stalled_s: float | None = None
+    # Two parts of the busy time: in the kernel on a thread's behalf, and in interrupts, which do the network's work.
+    cpu_system_s: float | None = None
+    cpu_interrupt_s: float | None = None
 
 
 class Served(Struct, array_like=True, gc=False):
@@ -241,6 +244,10 @@ class HostSample(Struct, array_like=True):
     served: list[Served] = []
     # Those that have carried enough to matter.
     links: list[LinkLoad] = []
+    # The CPU time of the FUSE daemon that serves the storage under test, if it could be found.
+    daemon_cpu_s: float | None = None
+    # What the mount has read from its server, for whichever program. Only NFS tells.
+    mount_read_bytes: int | None = None
 
 
 class Logged(Struct, array_like=True):
@@ -301,6 +308,12 @@ class Tick(Struct, dict=True):
 
     def sample_of(self, number: int) -> RankSample | None:
         return next((rank for rank in self.ranks if rank.rank == number), None)
+
+
+def from_server(tick: Tick) -> int | None:
+    """Return what the hosts' mounts have read from their server, if all of them tell."""
+    counts = [host.mount_read_bytes for host in tick.hosts]
+    return None if None in counts or not counts else sum(filter(None, counts))
 
 
 class Death(Struct, tag="death", kw_only=True):

@@ -22,9 +22,8 @@ with open(f"{sys.argv[1]}/file", "wb") as file:
 def new_engine(fold_bytes, lanes):
     slots = memoryview(bytearray(lanes * SLOT_BYTES))
     buffers = memoryview(mmap.mmap(-1, lanes * 262_144))
-    return c_reads.Engine(folder, 1, fold_bytes, memoryview(bytearray(HISTOGRAM_BYTES)), slots, buffers), slots.cast(
-        "q"
-    )
+    histograms = memoryview(bytearray(HISTOGRAM_BYTES))
+    return c_reads.Engine(folder, False, True, 1, fold_bytes, histograms, slots, buffers), slots.cast("q")
 
 
 def serve(engine, lane, ring, ready, failed):

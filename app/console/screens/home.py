@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from feedbench.engine.api import Intent
 
 _TONES: dict[str, Tone] = {"running": "lit", "passed": "good", "completed": "good", "stopped": "muted"}
-_TONES["below-threshold"] = "waiting"
+_TONES |= {"below-threshold": "waiting", "inconclusive": "waiting"}
 _WELCOME = (
     "feedbench reads your storage the way that ML training does, and shows whether it keeps up.\n\n"
     "Press Q to qualify a mount in ten minutes: what it can feed, and what limits it.\n"

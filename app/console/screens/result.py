@@ -17,7 +17,7 @@ from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable, table
 from feedbench.app.reports import live_text, sequence_summary, summary
 from feedbench.app.reports.export import export
-from feedbench.engine.jobs.conclusion import Conclusion
+from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.options import values
 from feedbench.engine.records import ours
 from feedbench.engine.records.result import EXIT_CODES
@@ -39,7 +39,8 @@ class ResultPage(Page):
         "AU": "Accelerator utilisation by the rules' formula: the share of the time spent computing.",
         "nominal AU": "The same by the planned compute time, not the measured, so that a late wake-up counts.",
         "Overall AU": "The planned compute time over the epochs' whole time, first steps and pauses included.",
-        "Caveat": "A reason not to take the figures at face value. It does not change the exit code.",
+        "inconclusive": "The run finished, but does not show what the storage can do. The verdict says why.",
+        "Caveat": "A reason not to take the figures at face value.",
         "Page cache": "Reads that memory answered. They say nothing of the storage.",
         "Rules": "The division that this run would fit. Only mlpstorage's own runs can be submitted.",
     }
@@ -75,7 +76,7 @@ class ResultPage(Page):
             ]
         verdict = Content.styled(printable(result.message), f"bold {_colour(result.exit_code)}")
         parts.append(with_caveats(verdict, result.caveats))
-        parts += [labelled(summary.rows(result), width), _concluded(result.conclusion, width)]
+        parts += [_concluded(result.conclusion, width), labelled(summary.rows(result), width)]
         for title, cells in result.metrics.tables().items():
             parts.append(Content.assemble(heading(f"{title}\n"), printable("\n".join(table(cells)))))
         if result.system:
@@ -126,9 +127,9 @@ class ResultPage(Page):
 def _of_the_sequence(sequence: SequenceRecord, run: Run, width: int) -> list[Content]:
     tables = sequence_summary.tables(sequence, result_of(sequence, run.path.parent))
     return [
-        Content.styled(printable("\n".join(summary.caveat_lines(sequence.caveats))), "$warning"),
-        labelled(sequence_summary.rows(sequence), width),
+        Content.styled(printable("\n".join(summary.caveat_lines(sequence.caveats, sequence.message))), "$warning"),
         _concluded(sequence.conclusion, width),
+        labelled(sequence_summary.rows(sequence), width),
         *(Content(printable("\n".join(table(cells)))) for cells in tables.values()),
         Content(printable("\n".join([*sequence.lines, *sequence_summary.notes(sequence)]))),
     ]
@@ -144,4 +145,6 @@ def _concluded(conclusion: Conclusion | None, width: int) -> Content:
 
 
 def _colour(exit_code: int) -> str:
+    if exit_code == EXIT_CODES["inconclusive"]:
+        return "$warning"
     return "$error" if exit_code else "$success"

@@ -30,7 +30,7 @@ def heading(text: str) -> Content:
 
 
 def with_caveats(verdict: Content, caveats: Iterable[Caveat]) -> Content:
-    doubts = (Content.styled(printable(line), "$warning") for line in summary.caveat_lines(caveats))
+    doubts = (Content.styled(printable(line), "$warning") for line in summary.caveat_lines(caveats, verdict.plain))
     return Content("\n").join([verdict, *doubts])
 
 

@@ -54,7 +54,7 @@ def opening(record: Record) -> Iterator[str]:
         lines = [f"<p><b>{escape(conclusion.text)}</b></p><ul>{evidence}</ul>", paragraph(f"Next: {conclusion.advice}")]
     status = "" if result.status == "completed" else f"{result.status.capitalize()}: "
     yield f'<div class="answer">{paragraph(status + result.message)}{"".join(lines)}</div>'
-    yield from map(caveat, summary.caveat_lines(result.caveats))
+    yield from map(caveat, summary.caveat_lines(result.caveats, result.message))
     yield section("System", labelled(result.system.rows()) if result.system else "")
 
 

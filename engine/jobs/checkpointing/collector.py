@@ -6,14 +6,15 @@ from typing import Literal
 
 import msgspec
 
-from feedbench.engine.diagnosis import pace
-from feedbench.engine.diagnosis.finding_tracker import RuleGuard
+from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.checkpointing.messages import Checkpointed
 from feedbench.engine.jobs.checkpointing.metrics import CheckpointMetrics, CheckpointTimes
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
-from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, page_cache_percent
+from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, stretch_of_requests
 from feedbench.engine.jobs.dlio_summary import DlioPart, mean_and_stdev
-from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.metrics import Caveat, Metrics
+from feedbench.engine.storage import backend_of
+from feedbench.engine.system.mounts import IN_MEMORY
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Lap, Phase
 from feedbench.workloads import units
@@ -38,10 +39,10 @@ class CheckpointCollector(Collector[CheckpointPlan]):
         latest = self._times(since=max(0, self._done() - _LAPS))
         return [Lap(saving, times.number, times.slowest_s, times.bytes) for saving, times in latest]
 
-    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+    def completed(self, finished: Sequence[Finished]) -> JobOutcome:
         plan = self.plan
         written, read = sum(rank.written_bytes for rank in finished), sum(rank.read_bytes for rank in finished)
-        figures = self._figures(written, read, page_cache_percent(plan, finished))
+        figures = self._figures(written, read)
         size, planned = (
             max(each.bytes or 0 for each in (*figures.writes, *figures.reads)),
             plan.sharding.checkpoint_bytes,
@@ -50,11 +51,13 @@ class CheckpointCollector(Collector[CheckpointPlan]):
         message += f" of {units.size(size)}."
         if size > 1.01 * planned:
             message += f" The files that were read are larger than the plan's {units.size(planned)}."
-        cached = pace.page_cache(plan, figures.page_cache_percent, list(range(plan.ranks)))
-        return JobOutcome("completed", message, figures, tuple(cached))
+        return JobOutcome("completed", message, figures, tuple(self._caveats()))
+
+    def stretch(self, figures: CheckpointMetrics, finished: Sequence[Finished]) -> Stretch:
+        return stretch_of_requests(finished, figures.measured_s() or finished[0].wall_s)
 
     def partial(self, seen: LastSeen) -> Metrics:
-        return self._figures(seen.total("written_bytes"), seen.total("read_bytes"), seen.cached_percent(self.plan))
+        return self._figures(seen.total("written_bytes"), seen.total("read_bytes"))
 
     def dlio_summary(self, figures: CheckpointMetrics) -> DlioPart:
         size = self.plan.sharding.checkpoint_bytes
@@ -66,6 +69,13 @@ class CheckpointCollector(Collector[CheckpointPlan]):
                 metric |= mean_and_stdev(verb + "_checkpoint_io_{}_GB_per_second", rates)
         # DLIO writes its defaults for the dataset that such a run does not have.
         return DlioPart(num_files_train=8, num_samples_per_file=1, epochs=0, data_bytes=size, metric=metric)
+
+    def _caveats(self) -> Iterator[Caveat]:
+        plan = self.plan
+        buffered = backend_of(plan.folder).has_page_cache and not plan.direct and plan.file_system not in IN_MEMORY
+        if plan.writes and buffered and not plan.workload.checkpoint.fsync:
+            text = "Nothing was synced, so the write rate is the client's memory's. Leave checkpoint.fsync=false out."
+            yield Caveat("unsynced", text, inconclusive=True)
 
     def _done(self) -> int:
         return min(map(len, self._by_rank))
@@ -80,7 +90,7 @@ class CheckpointCollector(Collector[CheckpointPlan]):
                 CheckpointTimes(number=first.number, bytes=moved, rank0_s=first.seconds, slowest_s=slowest_s),
             )
 
-    def _figures(self, written: int | None, read: int | None, cached_percent: float | None) -> CheckpointMetrics:
+    def _figures(self, written: int | None, read: int | None) -> CheckpointMetrics:
         writes, reads = ([times for saving, times in self._times() if saving == wanted] for wanted in (True, False))
         return CheckpointMetrics(
             checkpoint_bytes=self.plan.sharding.checkpoint_bytes,
@@ -92,7 +102,6 @@ class CheckpointCollector(Collector[CheckpointPlan]):
             slowest_read_bytes_per_s=_mean_rate(reads, "slowest_s"),
             written_bytes=written,
             read_bytes=read,
-            page_cache_percent=cached_percent,
         )
 
 

@@ -63,6 +63,8 @@ class CheckpointKind(JobKind[CheckpointPlan]):
             folder=folder if os.path.basename(folder) == model else os.path.join(folder, model),
             ignored=settings.ignored,
             direct=options.o_direct,
+            # Even with --no-drop-caches. The rules' own load evicts a file only after it is written or read.
+            evicts=options.division not in ("closed", "open"),
         )
         return Draft(plan, settings.given, has_folder=bool(folder))
 

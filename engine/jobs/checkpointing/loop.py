@@ -224,6 +224,8 @@ class _CheckpointReader:
             share = -(-found // _READERS // BUFFER_BYTES) * BUFFER_BYTES
             advise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
             stop = min(found, (nth + 1) * share)
+            if nth * share < stop:
+                self._source.evict(fd, nth * share, stop)
             for start in range(nth * share, stop, _CHUNK_BYTES):
                 reader.read(fd, start, min(stop, start + _CHUNK_BYTES), found)
                 # Or hundreds of GB would push all else out of the cache, and every read would wait for a page.

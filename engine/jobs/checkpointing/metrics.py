@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from feedbench.engine.jobs.metrics import Metrics, ReportPlot, Row, Status
+from feedbench.engine.jobs.metrics import Metrics, ReadingMetrics, ReportPlot, Row, Status
 from feedbench.workloads import units
 
 
@@ -15,7 +15,7 @@ class CheckpointTimes(Struct, kw_only=True):
     slowest_s: float
 
 
-class CheckpointMetrics(Metrics, kw_only=True):
+class CheckpointMetrics(ReadingMetrics, kw_only=True):
     checkpoint_bytes: int | None = None
     writes: list[CheckpointTimes] = msgspec.field(default_factory=list)
     write_bytes_per_s: float | None = None
@@ -25,7 +25,6 @@ class CheckpointMetrics(Metrics, kw_only=True):
     slowest_read_bytes_per_s: float | None = None
     written_bytes: int | None = None
     read_bytes: int | None = None
-    page_cache_percent: float | None = None
 
     def measured_s(self, operation: str | None = None) -> float | None:
         writes = [] if operation in ("read", "get") else self.writes
@@ -33,7 +32,7 @@ class CheckpointMetrics(Metrics, kw_only=True):
         return sum(one.slowest_s for one in (*writes, *reads)) or None
 
     def rows(self, status: Status) -> list[Row]:
-        return checkpoint_rows(self)
+        return [*checkpoint_rows(self), *self.cache_rows()]
 
     def plots(self) -> list[ReportPlot]:
         return [

@@ -30,6 +30,10 @@ class CheckpointPlan(OwnPlan, frozen=True, kw_only=True):
         return self.workload.checkpoint.num_checkpoints_write > 0
 
     @property
+    def reads(self) -> bool:
+        return self.workload.checkpoint.num_checkpoints_read > 0
+
+    @property
     def sharding(self) -> Sharding:
         return Sharding(self.workload, self.ranks)
 
@@ -44,6 +48,9 @@ class CheckpointPlan(OwnPlan, frozen=True, kw_only=True):
     @property
     def total_bytes(self) -> int:
         return self.steps * self.sharding.checkpoint_bytes
+
+    def distinct_bytes(self, read_bytes: int) -> float:
+        return read_bytes
 
     def paths(self, rank: int, number: int) -> list[tuple[str, int]]:
         """A rank's files in checkpoint `number`, counted from 1, and their sizes."""

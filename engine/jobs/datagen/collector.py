@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
 from feedbench.engine.jobs.datagen.metrics import DatagenMetrics
 from feedbench.engine.jobs.datagen.plan import DatagenPlan
@@ -18,7 +17,7 @@ class DatagenCollector(Collector[DatagenPlan]):
     def phase(self) -> Phase:
         return "generating"
 
-    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+    def completed(self, finished: Sequence[Finished]) -> JobOutcome:
         written, files = sum(rank.written_bytes for rank in finished), sum(rank.files for rank in finished)
         wall_s = max(rank.wall_s for rank in finished)
         requests, latency_s = merged_requests(rank.latency for rank in finished)

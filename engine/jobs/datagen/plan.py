@@ -11,5 +11,9 @@ class DatagenPlan(DatasetPlan, frozen=True, kw_only=True):
 
     job: str = "datagen"
 
+    @property
+    def reads(self) -> bool:
+        return False
+
 
 PLAN = DatagenPlan

@@ -1,17 +1,16 @@
 """Gather each rank's trials, and work out each option's figures."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 import msgspec
 
-from feedbench.engine.diagnosis import pace
-from feedbench.engine.diagnosis.finding_tracker import RuleGuard
-from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, page_cache_percent
+from feedbench.engine.diagnosis.stretch import Stretch
+from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, stretch_of_requests
 from feedbench.engine.jobs.kvcache.messages import Rest, Trial
-from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures
+from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures, caveats_of_options
 from feedbench.engine.jobs.kvcache.plan import KvPlan
-from feedbench.engine.jobs.metrics import Caveat, Metrics
+from feedbench.engine.jobs.metrics import Metrics
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units
@@ -19,6 +18,8 @@ from feedbench.workloads.kvcache.settings import Setting
 from feedbench.workloads.units import GIB
 
 _DECODER = msgspec.msgpack.Decoder(Rest | Trial)
+# The last few requests come too late to be served.
+_ALL_SERVED = 0.9
 
 
 class KvCollector(Collector[KvPlan]):
@@ -40,7 +41,7 @@ class KvCollector(Collector[KvPlan]):
             case Rest(over) if rank == 0:
                 self._resting = not over
 
-    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+    def completed(self, finished: Sequence[Finished]) -> JobOutcome:
         plan, options = self.plan, self._options()
         every = [trial for trials in self._by_rank for trial in trials]
         wall_s = sum(each.wall_s or 0 for each in options)
@@ -54,13 +55,16 @@ class KvCollector(Collector[KvPlan]):
             write_bytes_per_s=written / wall_s,
             tokens_per_s=sum(trial.tokens for trial in every) / wall_s,
             wall_s=wall_s,
-            page_cache_percent=page_cache_percent(plan, finished),
             options=options,
         )
         message = f"Served {figures.requests:,} of {units.counted(figures.offered_requests or 0, 'request')}."
         message += f" The last trial's entries stay in {plan.folder}." * bool(written)
-        cached = pace.page_cache(plan, figures.page_cache_percent, list(range(plan.ranks)))
-        return JobOutcome("completed", message, figures, tuple(cached), tuple(_caveats(figures)))
+        return JobOutcome("completed", message, figures, tuple(caveats_of_options(options)))
+
+    def stretch(self, figures: KvMetrics, finished: Sequence[Finished]) -> Stretch:
+        # The users' queue never empties on storage that is the limit.
+        all_served = all((each.requests or 0) >= _ALL_SERVED * (each.offered_requests or 1) for each in figures.options)
+        return stretch_of_requests(finished, figures.wall_s or finished[0].wall_s, 1 if all_served else None)
 
     def partial(self, seen: LastSeen) -> Metrics:
         return KvMetrics(
@@ -70,7 +74,6 @@ class KvCollector(Collector[KvPlan]):
             # The time since the start has the rests in it.
             read_bytes_per_s=None if self.plan.rests else seen.rate("read_bytes"),
             write_bytes_per_s=None if self.plan.rests else seen.rate("written_bytes"),
-            page_cache_percent=seen.cached_percent(self.plan),
             options=self._options(),
         )
 
@@ -129,12 +132,3 @@ class KvCollector(Collector[KvPlan]):
 
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
-
-
-def _caveats(figures: KvMetrics) -> Iterable[Caveat]:
-    for each in figures.options:
-        if not each.written_bytes and each.mean_entry_bytes:
-            text = f"The storage was not measured: in {each.name}, the RAM tier took every entry."
-            yield Caveat("page-cache", f"{text} Give a smaller --cpu-mem-gb.")
-        elif not each.requests:
-            yield Caveat("short-run", f"In {each.name}, no request was served to its end. Give a longer --duration.")

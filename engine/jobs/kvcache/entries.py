@@ -16,7 +16,7 @@ from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.storage import backend_of, posix
-from feedbench.engine.system import linux
+from feedbench.engine.system import linux, mounts
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import Meter
 from feedbench.workloads.content import BUFFER_BYTES, SMALL_BUFFER_BYTES, Content
@@ -27,7 +27,7 @@ from feedbench.workloads.units import MIB
 # A read can be given up after each stretch of this size.
 _STRETCH_BYTES = 16 * MIB
 # Only this host's ranks fill one of these.
-_LOCAL = ("ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs")
+_LOCAL = (*mounts.ON_A_DEVICE, *mounts.IN_MEMORY, "zfs")
 
 
 class Abandoned(Exception):
@@ -46,12 +46,8 @@ class Entries:
         link.page.note_engine(engine, scatters=bool(fold_bytes))
         # A scattered read touches only a little of its buffer.
         each = BUFFER_BYTES if fold_bytes else _share(READ_BUFFER_BYTES, threads)
-        self.readers = [
-            RangeReader(
-                self._folder, link.page.new_meter(), posix.aligned_buffer(each, fold_bytes or each), engine == "threads"
-            )
-            for _ in range(threads)
-        ]
+        self._buffer_shape, self._native = (each, fold_bytes or each), engine == "threads"
+        self.readers = [self._new_reader(link.page.new_meter()) for _ in range(threads)]
         # The page cache gathers small writes. Where there is none, storage gets large ones.
         gathered = self._backend.has_page_cache and not plan.direct
         self._block_bytes = SMALL_BUFFER_BYTES if gathered else _share(WRITE_BUFFER_BYTES, writers)
@@ -67,6 +63,13 @@ class Entries:
             if self._backend.has_locks:
                 hold.enter_context(lock_of(self._plan, self._rank).held())
             yield
+
+    def uncounted_reader(self) -> RangeReader:
+        """Return one for a transfer that is no part of the run's load, and so of none of its figures."""
+        return self._new_reader(counter_page.private_meter())
+
+    def _new_reader(self, meter: Meter) -> RangeReader:
+        return RangeReader(self._folder, meter, posix.aligned_buffer(*self._buffer_shape), self._native)
 
     def clear(self) -> None:
         # Removing a terabyte can be as long and as silent as flushing one.
@@ -95,9 +98,7 @@ class Entries:
         with self._working(reader.meter, key, "read"):
             if self._backend.has_page_cache:
                 self._folder.version(name)
-                fd = reader.open(name)
-                os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
-                reader.close(fd)
+                reader.close(reader.open_cold(name))
             started, fd = monotonic(), reader.open(name)
             try:
                 for start in range(0, size, _STRETCH_BYTES):

@@ -76,6 +76,8 @@ class EntryKind(JobKind[WithEntries]):
             "ranks": options.ranks or default_ranks,
             "folder": folder,
             "direct": options.o_direct,
+            # That is a part of the load, under the rules too.
+            "evicts": True,
         }
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from feedbench.engine.jobs.kvcache.entries import Abandoned, Entries
 from feedbench.engine.jobs.kvcache.messages import Rest, Trial
 from feedbench.engine.jobs.kvcache.plan import KvPlan
+from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
@@ -32,7 +33,7 @@ def _all_trials(link: Link, world: World, plan: KvPlan) -> Finished:
     workload, page = plan.workload, link.page
     threads = max(setting.workers for setting in workload.settings) + bool(workload.rag_documents)
     entries = Entries(link, plan, world.rank, threads, max(setting.writers for setting in workload.settings))
-    wall_s, cpu_s, fetched = 0.0, 0.0, 0
+    caches, wall_s, cpu_s, fetched = CacheDropper(link, world), 0.0, 0.0, 0
     with entries.locked():
         # Nobody removes an entry until every rank has its folder to itself.
         world.sync()
@@ -44,6 +45,7 @@ def _all_trials(link: Link, world: World, plan: KvPlan) -> Finished:
                 time.sleep(rest_s)
                 link.report(Rest(over=True))
             entries.clear()
+            caches.drop()
             page.enter(counter_page.SYNC_WAIT)
             world.sync()
             capacity = workload.capacity_bytes or entries.share_of_space()

@@ -1,11 +1,12 @@
 """The figures of a KV cache run: upstream's own, and beside them those over the time that was really taken."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from feedbench.engine.jobs.metrics import Metrics, Row, Status, Table, transfer_rows
+from feedbench.engine.jobs.metrics import Caveat, ReadingMetrics, Row, Status, Table, transfer_rows
 from feedbench.workloads import units
 from feedbench.workloads.units import GIB
 
@@ -47,7 +48,7 @@ class OptionFigures(Struct, kw_only=True):
         return f"option {self.option}" if self.option else self.model or ""
 
 
-class KvMetrics(Metrics, kw_only=True):
+class KvMetrics(ReadingMetrics, kw_only=True):
     read_bytes: int | None = None
     written_bytes: int | None = None
     requests: int | None = None
@@ -57,7 +58,6 @@ class KvMetrics(Metrics, kw_only=True):
     tokens_per_s: float | None = None
     # Of all trials, without the rests between them.
     wall_s: float | None = None
-    page_cache_percent: float | None = None
     options: list[OptionFigures] = msgspec.field(default_factory=list)
 
     def rows(self, status: Status) -> list[Row]:
@@ -68,7 +68,8 @@ class KvMetrics(Metrics, kw_only=True):
         if self.requests is not None:
             offered = f" of {self.offered_requests:,} offered" if self.offered_requests else ""
             rows.append(("Requests", f"{self.requests:,} served{offered}"))
-        return rows if self.tokens_per_s is None else [*rows, ("Tokens/s", f"{self.tokens_per_s:,.1f}")]
+        rows += [] if self.tokens_per_s is None else [("Tokens/s", f"{self.tokens_per_s:,.1f}")]
+        return [*rows, *self.cache_rows()]
 
     def tables(self) -> dict[str, Table]:
         real = [
@@ -98,9 +99,9 @@ class KvMetrics(Metrics, kw_only=True):
             for each in self.options
         ]
         found = {
-            "Over the time really taken": [["Really", "read", "written", "tokens/s", "served", "in"], *real],
-            "As upstream counts, over the planned time": [
-                ["Upstream's way", "read", "written", "tokens/s", "request P95", "read P95"],
+            "Measured over the elapsed time": [["Measured", "read", "written", "tokens/s", "served", "in"], *real],
+            "As mlpstorage reports it, over the planned time": [
+                ["As mlpstorage reports it", "read", "written", "tokens/s", "request P95", "read P95"],
                 *official,
             ],
         }
@@ -110,9 +111,28 @@ class KvMetrics(Metrics, kw_only=True):
         return list(map(msgspec.structs.asdict, self.options)) or super().table()
 
     def by_name(self) -> dict[str, float | None]:
-        names = ("aggregated_read_bandwidth_gbps", "aggregated_write_bandwidth_gbps")
         return {
-            f"{each.name.replace(' ', '_')}_upstream_{verb}_bytes_per_s": GIB * getattr(each, name)
+            f"{each.name.replace(' ', '_')}_{name}": None if value is None else value * unit
             for each in self.options
-            for verb, name in zip(("read", "write"), names, strict=True)
+            for name, value, unit in (
+                ("upstream_read_bytes_per_s", each.aggregated_read_bandwidth_gbps, GIB),
+                ("upstream_write_bytes_per_s", each.aggregated_write_bandwidth_gbps, GIB),
+                ("upstream_tokens_per_s", each.aggregated_avg_throughput_tokens_per_sec, 1),
+                ("request_p95_s", each.aggregated_p95_latency_ms, 1e-3),
+                ("read_p95_s", each.aggregated_storage_read_p95_ms, 1e-3),
+                ("write_p95_s", each.storage_write_device_p95_ms, 1e-3),
+            )
         }
+
+
+def caveats_of_options(options: Iterable[OptionFigures]) -> Iterator[Caveat]:
+    """These go by upstream's keys, so that they apply to mlpstorage's results too."""
+    for each in options:
+        if not (each.aggregated_read_bandwidth_gbps or each.aggregated_write_bandwidth_gbps):
+            if each.aggregated_avg_throughput_tokens_per_sec or each.mean_entry_bytes:
+                kind, why = "page-cache", ", because the RAM tier took every entry. Give a smaller --cpu-mem-gb."
+            else:
+                kind, why = "no-io", ". Give a longer --duration."
+            yield Caveat(kind, f"In {each.name}, the storage moved nothing{why}", inconclusive=True)
+        elif each.requests == 0:
+            yield Caveat("short-run", f"In {each.name}, no request was served to its end. Give a longer --duration.")

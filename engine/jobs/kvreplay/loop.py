@@ -2,31 +2,34 @@
 
 import contextlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from queue import SimpleQueue
 from time import monotonic, sleep
 
-from feedbench.engine.jobs.kvcache.entries import Abandoned, Entries
+from feedbench.engine.jobs.kvcache.entries import Entries
 from feedbench.engine.jobs.kvreplay.messages import Replayed
 from feedbench.engine.jobs.kvreplay.plan import ReplayPlan
 from feedbench.engine.jobs.kvreplay.preflight import THREADS
+from feedbench.engine.jobs.kvreplay.transfers import Done, Pool
+from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry import counter_page, latency
 from feedbench.engine.telemetry.rank_messages import Finished
+from feedbench.workloads.errors import Refusal
 from feedbench.workloads.kvcache import trace
 from feedbench.workloads.kvcache.blocks import BlockStore, Storing
 
 # How many requests may be under way. With no pace to keep, more would only make each one wait longer.
 _AT_ONCE_PACED, _AT_ONCE_UNPACED = 256, 4
 _TURN_S, _FILES_TRACKED = 0.05, 16_384
-# Gives the time at which a transfer ended.
-Done = Future[float]
+# Stands for the write of a file that is no longer tracked.
+_LONG_DONE = Done()
+_LONG_DONE.set_result(0)
 
 
 def main(link: Link, plan: ReplayPlan) -> None:
@@ -34,20 +37,23 @@ def main(link: Link, plan: ReplayPlan) -> None:
 
 
 def _replay(link: Link, world: World, plan: ReplayPlan) -> Finished:
-    entries = Entries(link, plan, world.rank, 2 * THREADS, THREADS)
+    workload, entries = plan.workload, Entries(link, plan, world.rank, 2 * THREADS, THREADS)
     with entries.locked():
         world.sync()
         entries.clear()
+        CacheDropper(link, world).drop()
         link.page.enter(counter_page.SYNC_WAIT)
         world.sync()
-        store = BlockStore(
-            max(1, (plan.workload.capacity_bytes or entries.share_of_space()) / plan.workload.block_bytes)
-        )
+        store = BlockStore(max(1, (workload.capacity_bytes or entries.share_of_space()) / workload.block_bytes))
         world.sync()
         started, cpu_s, fetched = monotonic(), link.cpu_s(), link.fetched()
         with linux.sigterm_raised(), contextlib.closing(_Player(link, plan, entries)) as player:
             behind_s = player.play(store, started)
-        finished = link.finished(monotonic() - started, cpu_s=link.cpu_s() - cpu_s, fetched_bytes=link.fetched(fetched))
+            wall_s, cpu_s = monotonic() - started, link.cpu_s() - cpu_s
+            finished = link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=link.fetched(fetched))
+            link.page.enter(counter_page.SYNC_WAIT)
+            world.sync()
+            slowdown = player.slowdown() if behind_s > workload.allowed_late_s else None
     link.report(
         Replayed(
             hit_blocks=store.hits,
@@ -55,6 +61,7 @@ def _replay(link: Link, world: World, plan: ReplayPlan) -> Finished:
             evicted_blocks=store.evicted,
             loads=player.loads,
             behind_s=behind_s,
+            slowdown=slowdown,
         )
     )
     return finished
@@ -63,58 +70,68 @@ def _replay(link: Link, world: World, plan: ReplayPlan) -> Finished:
 class _Player:
     def __init__(self, link: Link, plan: ReplayPlan, entries: Entries) -> None:
         self._link, self._workload, self._entries = link, plan.workload, entries
-        self._reading, self._writing = ThreadPoolExecutor(THREADS, "reader"), ThreadPoolExecutor(THREADS, "writer")
-        self._free: SimpleQueue[RangeReader] = SimpleQueue()
-        for reader in entries.readers:
-            self._free.put(reader)
-        # The latest transfer of each file that has one under way. The next waits for it.
-        self._latest: dict[int, Done] = {}
+        self._reading = Pool("reader", link, entries, entries.readers[:THREADS])
+        self._writing = Pool("writer", link, entries, entries.readers[THREADS:])
+        # Each file's write and reads, while any is under way. A read waits for the write, and a removal for all.
+        self._transfers: dict[int, list[Done]] = {}
+        self._newest_file = 0
         # Of each request under way: when it was due, its reads, and its writes.
         self._open: deque[tuple[float, list[Done], list[Done]]] = deque()
         self.loads: Counter[int] = Counter()
 
     def play(self, store: BlockStore, started: float) -> float:
         """Return how long after the last request was due it was done."""
-        speed, first_ms, due_s = self._workload.speed, None, started
-        for request in trace.read(Path(self._workload.trace)):
+        workload, first_ms, due_s, count, span_s = self._workload, None, started, 0, 0.0
+        for request in islice(trace.read(Path(workload.trace)), workload.requests):
             first_ms = request.timestamp if first_ms is None else first_ms
-            self._until_at_most((_AT_ONCE_PACED if speed else _AT_ONCE_UNPACED) - 1)
-            due_s = started + (request.timestamp - first_ms) / 1000 / speed if speed else monotonic()
+            count, span_s = count + 1, (request.timestamp - first_ms) / 1000
+            self._until_at_most((_AT_ONCE_PACED if workload.speed else _AT_ONCE_UNPACED) - 1)
+            due_s = started + span_s / workload.speed if workload.speed else monotonic()
             while (left_s := due_s - monotonic()) > 0:
                 sleep(min(left_s, _TURN_S))
                 self._collect()
             hits, storing = store.serve(request.full_blocks)
-            reads = [self._after(self._reading, [file], partial(self._read, file)) for file in hits]
-            writes = [self._after(self._writing, each, partial(self._write, each)) for each in storing]
-            self._open.append((due_s, reads, writes))
+            self._open.append((due_s, list(map(self._start_read, hits)), list(map(self._start_write, storing))))
+        if (count, span_s) != (workload.requests, workload.span_s):
+            raise Refusal(
+                f"{workload.trace} changed during the replay, after {count:,} of its {workload.requests:,} requests. "
+                "Replay a copy that nothing writes to."
+            )
         self._until_at_most(0)
         return monotonic() - due_s
+
+    def slowdown(self) -> float | None:
+        """Return how many times as long the transfers that queued took as one more does now, on its own.
+
+        Saturated storage is slower for each transfer that is added. If it was not, the queue was our own.
+        """
+        pool = max(self._reading, self._writing, key=lambda each: each.queued_s)
+        if pool.queued_s <= pool.moving_s / THREADS:
+            return None
+        self._link.page.enter(counter_page.FLUSHING)
+        reader, file, started = self._entries.uncounted_reader(), self._newest_file, monotonic()
+        if pool is self._reading:
+            self._read(file, reader)
+        else:
+            self._write(Storing(file, replaces=file), reader)
+        return pool.moving_s / pool.count / (monotonic() - started)
 
     def close(self) -> None:
         """After a stop, this makes the uploads abort."""
         self._entries.abandoning = True
-        for pool in (self._reading, self._writing):
-            pool.shutdown()
+        self._reading.close()
+        self._writing.close()
 
-    def _after(
-        self, pool: ThreadPoolExecutor, files: Iterable[int | None], transfer: Callable[[RangeReader], None]
-    ) -> Done:
-        """A transfer waits only for earlier ones, and each pool starts its own in order, so none waits for ever."""
-        own = [file for file in files if file is not None]
-        earlier = [self._latest[file] for file in own if file in self._latest]
+    def _start_read(self, file: int) -> Done:
+        written, *reads = self._transfers.get(file) or [_LONG_DONE]
+        done = self._reading.submit(partial(self._read, file), [written])
+        self._transfers[file] = [written, *(read for read in reads if not read.done()), done]
+        return done
 
-        def work() -> float:
-            wait(earlier)
-            earlier.clear()
-            reader = self._free.get()
-            with self._link.failures_reported(), contextlib.suppress(Abandoned):
-                if not self._entries.abandoning:
-                    transfer(reader)
-            self._free.put(reader)
-            return monotonic()
-
-        done = pool.submit(work)
-        self._latest |= dict.fromkeys(own, done)
+    def _start_write(self, storing: Storing) -> Done:
+        earlier = [] if storing.replaces is None else self._transfers.pop(storing.replaces, [])
+        done = self._writing.submit(partial(self._write, storing), earlier)
+        self._transfers[storing.file], self._newest_file = [done], storing.file
         return done
 
     def _read(self, file: int, reader: RangeReader) -> None:
@@ -139,6 +156,7 @@ class _Player:
             if reads:
                 self.loads[latency.bucket_of(max(read.result() for read in reads) - due_s)] += 1
             page.words[counter_page.STEP] += 1
-        if len(self._latest) > _FILES_TRACKED:
-            self._latest = {file: done for file, done in self._latest.items() if not done.done()}
+        if len(self._transfers) > _FILES_TRACKED:
+            busy = self._transfers.items()
+            self._transfers = {file: each for file, each in busy if not all(done.done() for done in each)}
         page.enter(self._entries.state())

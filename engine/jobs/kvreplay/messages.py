@@ -11,3 +11,6 @@ class Replayed(Struct, kw_only=True):
     loads: dict[int, int]
     # How long after the last request was due it was done.
     behind_s: float
+    # Of a replay that fell behind while its transfers queued for a thread: how many times as long they took as one does
+    # on its own.
+    slowdown: float | None

@@ -1,10 +1,10 @@
 """The figures of a replay."""
 
-from feedbench.engine.jobs.metrics import Metrics, Percentiles, Row, Status, transfer_rows
+from feedbench.engine.jobs.metrics import Percentiles, ReadingMetrics, Row, Status, transfer_rows
 from feedbench.workloads import units
 
 
-class ReplayMetrics(Metrics, kw_only=True):
+class ReplayMetrics(ReadingMetrics, kw_only=True):
     requests: int | None = None
     hit_blocks: int | None = None
     stored_blocks: int | None = None
@@ -17,13 +17,13 @@ class ReplayMetrics(Metrics, kw_only=True):
     write_bytes_per_s: float | None = None
     # From when a request was due until all its hits were read. Requests with no hit are left out.
     load_latency_s: Percentiles | None = None
-    # These two are None at a speed of 0, where there is no pace to keep.
+    # These two are None at a speed of 0, where there is no pace to keep. The first is a claim about the storage, and is
+    # also None if the run does not show that.
     kept_pace: bool | None = None
     behind_s: float | None = None
     # How many times the trace's own pace it went at.
     speed: float | None = None
     wall_s: float | None = None
-    page_cache_percent: float | None = None
 
     def rows(self, status: Status) -> list[Row]:
         rows = [] if self.requests is None else [("Requests", f"{self.requests:,}")]
@@ -38,4 +38,5 @@ class ReplayMetrics(Metrics, kw_only=True):
             *rows,
             *transfer_rows("Read", self.read_bytes, self.read_bytes_per_s),
             *transfer_rows("Write", self.written_bytes, self.write_bytes_per_s),
+            *self.cache_rows(),
         ]

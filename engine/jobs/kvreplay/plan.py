@@ -1,13 +1,16 @@
 """The plan of a trace's replay."""
 
+import math
 import os
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct
 
 from feedbench.engine.jobs.kvcache.plan import EntryPlan
 from feedbench.workloads import params
 from feedbench.workloads.units import counted
+
+_LATE_S, _LATE_SHARE = 1, 0.05
 
 
 class Replaying(Struct, frozen=True, kw_only=True):
@@ -20,8 +23,15 @@ class Replaying(Struct, frozen=True, kw_only=True):
     requests: int = 0
     span_s: float = 0
 
+    @property
+    def allowed_late_s(self) -> float:
+        """How late a replay may end, and still have kept pace."""
+        return max(_LATE_S, _LATE_SHARE * self.span_s / self.speed) if self.speed else math.inf
+
 
 class ReplayPlan(EntryPlan, frozen=True, kw_only=True):
+    reads_overlap: ClassVar[bool] = True
+
     job: str = "kvreplay"
     workload: Replaying
 

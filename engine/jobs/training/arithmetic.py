@@ -1,11 +1,11 @@
 """Work out a training run's figures from its ranks' own records."""
 
 from collections.abc import Sequence
-from itertools import islice
 from statistics import fmean
 
-from feedbench.engine.diagnosis.pace import Spent, Stretch
-from feedbench.engine.jobs.collector import LastSeen, page_cache_percent
+from feedbench.engine.diagnosis.laggards import Spent
+from feedbench.engine.diagnosis.stretch import Stretch, share_of_target
+from feedbench.engine.jobs.collector import LastSeen
 from feedbench.engine.jobs.metrics import merged_requests
 from feedbench.engine.jobs.training.messages import Epoch
 from feedbench.engine.jobs.training.metrics import EpochFigures, RankFigures, TrainingMetrics
@@ -36,7 +36,6 @@ def whole_run(plan: TrainingPlan, epochs: RankEpochs, finished: Sequence[Finishe
         wall_s=wall_s,
         epochs=by_epoch,
         ranks=[_rank(rank, records) for rank, records in enumerate(epochs)],
-        page_cache_percent=page_cache_percent(plan, finished),
     )
     for name in _OF_AN_EPOCH:
         if getattr(by_epoch[0], name) is not None:
@@ -57,7 +56,6 @@ def so_far(plan: TrainingPlan, epochs: RankEpochs, seen: LastSeen) -> TrainingMe
         read_requests=requests,
         read_latency_s=latency_s,
         epochs=whole_epochs(plan, epochs),
-        page_cache_percent=seen.cached_percent(plan),
     )
     # A rank that ended in its first step has timed nothing.
     timed = [(rank, rank.times) for rank in (seen.last.ranks if seen.last else ()) if rank.times and rank.times.total_s]
@@ -82,26 +80,16 @@ def stretch(plan: TrainingPlan, figures: TrainingMetrics, finished: Sequence[Fin
     """Put a whole run in the form in which the diagnosis judges a few seconds of one."""
     spent = []
     for rank, record in zip(figures.ranks, finished, strict=True):
-        compute, io_wait, sync_wait = (
-            part / record.wall_s for part in (rank.compute_s, rank.io_wait_s, rank.sync_wait_s)
-        )
-        spent.append(Spent(rank.rank, compute, io_wait, sync_wait, record.readers))
-    left = iter(finished)
-    hosts = [list(islice(left, count)) for count in plan.ranks_per_host]
+        parts = (rank.compute_s, rank.io_wait_s, rank.sync_wait_s, record.cpu_s or 0, record.read_bytes)
+        compute, io_wait, sync_wait, cpu, rate = (part / record.wall_s for part in parts)
+        spent.append(Spent(rank.rank, compute, io_wait, sync_wait, record.readers, cpu, rate))
     return Stretch(
+        figures.wall_s or finished[0].wall_s,
         spent,
-        figures.steps or 0,
-        figures.au_percent,
-        figures.read_bytes_per_s or 0,
-        figures.page_cache_percent,
-        retries=sum(record.retries for record in finished),
-        cpus_used=max(map(_cpus_used, hosts)),
+        steps=figures.steps or 0,
+        au_percent=figures.au_percent,
+        target_share=share_of_target(plan, figures.au_percent),
     )
-
-
-def _cpus_used(on_a_host: list[Finished]) -> float:
-    usable = on_a_host[0].usable_cpus
-    return sum((record.cpu_s or 0) / record.wall_s for record in on_a_host) / usable if usable else 0
 
 
 def _epoch(plan: TrainingPlan, records: Sequence[Epoch]) -> EpochFigures:

@@ -1,7 +1,7 @@
 """Tell when a training run's AU says more than its reads support."""
 
 from collections.abc import Iterator
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 
 from feedbench.engine.jobs.metrics import Caveat
 from feedbench.engine.jobs.training.arithmetic import RankEpochs
@@ -24,29 +24,36 @@ _LEAST_PAUSE_SHARE = 0.005
 def of_training(plan: TrainingPlan, figures: TrainingMetrics, epochs: RankEpochs) -> Iterator[Caveat]:
     if not plan.step_s or figures.au_percent is None:
         return
-    steps, ahead = epochs[0][0].steps, Reading(plan).steps_ahead
+    steps, ahead, target = epochs[0][0].steps, Reading(plan).steps_ahead, plan.au_threshold_percent
     pauses = [max(_pause_s(plan, ahead, record) for record in records) for records in zip(*epochs, strict=True)]
     overall = f"Over the epochs' whole time, AU is {units.percent(figures.overall_au_percent)}."
-    if sum(pauses) > _LEAST_PAUSE_SHARE * (figures.wall_s or 0):
+    if paused := sum(pauses) > _LEAST_PAUSE_SHARE * (figures.wall_s or 0):
         when = f"{units.duration(max(pauses))} in epoch {pauses.index(max(pauses)) + 1}"
-        yield Caveat(
-            "interrupted", f"The run paused for {when}, which the official AU hides or averages away. {overall}"
-        )
+        text = f"The run paused for {when}, which the official AU hides or averages away. {overall}"
+        decisive = figures.au_percent >= target > (figures.overall_au_percent or 0)
+        yield Caveat("interrupted", f"{text} Find the cause, and run it again.", inconclusive=decisive)
     # A pause lowers the read rate too, so only the other epochs show what the read-ahead did.
-    calm = [epoch for epoch, pause_s in zip(figures.epochs, pauses, strict=True) if not pause_s]
-    overstated = False
-    if calm:
-        names = ("au_percent", "sustained_au_percent", "nominal_au_percent")
-        au, sustained, nominal = (fmean(getattr(epoch, name) for epoch in calm) for name in names)
-        overstated = nominal - sustained > _TOLERANCE_POINTS or sustained < plan.au_threshold_percent <= nominal
-    if overstated or 2 * ahead >= steps:
+    calm = [epoch for epoch, pause_s in zip(figures.epochs, pauses, strict=True) if not (paused and pause_s)]
+    if not calm:
+        return
+    au, nominal = (fmean(getattr(epoch, name) for epoch in calm) for name in ("au_percent", "nominal_au_percent"))
+    # An ordinary mean would let quick epochs make up for a slow one.
+    sustained = harmonic_mean([epoch.sustained_au_percent or 0 for epoch in calm])
+    unsupported = figures.au_percent >= target > sustained
+    if unsupported and nominal < target:
+        text = (
+            f"The client overslept its steps, which the official AU counts as compute time. The reads support an AU of "
+            f"only {sustained:.0f}%. Use fewer accelerators on each host."
+        )
+        yield Caveat("slow-client", text, inconclusive=True)
+    elif (overstated := unsupported or nominal - sustained > _TOLERANCE_POINTS) or 2 * ahead >= steps:
         shown = f"The reads support an AU of only {sustained:.0f}%, not {au:.0f}%." if overstated else overall
-        yield Caveat(
-            "short-run",
+        text = (
             f"An epoch has {steps:,} steps, and the data for up to {min(ahead, steps):,} of them is read during the "
             f"first, which AU leaves out. {shown} "
-            + ("Use a longer --duration." if plan.duration_s else "Use more files, so that an epoch is longer."),
+            + ("Use a longer --duration." if plan.duration_s else "Use more files, so that an epoch is longer.")
         )
+        yield Caveat("short-run", text, inconclusive=unsupported)
 
 
 def _pause_s(plan: DatasetPlan, ahead: int, record: Epoch) -> float:

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
-from feedbench.engine.diagnosis import pace
-from feedbench.engine.diagnosis.finding_tracker import RuleGuard
+from feedbench.engine.diagnosis.conclusion import STORAGE_SIDE, Conclusion
+from feedbench.engine.diagnosis.evidence import Evidence
+from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
 from feedbench.engine.jobs.dlio_summary import DlioPart, mean_and_stdev
 from feedbench.engine.jobs.metrics import Metrics, au_sentence
@@ -22,6 +23,7 @@ from feedbench.workloads import units
 from feedbench.workloads.units import MIB
 
 _DECODER = msgspec.msgpack.Decoder(FirstStep | Epoch)
+_LIMITED_BY = {"none": "compute", "slow-host": "slow-rank"}
 
 
 class TrainingCollector(Collector[TrainingPlan]):
@@ -40,18 +42,13 @@ class TrainingCollector(Collector[TrainingPlan]):
         else:
             self._first_step_s = elapsed_s
 
-    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+    def completed(self, finished: Sequence[Finished]) -> JobOutcome:
         plan = self.plan
         self._final_cache_use = total_use(record.cache for record in finished)
         figures = arithmetic.whole_run(plan, self._epochs, finished)
-        whole = arithmetic.stretch(plan, figures, finished)
-        if figures.samples_per_s is not None and (judged := guard(pace.limited_by, plan, whole)):
-            figures.limited_by, figures.slow_ranks = judged
-        observed = guard(pace.observe, plan, whole) or []
-        seen = tuple(found for found in observed if figures.limited_by or found.kind == "page-cache")
         if plan.flat_out:
             message = f"With no compute, the ranks read {units.rate(figures.read_bytes_per_s)}."
-            return JobOutcome("completed", message, figures, seen)
+            return JobOutcome("completed", message, figures)
         if figures.au_percent is None:
             met, message = (
                 False,
@@ -61,7 +58,17 @@ class TrainingCollector(Collector[TrainingPlan]):
             met = figures.au_percent >= plan.au_threshold_percent
             message = au_sentence(figures.au_percent, plan.au_threshold_percent, met)
         caveats = tuple(of_training(plan, figures, self._epochs))
-        return JobOutcome("passed" if met else "below-threshold", message, figures, seen, caveats)
+        return JobOutcome("passed" if met else "below-threshold", message, figures, caveats)
+
+    def stretch(self, figures: TrainingMetrics, finished: Sequence[Finished]) -> Stretch:
+        return arithmetic.stretch(self.plan, figures, finished)
+
+    def concluded(self, figures: TrainingMetrics, evidence: Evidence, conclusion: Conclusion) -> str:
+        if conclusion.limit in ("slow-host", "slow-endpoint") and evidence.laggard:
+            figures.slow_ranks = evidence.laggard.ranks
+        limit = conclusion.limit or ""
+        figures.limited_by = "storage" if limit in STORAGE_SIDE else _LIMITED_BY.get(limit, conclusion.limit)
+        return ""
 
     def partial(self, seen: LastSeen) -> Metrics:
         return arithmetic.so_far(self.plan, self._epochs, seen)

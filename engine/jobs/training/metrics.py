@@ -4,8 +4,8 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from feedbench.engine.jobs.metrics import (
-    Metrics,
     Percentiles,
+    ReadingMetrics,
     ReportPlot,
     Row,
     Status,
@@ -14,7 +14,6 @@ from feedbench.engine.jobs.metrics import (
     step_rows,
     transfer_rows,
 )
-from feedbench.engine.telemetry.finding import name_ranks
 from feedbench.workloads import units
 
 _SPLIT = {"compute_s": "compute", "io_wait_s": "I/O wait", "sync_wait_s": "sync wait", "overhead_s": "overhead"}
@@ -23,8 +22,11 @@ LIMITS = {
     "compute": "the accelerators' compute time: the storage kept up",
     "storage": "the storage",
     "client-cpu": "this client's CPU",
+    "network": "the client's link",
     "slow-rank": "a slow rank",
 }
+# Another way of counting AU is shown only if it differs from the official one by more than this.
+_NOTABLE_POINTS = 2
 
 
 class EpochFigures(Struct, kw_only=True):
@@ -64,7 +66,7 @@ class CacheFigures(Struct, kw_only=True):
     limit_bytes: int | None
 
 
-class TrainingMetrics(Metrics, kw_only=True):
+class TrainingMetrics(ReadingMetrics, kw_only=True):
     # By the rules' formula.
     au_percent: float | None = None
     # With the planned compute time in place of the measured.
@@ -87,7 +89,6 @@ class TrainingMetrics(Metrics, kw_only=True):
     # A key of LIMITS, or None if the run cannot tell.
     limited_by: str | None = None
     slow_ranks: list[int] = msgspec.field(default_factory=list)
-    page_cache_percent: float | None = None
     cache: CacheFigures | UnsetType = UNSET
     time_to_first_step_s: float | None = None
 
@@ -99,15 +100,7 @@ class TrainingMetrics(Metrics, kw_only=True):
                 "Read", self.read_bytes, self.read_bytes_per_s, self.read_latency_s, self.demanded_bytes_per_s
             ),
         ]
-        if self.limited_by:
-            slow = f": {name_ranks(self.slow_ranks)}" if self.slow_ranks else ""
-            rows.append(("Limited by", LIMITS.get(self.limited_by, self.limited_by) + slow))
-        elif status == "passed":
-            rows.append(("Limited by", "this run cannot tell"))
-        if self.read_bytes:
-            cached = self.page_cache_percent
-            unknown = "not measurable on this input path, so it may have answered any share of the reads"
-            rows.append(("Page cache", unknown if cached is None else f"answered {cached:.0f}% of the reads"))
+        rows += self.cache_rows()
         if cache := self.cache:
             held = f"{units.size(cache.used_bytes)} of {units.size(cache.limit_bytes)}"
             rows.append(
@@ -130,20 +123,16 @@ class TrainingMetrics(Metrics, kw_only=True):
     def plots(self) -> list[ReportPlot]:
         return epoch_plots(self.epochs, self.au_threshold_percent)
 
-    def note_caveats(self) -> None:
-        # That would say that the storage kept up, which is just what each caveat puts in doubt.
-        if self.limited_by == "compute":
-            self.limited_by = None
-
     def _au_rows(self) -> list[Row]:
         if self.au_percent is None:
             return []
-        nominal = "" if self.nominal_au_percent is None else f" (nominal {units.percent(self.nominal_au_percent, 2)})"
-        rows = [("AU", units.percent(self.au_percent, 2) + nominal)]
-        if self.overall_au_percent is not None:
-            rows.append(
-                ("Overall AU", f"{units.percent(self.overall_au_percent, 2)}, with first steps and pauses counted")
-            )
+        rows = [("AU", units.percent(self.au_percent, 2))]
+        for label, percent, meaning in (
+            ("Nominal AU", self.nominal_au_percent, "with the configured compute time, which the client overslept"),
+            ("Overall AU", self.overall_au_percent, "with first steps and pauses counted"),
+        ):
+            if percent is not None and self.au_percent - percent > _NOTABLE_POINTS:
+                rows.append((label, f"{units.percent(percent, 2)}, {meaning}"))
         return rows
 
 

@@ -2,10 +2,12 @@
 
 import os
 from array import array
+from itertools import islice
 from time import monotonic_ns
 from typing import Protocol
 
 from feedbench.engine.jobs.training.messages import Epoch, FirstStep
+from feedbench.engine.rank import eviction
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reading import Reading
@@ -14,6 +16,7 @@ from feedbench.engine.rank.world import World
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
+from feedbench.workloads import schedule
 from feedbench.workloads.plan import DatasetPlan
 
 # Readers that refill the moment a sync ends keep other ranks from starting their step. So they are
@@ -23,6 +26,7 @@ _SHORTEST_HOLD_NS = 200_000
 _HOLD_SHARE = 16
 # Being woken takes some tens of microseconds. Only in a short step is that worth spinning for, on a CPU of one's own.
 _SPIN_NS, _SHORT_STEP_NS = 25_000, 2_000_000
+_FILES_SAMPLED_FROM = 4096
 
 
 class Loader(Protocol):
@@ -35,6 +39,7 @@ class Loader(Protocol):
 
 def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
     caches = CacheDropper(link, world)
+    stuck_percent = eviction.prepare(link, plan, _first_files(plan, world.rank))
     linux.sleep_precisely()
     wall_s, cpu_s, earlier_au, before = 0.0, 0.0, 0.0, link.fetched()
     for epoch in range(1, plan.workload.train.epochs + 1):
@@ -49,7 +54,14 @@ def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
         # Only the result needs epochs. Short ones, passed on one by one, would keep waking the supervisor.
         link.report(record, urgent=False)
         wall_s += record.wall_s
-    return link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=link.fetched(before), readers=link.page.reader_load())
+    fetched, readers = link.fetched(before), link.page.reader_load()
+    return link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=fetched, readers=readers, stuck_percent=stuck_percent)
+
+
+def _first_files(plan: DatasetPlan, rank: int) -> list[int]:
+    samples = plan.most_steps * plan.workload.reader.batch_size
+    count = min(_FILES_SAMPLED_FROM, -(-samples // plan.workload.dataset.num_samples_per_file))
+    return list(islice(schedule.own_files(plan, rank, 1), count))
 
 
 def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int, earlier_au: float) -> Epoch:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
 from feedbench.engine.jobs.metrics import Metrics, merged_requests
 from feedbench.engine.jobs.verify.metrics import VerifyMetrics
@@ -16,7 +15,7 @@ class VerifyCollector(Collector[VerifyPlan]):
     def phase(self) -> Phase:
         return "verifying"
 
-    def completed(self, finished: Sequence[Finished], guard: RuleGuard) -> JobOutcome:
+    def completed(self, finished: Sequence[Finished]) -> JobOutcome:
         read, wall_s = sum(rank.read_bytes for rank in finished), max(rank.wall_s for rank in finished)
         requests, latency_s = merged_requests(rank.latency for rank in finished)
         figures = VerifyMetrics(

@@ -5,6 +5,8 @@ from time import monotonic
 import numpy as np
 from msgspec.structs import replace
 
+from feedbench.engine.rank import eviction
+from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.files import Files
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import FileReader, OpenFile
@@ -25,10 +27,12 @@ def main(link: Link, plan: DatasetPlan) -> None:
 
 def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
     checker = _Checker(link, plan)
-    world.sync()
-    started, cpu_s = monotonic(), link.cpu_s()
-    link.page.enter(counter_page.RUNNING)
     indices = range(world.rank, plan.workload.dataset.num_files_train, world.size)
+    stuck_percent = eviction.prepare(link, plan, indices)
+    CacheDropper(link, world).drop()
+    world.sync()
+    started, cpu_s, before = monotonic(), link.cpu_s(), link.fetched()
+    link.page.enter(counter_page.RUNNING)
     problems: list[str] = []
     count = 0
     for index in indices:
@@ -41,7 +45,15 @@ def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
         link.page.words[counter_page.STEP] += 1
     checker.reader.meter.end()
     wall_s, cpu_s = monotonic() - started, link.cpu_s() - cpu_s
-    return link.finished(wall_s, cpu_s=cpu_s, files=len(indices), problem_count=count, problems=problems)
+    return link.finished(
+        wall_s,
+        cpu_s=cpu_s,
+        fetched_bytes=link.fetched(before),
+        stuck_percent=stuck_percent,
+        files=len(indices),
+        problem_count=count,
+        problems=problems,
+    )
 
 
 class _Checker:
@@ -80,7 +92,7 @@ class _Checker:
         files, size, offset = self._files, self._files.format.size(index), 0
         self.reader.meter.begin(index)
         self.reader.forget()
-        fd = self.reader.open(self._layout.name(index))
+        fd = self.reader.open_cold(self._layout.name(index))
 
         def sink(expected: memoryview) -> None:
             nonlocal offset

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from feedbench.engine.jobs.metrics import Metrics, Percentiles, Row, Status, transfer_rows
+from feedbench.engine.jobs.metrics import Percentiles, ReadingMetrics, Row, Status, transfer_rows
 
 
-class VerifyMetrics(Metrics, kw_only=True):
+class VerifyMetrics(ReadingMetrics, kw_only=True):
     read_bytes: int | None = None
     read_bytes_per_s: float | None = None
     files: int | None = None
@@ -18,4 +18,4 @@ class VerifyMetrics(Metrics, kw_only=True):
 
     def rows(self, status: Status) -> list[Row]:
         read = transfer_rows("Read", self.read_bytes, self.read_bytes_per_s, self.read_latency_s)
-        return [*read, *(("Damaged", problem) for problem in self.problems)]
+        return [*read, *self.cache_rows(), *(("Damaged", problem) for problem in self.problems)]

@@ -11,6 +11,8 @@
 
 /* Fewer than the 1,024 pieces that one call may have. */
 enum { MOST_FOLDS = 1000 };
+/* As in system/page_cache.py. */
+enum { LARGEST_FOLIO = 2 << 20 };
 
 static int64_t now_ns(void) {
     struct timespec now;
@@ -58,6 +60,16 @@ static void end_read(const Engine *engine, Lane *lane, int64_t now) {
     }
 }
 
+/* The time that it takes is the client's own, and so is left out of the request's. */
+static void evict(const Lane *lane) {
+    const Read *read = lane->read;
+    long long start = read->start - read->start % LARGEST_FOLIO;
+    posix_fadvise(read->fd, start, roundup(read->stop, LARGEST_FOLIO) - start, POSIX_FADV_DONTNEED);
+    int64_t now = now_ns();
+    lane->slot[SLOT_SINCE] += now - lane->slot[SLOT_LAP];
+    lane->slot[SLOT_LAP] = now;
+}
+
 static void fail(Lane *lane, int error) {
     if (lane->read->name && lane->read->fd >= 0 && lane->call != CLOSE)
         close(lane->read->fd);
@@ -93,6 +105,8 @@ void lane_advance(const Engine *engine, Lane *lane, long result) {
     count(engine, lane->call, took);
     if (lane->call == CLOSE)
         return end_read(engine, lane, now);
+    if (lane->call == OPEN && engine->evicts)
+        evict(lane);
     if (lane->call == READ) {
         /* A file's first request includes opening it. */
         int64_t request_ns = now - slot[SLOT_SINCE];

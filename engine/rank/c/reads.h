@@ -50,6 +50,8 @@ typedef struct Ring Ring;
 
 typedef struct {
     int folder, open_flags, lane_count;
+    /* Whether a file is evicted from the page cache between its open and its first read. */
+    int evicts;
     long long alignment, fold_bytes, buffer_bytes;
     int64_t *histograms;
     Lane *lanes;

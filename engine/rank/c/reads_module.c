@@ -45,13 +45,14 @@ static PyObject *new_engine(PyTypeObject *type, PyObject *arguments, PyObject *P
     Engine *engine = &self->engine;
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->caught_up, NULL);
-    if (!PyArg_ParseTuple(arguments, "iLLw*w*w*", &engine->folder, &engine->alignment, &engine->fold_bytes,
-                          &self->histograms, &self->slots, &self->buffers) ||
+    int direct;
+    if (!PyArg_ParseTuple(arguments, "ippLLw*w*w*", &engine->folder, &direct, &engine->evicts, &engine->alignment,
+                          &engine->fold_bytes, &self->histograms, &self->slots, &self->buffers) ||
         !make_lanes(self)) {
         Py_DECREF(self);
         return NULL;
     }
-    engine->open_flags = O_RDONLY | O_CLOEXEC | (engine->alignment > 1 ? O_DIRECT : 0);
+    engine->open_flags = O_RDONLY | O_CLOEXEC | (direct ? O_DIRECT : 0);
     return (PyObject *)self;
 }
 

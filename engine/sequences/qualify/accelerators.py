@@ -36,7 +36,9 @@ def search(bench: Bench, model: str, until_s: float) -> ModelAnswer:
         (max(1, bench.found.files[model] // hosts), "each needs a file of its own, and there was room for no more"),
     )
     answer, good, bad = ModelAnswer(model=model, accelerator=plan.accelerator), 0, most + 1
-    guess, stride, limit = (bench.found.metrics.read_bytes_per_s or 0) / needed, 0.1, None
+    figures = bench.found.metrics
+    expected = (model == PEAK_MODEL and figures.small_file_read_bytes_per_s) or figures.read_bytes_per_s or 0
+    guess, stride, limit = expected / needed, 0.1, None
     while bad - good > max(1, _PRECISION * good) and time.monotonic() + seconds + OVERHEAD_S < until_s:
         each = max(good + 1, min(bad - 1, int(guess)))
         options = bench.reading(model, each * hosts, seconds, settings)
@@ -46,8 +48,9 @@ def search(bench: Bench, model: str, until_s: float) -> ModelAnswer:
         if not result.finished and until_s < patience_s:
             break
         au, sustained, rate = map(result.metrics.figure, ("au_percent", "sustained_au_percent", "read_bytes_per_s"))
-        # In so short a run the official AU flatters the storage, so the read rate has to bear it out.
-        held = result.status == "passed" and (sustained or 0) >= plan.au_threshold_percent
+        held, load = result.held_target, f"of {model}'s files, by {units.counted(each * hosts, 'accelerator')}"
+        bench.count(result, load)
+        bench.raise_peak(rate, load)
         answer.trials.append(AcceleratorTrial(each * hosts, au and min(au, sustained or au), rate, held))
         if held:
             good, guess = each, math.ceil(each * (1 + stride)) if bad > most else (each + bad) / 2

@@ -5,21 +5,24 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.engine.jobs.metrics import Status
+from feedbench.engine.diagnosis.evidence import Evidence
+from feedbench.engine.diagnosis.limit import name_limit
+from feedbench.engine.jobs.metrics import Status, one_of_each
 from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.planning import planner
 from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.result import Result
 from feedbench.engine.sequences.driver import Driver
-from feedbench.engine.sequences.qualify.intent import writers
+from feedbench.engine.sequences.qualify.intent import PEAK_MODEL, writers
 from feedbench.engine.sequences.qualify.scratch import Scratch
-from feedbench.engine.storage import backend_of
 from feedbench.engine.system.logs import log
 from feedbench.workloads import catalog, units
 from feedbench.workloads.plan import OwnPlan
 
 # About what it takes to plan, start and end a run.
 OVERHEAD_S = 3.0
+# A dataset that is no model's. Each of its files is one request of the largest size, so it takes few opens.
+LARGE_FILES, _LARGE_FILE_BYTES = "large", 4 * units.MIB
 # The formats' framing, and the files' last blocks.
 _PADDING = 1.03
 
@@ -38,9 +41,7 @@ class Bench:
         self.budget_s = found.brief.time_budget_s
         # The checks before this process began count too.
         self._started_s = time.monotonic() - OVERHEAD_S
-        self.drops_caches = not found.direct and backend_of(plan.folder).has_page_cache
-        # The runs that the figures come from.
-        self.counted: list[Result] = []
+        self.endpoints = len(plan.endpoints)
 
     def at(self, share: float) -> float:
         """Return the time at which this share of the budget is spent."""
@@ -62,27 +63,43 @@ class Bench:
             raise Ended(result.status, f"Ended at {caption}: {result.message}")
         return result
 
+    def count(self, result: Result, load: str, experiment: bool = False) -> Evidence | None:
+        """Let a run's reads count towards the peak, the limit and the caveats. `load` says what it read."""
+        found, record, evidence = self.found, self._driver.record, result.limit_evidence
+        if not evidence:
+            return None
+        # Its trials are meant to be short, and each is held to the rate that it got.
+        caveats = [caveat for caveat in result.caveats if caveat.kind not in ("short-run", "slow-client")]
+        caveats = [replace(each, inconclusive=False) if each.kind == "interrupted" else each for each in caveats]
+        evidence.doubtful = any(caveat.inconclusive for caveat in caveats)
+        record.caveats = one_of_each([*record.caveats, *caveats])
+        (found.experiments if experiment else found.other_loads).append(evidence)
+        if found.experiments:
+            record.conclusion = name_limit(found.experiments, found.other_loads)
+        self.raise_peak(evidence.read_bytes_per_s, load)
+        return evidence
+
+    def raise_peak(self, bytes_per_s: float | None, load: str) -> None:
+        figures = self.found.metrics
+        if bytes_per_s and bytes_per_s > (figures.read_bytes_per_s or 0):
+            figures.read_bytes_per_s, figures.peak_load = bytes_per_s, load
+
     def finish(self, stage: str) -> None:
         self.found.done.append(stage)
         self._driver.save()
 
-    def generate(self, model: str, files: int, ranks: int, until_s: float) -> Result:
-        options = self._on_dataset("datagen", model, files, min(ranks, max(self.hosts, files)), ())
-        return self.run(options, f"generating {units.counted(files, f'{model} file')}", until_s)
+    def generate(self, name: str, files: int, ranks: int, until_s: float) -> Result:
+        """`name` is a model's, or LARGE_FILES."""
+        options = self._on_dataset("datagen", name, files, min(ranks, max(self.hosts, files)), ())
+        return self.run(options, f"generating {units.counted(files, f'{name} file')}", until_s)
 
     def reading(
         self, model: str, ranks: int, seconds: float, settings: dict[str, int], flat_out: bool = False
     ) -> RunOptions:
-        files, stock = self.found.files[model], catalog.workload(model, catalog.accelerators(model)[0])
-        if self.drops_caches:
-            # A second round would come from the page cache.
-            batch = settings.get("reader.batch_size", stock.reader.batch_size)
-            steps = files * stock.dataset.num_samples_per_file // batch // ranks
-            settings = settings | {"train.total_training_steps": max(1, steps)}
         # Each run reads in an order of its own, so that it does not find the last one's files in a server's cache.
         words = (*(f"{key}={value}" for key, value in settings.items()), "reader.file_shuffle=random")
-        options = self._on_dataset("training", model, files, ranks, words)
-        return replace(options, duration=seconds, flat_out=flat_out, drop_caches=self.drops_caches)
+        options = self._on_dataset("training", model, self.found.files[model], ranks, words)
+        return replace(options, duration=seconds, flat_out=flat_out)
 
     def files_within(self, model: str, size: float) -> int:
         return int(size / _PADDING / file_bytes(model))
@@ -99,10 +116,15 @@ class Bench:
 
     def _on_dataset(self, job: str, model: str, files: int, ranks: int, words: tuple[str, ...]) -> RunOptions:
         # With few files, the mean of random sizes would be far from the workload's, and so would the demand.
-        sized = (f"dataset.num_files_train={files}", "dataset.record_length_bytes_stdev=0")
-        return self.options(job, model=model, ranks=ranks, data_dir=self.folder_of(model, files), params=sized + words)
+        sized: tuple[str, ...] = (f"dataset.num_files_train={files}", "dataset.record_length_bytes_stdev=0")
+        folder = self.folder_of(model, files)
+        if model == LARGE_FILES:
+            model, sized = PEAK_MODEL, (*sized, f"dataset.record_length_bytes={_LARGE_FILE_BYTES}")
+        return self.options(job, model=model, ranks=ranks, data_dir=folder, params=sized + words)
 
 
 def file_bytes(model: str) -> float:
+    if model == LARGE_FILES:
+        return _LARGE_FILE_BYTES
     dataset = catalog.workload(model, catalog.accelerators(model)[0]).dataset
     return dataset.record_bytes * dataset.num_samples_per_file

@@ -48,11 +48,11 @@ class Intent(NamedTuple):
     def lines(self) -> list[str]:
         found, brief = self.qualification, self.qualification.brief
         cached = backend_of(brief.data_dir).has_page_cache
-        how = " with direct I/O" if found.direct else ", and drop the page cache before each run" * cached
+        how = " with direct I/O" if found.direct else " cold" * cached
         lines = [
             f"feedbench will qualify {brief.data_dir} from {some_of(brief.hosts) or 'this host'}. It will:",
             f"  1. generate data in {self.scratch.folder}, never more than {units.size(found.max_bytes)} at once;",
-            f"  2. read it{how}, to find the peak rate, the best reader count and the limit;",
+            f"  2. read it{how}, in requests of several sizes, to find the peak rate and the limit;",
             f"  3. search for the most accelerators of {' and '.join(brief.models)};",
             "  4. write and read a checkpoint, serve a KV cache, and then remove what it made.",
             f"That takes at most {units.duration(brief.time_budget_s)}. {NOT_CLOSED}",
@@ -81,12 +81,7 @@ def examine(options: RunOptions, notify: Notify) -> Intent:
     plan = inspected.plan
     if refusal := refusals.failed_checks(plan):
         raise Refusal(refusal)
-    passed = {check.name for check in plan.checks if check.outcome in ("ok", "skipped")}
-    if backend_of(data_dir).has_page_cache and not passed & {"direct-io", "drop-caches"}:
-        raise Refusal(
-            f"{data_dir} has no direct I/O, and you may not drop the page cache, so only memory would be measured. "
-            "Run it as root, or with a sudo rule for dropping the cache."
-        )
+    has_direct_io = any(check.name == "direct-io" and check.outcome in ("ok", "skipped") for check in plan.checks)
     free = inspected.free_bytes
     most = options.max_size or _USUAL_MOST_BYTES
     most = most if free is None else min(most, int(free * (0.9 if options.max_size else 0.5)))
@@ -103,7 +98,7 @@ def examine(options: RunOptions, notify: Notify) -> Intent:
             f"A qualification needs {units.size(_LEAST_BYTES)}, and may use only {units.size(most)}. "
             "Give a larger --max-size, or free some space."
         )
-    fresh = Qualification(brief=brief, max_bytes=most, direct="direct-io" in passed)
+    fresh = Qualification(brief=brief, max_bytes=most, direct=has_direct_io)
     return Intent(options, plan, fresh, earlier, earlier_runs)
 
 

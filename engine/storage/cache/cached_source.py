@@ -48,6 +48,7 @@ class Cached(Source[int]):
     def _copy(self, name: bytes, size: int, fd: int) -> None:
         original, done = self._folder.open(name), 0
         try:
+            self._folder.evict(original)
             while done < size:
                 target = self._buffer[: posix.round_up(size - done, self._folder.alignment)]
                 count = self._folder.read(original, target, done, keep=True)

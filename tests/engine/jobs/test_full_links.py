@@ -1,8 +1,8 @@
 from itertools import accumulate, pairwise
 
 import pytest
-
 from feedbench.engine.jobs.full_links import FullLinks
+
 from feedbench.engine.telemetry.samples import HostSample, LinkLoad, Tick
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from feedbench.engine.jobs.conclusion import Conclusion
+from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.records.qualification import AcceleratorTrial, Brief, ModelAnswer, Qualification
 from feedbench.engine.sequences.qualify import peak
 
