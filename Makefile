@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml $(wildcard engine/rank/c/* workloads/*.c)
 
-.PHONY: demo test test-quick check bench bench-qualify bench-diagnosis bench-console bench-cluster bench-inputs stress
+.PHONY: demo test test-quick check bench bench-qualify bench-verdicts bench-diagnosis bench-console bench-cluster bench-inputs stress
 
 demo: .venv/installed
 	$(BIN)/feedbench demo
@@ -25,6 +25,9 @@ bench: .venv/installed-dev
 
 bench-qualify: .venv/installed-dev
 	$(BIN)/python benchmarks/qualify.py
+
+bench-verdicts: .venv/installed-dev
+	$(BIN)/python benchmarks/verdicts.py
 
 bench-diagnosis: .venv/installed-dev
 	$(BIN)/pip install --quiet --editable '.[real-jobs]'

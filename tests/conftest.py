@@ -16,7 +16,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def needs():
     """Skips for a user who lacks something, and fails in CI, which must not."""
 

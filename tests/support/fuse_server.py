@@ -6,6 +6,7 @@ Run as a program; `support.storage.Storage` does that and talks to it through fi
 import argparse
 import contextlib
 import errno
+import hashlib
 import os
 import re
 import stat
@@ -23,7 +24,7 @@ class Server(mfusepy.Operations):
         self.source, self.control, self.latency = args.source, args.control, args.latency
         self.turn = threading.Lock() if args.one_at_a_time else contextlib.nullcontext()
         self.phantoms, self.read_latency, self.bandwidth = args.phantoms, args.read_latency, args.bandwidth
-        self.pipe, self.free_at = threading.Lock(), 0
+        self.pipe, self.free_at, self.hashes = threading.Lock(), 0, args.hashes
         self.log = os.open(self.control / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         if self.phantoms:
             # Every name shows the content of the one real file.
@@ -109,6 +110,8 @@ class Server(mfusepy.Operations):
         if self.marked("fail", path):
             raise mfusepy.FuseOSError(errno.EIO)
         data = os.pread(fh, size, offset)
+        for _ in range(self.hashes):
+            hashlib.sha512(data)
         time.sleep(self.read_latency)
         self.carry(len(data))
         self.note("read", os.path.basename(path), offset, len(data))
@@ -134,6 +137,7 @@ if __name__ == "__main__":
     parser.add_argument("--one-at-a-time", action="store_true", help="opens wait their turn")
     parser.add_argument("--read-latency", type=float, default=0, help="seconds that each read takes")
     parser.add_argument("--bandwidth", type=float, default=0, help="bytes a second, for all reads and writes together")
+    parser.add_argument("--hashes", type=int, default=0, help="how often each byte that is read is hashed")
     parser.add_argument("--writable", action="store_true")
     args = parser.parse_args()
     # direct_io keeps the page cache and its read-ahead out of the account.

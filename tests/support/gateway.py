@@ -26,6 +26,7 @@ class Gateway(ThreadingHTTPServer):
         self.behind, self.url = urlsplit(endpoint).netloc, f"http://127.0.0.1:{self.server_port}"
         # Given a request, it returns an HTTP status, "silence", "hang up", "cut short", "slow", or None to pass it on.
         self.fault = lambda request: None
+        self.slow_s = 1.5
         self.seen, self.faults, self.open, self.lock, self.closing = [], 0, 0, threading.Lock(), threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -53,7 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
             gateway.faults += fault not in (None, "slow")
         if fault == "silence":
             gateway.closing.wait(60)
-        time.sleep(1.5 * (fault == "slow"))
+        time.sleep(gateway.slow_s * (fault == "slow"))
         answer = (fault, [("Content-Length", "0")], b"") if isinstance(fault, int) else self.pass_on(body)
         with gateway.lock:
             gateway.open -= 1

@@ -52,6 +52,16 @@ def checkpoint_run(folder, minute, writes, reads, config=LLAMA_8B, metadata=None
     return _write(folder, minute, config, "dlio_config", metadata, summary)
 
 
+def kvcache_run(folder, tokens_per_s, p95_ms, gib_per_s=2.5):
+    option = {"option": 1, "rank_count": 1, "trial_count": 3, "partial_failure": False}
+    option |= {f"aggregated_{verb}_bandwidth_gbps": gib_per_s for verb in ("read", "write")}
+    option |= {"aggregated_avg_throughput_tokens_per_sec": tokens_per_s, "aggregated_p95_latency_ms": p95_ms}
+    summary = {"run_datetime": "20260701_100000", "npernode": 1, "host_count": 1, "total_ranks": 1}
+    folder.mkdir()
+    (folder / "summary.json").write_text(json.dumps(summary | {"trials_per_option": 3, "options": {"1": option}}))
+    return folder
+
+
 def _write(folder, minute, config, settings, metadata, summary):
     """Each run takes two minutes."""
     (folder / settings).mkdir(parents=True)
