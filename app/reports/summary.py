@@ -7,9 +7,9 @@ from typing import Any
 from feedbench.app.output import table
 from feedbench.app.reports import verdicts
 from feedbench.engine.diagnosis import pace
-from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Row
 from feedbench.engine.records.result import Result
+from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.snapshot import Totals
 from feedbench.workloads import units

@@ -8,8 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from feedbench.engine.diagnosis.conclusion import TRY_QUALIFY, Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence
+from feedbench.engine.telemetry.conclusion import TRY_QUALIFY, Conclusion
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.workloads import units
 from feedbench.workloads.units import KIB
 

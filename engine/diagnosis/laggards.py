@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from statistics import fmean, median
 from typing import NamedTuple
 
-from feedbench.engine.diagnosis.evidence import Laggard
+from feedbench.engine.telemetry.evidence import Laggard
 from feedbench.engine.telemetry.samples import ReaderLoad
 from feedbench.workloads.plan import OwnPlan
 

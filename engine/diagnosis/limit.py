@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from feedbench.engine.diagnosis import experiments
-from feedbench.engine.diagnosis.conclusion import TRY_QUALIFY, Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence, HostCpu, Laggard, Outage
+from feedbench.engine.telemetry.conclusion import TRY_QUALIFY, Conclusion
+from feedbench.engine.telemetry.evidence import Evidence, HostCpu, Laggard, Outage
 from feedbench.engine.telemetry.finding import name_ranks
 from feedbench.workloads import units
 from feedbench.workloads.words import some_of
@@ -65,6 +65,8 @@ def _outage(run: Evidence) -> Conclusion:
 
 def _of_one_run(run: Evidence) -> Conclusion:
     facts = list(_requests(run))
+    if run.lacks_au:
+        return Conclusion(None, "Cannot tell what limits the storage from epochs of one step.", [], "Use more files.")
     missed = run.target_share is not None and not run.met_target
     if run.doubtful and not missed:
         cached = (run.cached_percent or 0) > _ALL_CACHED_PERCENT

@@ -3,14 +3,14 @@
 from statistics import fmean, median
 
 from feedbench.engine.diagnosis import cached_reads
-from feedbench.engine.diagnosis.conclusion import STORAGE_SIDE, Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.diagnosis.laggards import Spent
 from feedbench.engine.diagnosis.limit import name_limit
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.stretch import Stretch, evidence_of, share_of_target
 from feedbench.engine.diagnosis.timeline import Timeline
 from feedbench.engine.diagnosis.window import Window
+from feedbench.engine.telemetry.conclusion import STORAGE_SIDE, Conclusion
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.finding import Observation, subject
 from feedbench.engine.telemetry.samples import RankSample, ReaderLoad, Tick, from_server
 from feedbench.workloads import units

@@ -4,11 +4,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from feedbench.engine.diagnosis import laggards
-from feedbench.engine.diagnosis.evidence import Evidence, HostCpu
 from feedbench.engine.diagnosis.laggards import Spent
 from feedbench.engine.diagnosis.timeline import Timeline
 from feedbench.engine.system import mounts
+from feedbench.engine.telemetry.evidence import Evidence, HostCpu
 from feedbench.workloads.plan import OwnPlan
+
+# A run with metric.au=0 passes whatever happens, but has not kept up for that.
+_USUAL_TARGET_PERCENT = 90
 
 
 class Stretch(NamedTuple):
@@ -16,7 +19,7 @@ class Stretch(NamedTuple):
     ranks: list[Spent]
     steps: float = 0
     au_percent: float | None = None
-    # These three are as `Evidence` has them.
+    # `Evidence` explains these three.
     target_share: float | None = None
     lacks_threads: bool = False
     cached_percent: float | None = None
@@ -24,9 +27,8 @@ class Stretch(NamedTuple):
 
 
 def share_of_target(plan: OwnPlan, au_percent: float | None) -> float | None:
-    """Return an AU as a share of its target. A run with no compute time or no target has none."""
-    target = plan.au_threshold_percent
-    return (au_percent or 0) / target if plan.step_s and target else None
+    """Return an AU as a share of its target. A run with no compute time has none."""
+    return (au_percent or 0) / (plan.au_threshold_percent or _USUAL_TARGET_PERCENT) if plan.step_s else None
 
 
 def evidence_of(plan: OwnPlan, stretch: Stretch, timeline: Timeline) -> Evidence:

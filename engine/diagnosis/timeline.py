@@ -7,12 +7,12 @@ in which it moved data count.
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from feedbench.engine.diagnosis.evidence import FullLink, HostCpu, Outage
 from feedbench.engine.diagnosis.laggards import endpoint_of
 from feedbench.engine.diagnosis.window import DISK_NOISE, NETWORK_NOISE
 from feedbench.engine.storage import backend_of
 from feedbench.engine.storage.own_caches import OwnCache, own_cache
 from feedbench.engine.system import mounts
+from feedbench.engine.telemetry.evidence import FullLink, HostCpu, Outage
 from feedbench.engine.telemetry.rates import Change
 from feedbench.engine.telemetry.samples import HostSample, Tick
 from feedbench.engine.telemetry.snapshot import HostRow

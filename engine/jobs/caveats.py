@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from feedbench.engine.diagnosis import pace
-from feedbench.engine.diagnosis.evidence import Outage
 from feedbench.engine.diagnosis.limit import outage_sentence
 from feedbench.engine.jobs.metrics import Caveat, Status
+from feedbench.engine.telemetry.evidence import Outage
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.workloads import units
 from feedbench.workloads.plan import OwnPlan

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, NamedTuple
 
-from feedbench.engine.diagnosis.conclusion import Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.diagnosis.laggards import Spent
 from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.dlio_summary import DlioPart
 from feedbench.engine.jobs.kind import JobPlan
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
+from feedbench.engine.telemetry.conclusion import Conclusion
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Lap, Phase, Tick
 from feedbench.engine.telemetry.snapshot import HostRow, Totals

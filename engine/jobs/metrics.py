@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from feedbench.engine.diagnosis.evidence import Outage
 from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry.evidence import Outage
 from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.snapshot import HostRow
 from feedbench.workloads import units

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from feedbench.engine.diagnosis import cached_reads, pace
-from feedbench.engine.diagnosis.conclusion import Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.diagnosis.limit import name_limit
 from feedbench.engine.diagnosis.stretch import Stretch, evidence_of
@@ -14,6 +12,8 @@ from feedbench.engine.jobs import caveats, coldness
 from feedbench.engine.jobs.collector import Collector
 from feedbench.engine.jobs.metrics import Caveat, Metrics, ReadingMetrics, Status, one_of_each
 from feedbench.engine.storage import backend_of
+from feedbench.engine.telemetry.conclusion import Conclusion
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.finding import Finding, Observation
 from feedbench.engine.telemetry.operations import READS, WRITES
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -76,6 +76,7 @@ def _evidence(plan: OwnPlan, stretch: Stretch, record: RunFacts) -> Evidence:
     """Add what only a whole run shows to what any stretch of it does."""
     figures, evidence = record.figures, evidence_of(plan, stretch, record.timeline)
     operations, medians = figures.operations or {}, _median_request_s(figures)
+    evidence.lacks_au = plan.has_au and bool(plan.step_s) and stretch.au_percent is None
     evidence.outages, evidence.in_flight = figures.outages or [], figures.figure("mean_in_flight")
     evidence.read_bytes_per_s = (figures.figure("read_bytes") or 0) / (figures.measured_s("read") or stretch.seconds)
     if medians:

@@ -3,8 +3,8 @@
 import msgspec
 from msgspec import Struct
 
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.jobs.metrics import Metrics, Row, Status
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.workloads import units
 
 NOT_CLOSED = "This is not a CLOSED run, and none of its figures is an MLPerf result."

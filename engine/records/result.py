@@ -9,9 +9,9 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from feedbench.engine import jobs
-from feedbench.engine.diagnosis.conclusion import Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status, one_of_each
+from feedbench.engine.telemetry.conclusion import Conclusion
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.system import System
 from feedbench.engine.watch.metrics import WatchMetrics

@@ -11,13 +11,13 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
 from feedbench.engine.records import runs
 from feedbench.engine.records.qualification import ModelAnswer, Qualification, ReaderTrial
 from feedbench.engine.records.result import EXIT_CODES, SCHEMA, Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.system import procfs
+from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.system import System
 from feedbench.workloads import stored

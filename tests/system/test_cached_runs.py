@@ -47,7 +47,8 @@ def test_in_front_of_s3_with_files_that_are_read_in_ranges(cli, s3, tmp_path):
     job = cli.run(
         f"{RUN.replace('retinanet', 'flux')} reader.batch_size=2 --cache-size 1GB --cache-dir {tmp_path}/c -dd", url
     )
-    assert (job.code, job.metrics["cache"]["misses"], job.metrics["cache"]["hits"]) == (0, 6, 6)
+    assert (job.code, job.metrics["cache"]["misses"], job.metrics["cache"]["hits"]) == (5, 6, 6)
+    assert "node-local cache answered" in job.result["message"]
 
 
 def test_what_cannot_work_is_refused(cli, data, tmp_path):

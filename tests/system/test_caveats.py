@@ -1,11 +1,17 @@
 """A figure never stands without its doubt."""
 
+import json
 import os
 import signal
 import time
+import urllib.request
 
 import pytest
 from support.datasets import SMALL
+from support.ports import free_ports
+from support.waiting import wait_for
+
+import feedbench
 
 RUN = "training run -m retinanet"
 # One accelerator wants 20 files a second, and reads 8 of them ahead.
@@ -20,7 +26,7 @@ def test_reads_from_memory_are_not_credited_to_the_storage_in_any_view(cli, tmp_
     disk = small_disk("size=50m")
     cli.datagen(disk, "retinanet", 1200, *SMALL["retinanet"])
     job = cli.run(f"{RUN} -p train.epochs=1 metric.au=0.1 -dd", disk)
-    assert (job.code, kinds(job.result), job.metrics["limited_by"]) == (0, ["page-cache"], None)
+    assert (job.code, kinds(job.result), "is memory" in job.result["conclusion"]["text"]) == (0, ["page-cache"], True)
     assert kinds(cli.run("runs").result["runs"][-1]) == ["page-cache"]
     assert (
         kinds(cli.run("check").result) == kinds(cli.run("report --html", tmp_path / "r.html").result) == ["page-cache"]
@@ -45,7 +51,7 @@ def test_storage_that_only_the_read_ahead_carries_is_a_short_run(
     """The storage serves `most_percent` of the demand. Its requests end together, as on a shared link."""
     storage = mount(data_in_memory, latency=open_s * min(steps, 8))
     job = cli.run(f"{RUN} -p {LIGHT} train.total_training_steps={steps} metric.au=0.7 -dd", storage.path)
-    assert (job.result["status"], kinds(job.result), job.metrics["limited_by"]) == ("passed", ["short-run"], None)
+    assert (job.code, kinds(job.result), job.metrics["limited_by"]) == (5, ["short-run"], None)
     assert job.metrics["overall_au_percent"] <= job.metrics["sustained_au_percent"] <= most_percent
 
 
@@ -56,7 +62,7 @@ def test_a_search_does_not_credit_the_read_ahead(cli, data_in_memory, mount):
         f"training search -m retinanet -p {LIGHT} train.total_training_steps=8 metric.au=0.6 -dd", storage.path
     )
     (point,) = job.result["points"]
-    assert (point["status"], point["held"], job.result["max_accelerators"], job.code) == ("passed", False, 0, 3)
+    assert (point["status"], point["held"], job.result["max_accelerators"], job.code) == ("inconclusive", False, 0, 5)
     assert kinds(job.result) == ["short-run"]
 
 
@@ -86,3 +92,34 @@ def test_a_stopped_run_keeps_its_figures_but_the_rules_do_not_judge_them(cli, da
     assert 0 < metrics["overall_au_percent"] <= 100
     assert metrics["read_latency_s"]["p50"] > 0
     assert "au" not in [line["check"] for line in job.result["verdict"]["lines"]]
+
+
+def test_inconclusive_carries_through_loops_a_sweep_python_and_prometheus(cli, data, monkeypatch):
+    cached = f"-m retinanet --no-drop-caches -p {LIGHT} train.total_training_steps=40 metric.au=0.1 -dd"
+    for file in data.rglob("*.jpeg"):
+        file.read_bytes()
+    sweep = cli.run(f"training sweep --vary reader.read_threads=2 {cached}", data)
+    assert (sweep.code, sweep.result["points"][0]["status"]) == (5, "inconclusive")
+    compared = cli.run("compare --max-regression 50", *[sweep.result["sequence_id"]] * 2)
+    assert (compared.code, compared.result["regressions"]) == (5, [])
+
+    (port,) = free_ports(1)
+    loops = cli.start(f"training run --loops 2 --prometheus {port} {cached}", data)
+    verdict = f'run_id="{loops.until("started")["sequence_id"]}",status="inconclusive"}} 1.0'
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    wait_for(lambda: verdict in opener.open(f"http://127.0.0.1:{port}/metrics").read().decode(), "it", pause_s=1)
+    assert (loops.finish().code, "--no-drop-caches" in loops.result["message"]) == (5, True)
+
+    monkeypatch.setenv("FEEDBENCH_RESULTS_DIR", str(cli.results))
+    stored = feedbench.load(loops.result["runs"][0]["run_id"])
+    assert (stored.status, stored.exit_code, stored.caveats[0].inconclusive) == ("inconclusive", 5, True)
+
+
+@pytest.mark.parametrize("mode", ["--closed", "--open"])
+def test_the_rules_divisions_get_no_eviction_and_no_direct_io(cli, data, mount, mode):
+    line = f"training run {mode} -m retinanet --allow-invalid-params -p train.epochs=1"
+    line += " --skip-check dataset-size --skip-check separation -dd"
+    job = cli.run(line, (storage := mount(data)).path)
+    plan = json.loads((job.run_dir / "plan.json").read_text())
+    assert (plan["evicts"], plan["bypasses_cache"], len(storage.calls("open"))) == (False, False, 1200)
+    assert not any(call.offset & os.O_DIRECT for call in storage.calls("open"))

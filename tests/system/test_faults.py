@@ -75,7 +75,7 @@ def test_a_rank_killed_while_stuck_in_the_kernel_still_ends_the_run(cli, data, m
 @pytest.mark.alone
 def test_a_result_says_what_limited_it(cli, data, data_in_memory, mount):
     def limit(path, *params):
-        job = cli.run("training run -m retinanet -p train.epochs=1", *params, "-dd", path)
+        job = cli.run("training run -m retinanet --no-drop-caches -p train.epochs=1", *params, "-dd", path)
         return job.metrics["limited_by"], job.metrics["page_cache_percent"], {f["kind"] for f in job.result["findings"]}
 
     # Another test may have dropped the page cache.

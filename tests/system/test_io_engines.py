@@ -36,7 +36,9 @@ def engines(cli, data, needs):
     )
 
 
-@pytest.mark.parametrize(("model", "flag"), [("unet3d", ""), ("unet3d", "--o-direct"), ("resnet50", "")])
+@pytest.mark.parametrize(
+    ("model", "flag"), [("unet3d", "--no-drop-caches"), ("unet3d", "--o-direct"), ("resnet50", "")]
+)
 def test_storage_sees_the_same_requests(cli, tmp_path, mount, engines, model, flag):
     cli.datagen(tmp_path / "d", model, 12, *SMALL[model])
     seen = []
@@ -46,10 +48,9 @@ def test_storage_sees_the_same_requests(cli, tmp_path, mount, engines, model, fl
         metrics = cli.run(line, storage.path).metrics
         assert metrics["io_engine"] == engine
         counts = {name: (each["count"], each["bytes"]) for name, each in metrics["operations"].items()}
-        # With direct I/O, preflight opens one file too.
-        opens, reads = storage.calls("open")[bool(flag) :], storage.calls("read")
+        opens, reads = storage.calls("open"), storage.calls("read")
         assert counts == {"open": (24, 0), "read": (len(reads), sum(call.size for call in reads)), "close": (24, 0)}
-        assert {bool(call.offset & os.O_DIRECT) for call in opens} == {bool(flag)}
+        assert {bool(call.offset & os.O_DIRECT) for call in opens} == {flag != "--no-drop-caches"}
         seen.append((sorted(call.name for call in opens), sorted(call[1:] for call in reads)))
     assert all(each == seen[0] for each in seen)
 

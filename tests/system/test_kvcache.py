@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from support.waiting import wait_for
 
 import feedbench
 
@@ -55,9 +56,9 @@ def test_every_read_reaches_the_disk_and_the_capacity_holds(cli, tmp_path, flags
     assert sum(path.stat().st_size for path in tmp_path.glob("c/*/*")) < 21 << 20
 
 
-def test_a_ram_tier_that_takes_everything_is_a_caveat(cli, tmp_path):
+def test_a_ram_tier_that_takes_everything_is_inconclusive(cli, tmp_path):
     job = cli.run(f"{RUN} --cpu-mem-gb 32 --gpu-mem-gb 16 --generation-mode fast --cache-dir", tmp_path / "c")
-    assert (job.code, job.metrics["written_bytes"], job.result["caveats"][0]["kind"]) == (0, 0, "page-cache")
+    assert (job.code, job.metrics["written_bytes"], job.result["caveats"][0]["kind"]) == (5, 0, "page-cache")
     assert (job.alarms(), "--gpu-mem-gb" in job.stderr) == ([], True)
 
 
@@ -172,3 +173,34 @@ def test_slow_storage_does_not_keep_pace_with_a_generated_trace(cli, tmp_path, m
     cli.run("kvcache maketrace --requests 20 --rate 100", trace := tmp_path / "t.jsonl")
     job = cli.run(f"kvcache replay {trace} {SMALL} --cache-dir", mount(source, writable=True, bandwidth=5e6).path)
     assert (job.code, job.metrics["requests"], job.metrics["kept_pace"]) == (0, 20, False)
+
+
+def write_trace(path, requests):
+    """Each request is its time in milliseconds and its one block."""
+    lines = (json.dumps({"timestamp": at, "input_length": 512, "hash_ids": [block]}) for at, block in requests)
+    path.write_text("\n".join(lines) + "\n")
+    return path
+
+
+def test_a_replay_that_moved_nothing_has_not_kept_pace(cli, tmp_path):
+    (trace := tmp_path / "t.jsonl").write_text(json.dumps({"timestamp": 0, "input_length": 40, "hash_ids": [1]}))
+    job = cli.run(f"kvcache replay {trace} {SMALL} --cache-dir", tmp_path / "c")
+    assert (job.code, job.metrics["kept_pace"], job.result["caveats"][0]["kind"]) == (5, None, "no-io")
+
+
+def test_reads_of_one_block_do_not_wait_for_each_other(cli, tmp_path, mount):
+    (source := tmp_path / "source").mkdir()
+    storage = mount(source, writable=True)
+    storage.mark("hold")
+    job = cli.start(f"kvcache replay {write_trace(tmp_path / 't', [(0, 7)] * 9)} {SMALL} --cache-dir", storage.path)
+    wait_for(lambda: len(storage.calls("open")) >= 8, "all eight hits to be under way at once")
+    storage.clear()
+    assert job.finish().metrics["hit_blocks"] == 8
+
+
+def test_a_trace_that_is_cut_during_its_replay_fails_it(cli, tmp_path):
+    trace = write_trace(tmp_path / "t.jsonl", [(10 * n, n) for n in range(3000)])
+    job = cli.start(f"kvcache replay {trace} -m tiny-1b --tensor-parallel 2048 --cache-dir", tmp_path / "c")
+    wait_for(lambda: list(tmp_path.glob("c/*/*.npy")), "the first block")
+    os.truncate(trace, sum(map(len, trace.read_bytes().splitlines(keepends=True)[:300])))
+    assert (job.finish().code, "changed" in job.result["message"]) == (1, True)

@@ -26,7 +26,7 @@ def test_pages_of_a_run_a_loop_and_a_comparison_and_a_regression(cli, data_in_me
 
     cli.run("report", old.run_dir, "--html", page)
     text, plots = browser.look(page)
-    assert ("<img src=x>" in text, text.index("slow opens") < text.index("System")) == (True, True)
+    assert ("<img src=x>" in text, text.index("limit is metadata") < text.index("System")) == (True, True)
     assert plots["Requests in flight"] == ["Seconds since the start", "count"]
     assert plots["Latency of each open"] == ["Up to this long", "count"]
     cli.run("report", later, "--html", page)

@@ -111,7 +111,8 @@ def test_the_demo_reads_real_files_and_cleans_up(cli, tmp_path):
     cli.env["TMPDIR"] = str(scratch)
     job = cli.run("demo")
     assert job.code in (0, 3)
-    assert job.metrics["read_bytes"] == job.metrics["steps"] * 4 * 24 * 322_624
+    assert job.metrics["read_bytes"] == job.metrics["steps"] * len(job.metrics["ranks"]) * 24 * 322_624
+    assert (job.metrics["cold_by"], job.metrics["page_cache_percent"] < 20) == ("evict", True)
     assert (list(scratch.iterdir()), cli.processes()) == ([], [])
 
 

@@ -12,7 +12,7 @@ from support.cli import COMMAND_DEADLINE_S
 from feedbench.app.cli import parser
 
 TOP = Path(__file__).parents[2]
-PAGES = [TOP / "README.md", *sorted(TOP.glob("docs/*.md"))]
+PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted(TOP.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -33,7 +33,7 @@ def test_sessions_run_and_print_the_rows_that_are_shown(cli, tmp_path, monkeypat
     for command, shown in re.findall(r"^\$ feedbench (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
         done = cli.text(command)
         # Whether this host's disk meets the AU target is no matter of the manual's.
-        assert done.returncode in (0, 3), done.stdout + done.stderr
+        assert done.returncode in (0, 3, 5), done.stdout + done.stderr
         for label in re.findall(r"^  ([A-Za-z][^\d\n]*?)  ", shown, re.MULTILINE):
             assert f"  {label}  " in done.stdout
 
@@ -48,7 +48,9 @@ def test_commands_parse(page):
 def test_the_python_page_runs(cli, tmp_path):
     code = "".join(blocks(TOP / "docs/python.md", "python")).replace("/mnt/test", str(tmp_path / "data"))
     printed = subprocess.check_output([sys.executable, "-c", code], env=cli.env, text=True, timeout=COMMAND_DEADLINE_S)
-    assert re.search(r"^(passed|below-threshold) \d.*^stopped$.*read_bytes_per_s", printed, re.DOTALL | re.MULTILINE)
+    assert re.search(
+        r"^(passed|below-threshold|inconclusive) \d.*^stopped$.*read_bytes_per_s", printed, re.DOTALL | re.MULTILINE
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

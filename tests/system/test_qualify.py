@@ -25,13 +25,13 @@ def test_a_store_is_qualified_through_an_interruption_and_left_as_it_was(cli, tm
         True,
         True,
     )
-    created = len(storage.calls("create"))
+    created = [call.name for call in storage.calls("create")]
     assert sum(file.stat().st_size for file in source.rglob("*.jpeg")) <= 60 << 20
     (source / "feedbench-qualify/theirs.txt").write_text("theirs")
 
     result = cli.run(*line, "--html", page := tmp_path / "page.html").result
     assert (result["status"], result["sequence_id"]) == ("completed", first.result["sequence_id"])
-    assert not [call for call in storage.calls("create")[created:] if call.name.endswith("jpeg")]
+    assert not {call.name for call in storage.calls("create")[len(created) :]} & set(created)
     assert result["conclusion"]["limit"] == "storage-bandwidth"
     assert 0.85 * 40e6 < result["metrics"]["read_bytes_per_s"] < 1.05 * 40e6 < 0.85 * DEMAND
     assert result["metrics"]["max_accelerators"] == {"retinanet": 0, "unet3d": None}

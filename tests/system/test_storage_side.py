@@ -35,7 +35,6 @@ def test_awkward_remainders_finish_and_no_row_is_read_twice(cli, tmp_path, mount
     assert (job.code, job.metrics["steps"]) == (0, files * 100 // 7 // ranks)
     reads = storage.calls("read")
     assert job.metrics["read_bytes"] == sum(call.size for call in reads)
-    assert all(bool(call.offset & os.O_DIRECT) == direct for call in storage.calls("open"))
     for path in (tmp_path / "d" / model / "train").iterdir():
         content = path.read_bytes()
         # Each rank that shares a file needs its footer, and a direct read of that starts on a block.
@@ -45,6 +44,20 @@ def test_awkward_remainders_finish_and_no_row_is_read_twice(cli, tmp_path, mount
             at for c in reads if c.name == path.name for at in range(c.offset, min(c.offset + c.size, rows_end))
         )
         assert max(seen.values(), default=1) == 1
+
+
+@pytest.mark.parametrize("model", ["unet3d", "resnet50", "dlrm"])
+def test_going_round_the_clients_cache_changes_no_request(cli, tmp_path, mount, model):
+    cli.datagen(tmp_path / "d", model, 6, *SMALL[model])
+    seen = {}
+    for flag in ("", "--no-drop-caches"):
+        storage = mount(tmp_path / "d")
+        settings = f"{FAST} train.epochs=1 reader.batch_size=2 reader.transfer_size=10000"
+        job = cli.run(f"training run -m {model} {flag} {settings} -dd", storage.path)
+        (direct,) = {bool(call.offset & os.O_DIRECT) for call in storage.calls("open")}
+        seen[direct] = sorted(call[1:] for call in storage.calls("read"))
+        assert (job.metrics["cold_by"], "direct I/O" in job.stderr) == (("direct", True) if direct else (None, False))
+    assert seen[True] == seen[False]
 
 
 def test_known_latency_gives_the_au_that_arithmetic_predicts(cli, data_in_memory, mount):
@@ -65,12 +78,10 @@ def test_requests_in_flight(cli, data, mount, direct, in_flight):
     storage.mark("hold")
     settings = f"reader.read_threads=2 reader.odirect={direct} storage.storage_options.prefetch_window=3"
     job = cli.start(f"training run -m retinanet -p {settings} -dd", storage.path)
-    # One more open is the check that the file system has direct I/O.
-    expected = in_flight + (direct == "true")
-    wait_for(lambda: len(storage.calls("open")) >= expected, "the readers to fill up")
+    wait_for(lambda: len(storage.calls("open")) >= in_flight, "the readers to fill up")
     full_at = time.time()
     assert job.until("progress", lambda event: event["unix_s"] > full_at + 1)["ranks"][0]["state"] == "io-wait"
-    assert len(storage.calls("open")) == expected
+    assert len(storage.calls("open")) == in_flight
 
 
 def test_one_held_file_stops_every_rank_within_the_read_ahead_bound(cli, data, mount):

@@ -77,7 +77,7 @@ def test_a_newcomer_gets_from_no_arguments_to_a_result(terminal, tmp_path):
     terminal.press(*"jjjjj480", "Enter", *"jj3", "Enter", "r")
     terminal.shows("Generate the dataset first?", "480 files")
     terminal.press("y")
-    terminal.shows("Result", "the 85% target", "Limited by")
+    terminal.shows("Result", "the 85% target", "Next  ")
     terminal.press("p")
     terminal.shows("REPLAY")
     terminal.press("q")

@@ -17,12 +17,12 @@ from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable, table
 from feedbench.app.reports import live_text, sequence_summary, summary
 from feedbench.app.reports.export import export
-from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.options import values
 from feedbench.engine.records import ours
 from feedbench.engine.records.result import EXIT_CODES
 from feedbench.engine.records.runs import Run
 from feedbench.engine.records.sequence import SequenceRecord, result_of
+from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.workloads.errors import Refusal
 
 

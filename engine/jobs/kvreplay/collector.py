@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from feedbench.engine.diagnosis.conclusion import STORAGE_SIDE, Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, stretch_of_requests
 from feedbench.engine.jobs.kvreplay.messages import Replayed
@@ -13,6 +11,8 @@ from feedbench.engine.jobs.kvreplay.metrics import ReplayMetrics
 from feedbench.engine.jobs.kvreplay.plan import ReplayPlan
 from feedbench.engine.jobs.kvreplay.preflight import THREADS
 from feedbench.engine.jobs.metrics import Caveat, Metrics, merged_requests
+from feedbench.engine.telemetry.conclusion import STORAGE_SIDE, Conclusion
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units

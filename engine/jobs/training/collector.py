@@ -6,8 +6,6 @@ from typing import Any
 
 import msgspec
 
-from feedbench.engine.diagnosis.conclusion import STORAGE_SIDE, Conclusion
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
 from feedbench.engine.jobs.dlio_summary import DlioPart, mean_and_stdev
@@ -17,6 +15,8 @@ from feedbench.engine.jobs.training.caveats import of_training
 from feedbench.engine.jobs.training.messages import Epoch, FirstStep
 from feedbench.engine.jobs.training.metrics import CacheFigures, TrainingMetrics
 from feedbench.engine.jobs.training.plan import TrainingPlan
+from feedbench.engine.telemetry.conclusion import STORAGE_SIDE, Conclusion
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import CacheUse, Phase, total_use
 from feedbench.workloads import units

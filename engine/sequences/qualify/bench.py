@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.diagnosis.limit import name_limit
 from feedbench.engine.jobs.metrics import Status, one_of_each
 from feedbench.engine.options.run_options import RunOptions
@@ -16,6 +15,7 @@ from feedbench.engine.sequences.driver import Driver
 from feedbench.engine.sequences.qualify.intent import PEAK_MODEL, writers
 from feedbench.engine.sequences.qualify.scratch import Scratch
 from feedbench.engine.system.logs import log
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.workloads import catalog, units
 from feedbench.workloads.plan import OwnPlan
 

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Sequence
 
-from feedbench.engine.diagnosis.evidence import Evidence
 from feedbench.engine.diagnosis.experiments import LEVEL
 from feedbench.engine.records.qualification import ReaderTrial
 from feedbench.engine.sequences.qualify.bench import LARGE_FILES, OVERHEAD_S, Bench, file_bytes
 from feedbench.engine.sequences.qualify.intent import PEAK_MODEL
+from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.workloads import catalog, units
 from feedbench.workloads.units import KIB
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import msgspec
 
-from feedbench.engine.diagnosis.conclusion import Conclusion
 from feedbench.engine.jobs.caveats import with_doubts
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.jobs.kvcache.metrics import KvMetrics
@@ -19,6 +18,7 @@ from feedbench.engine.sequences.qualify import accelerators, peak
 from feedbench.engine.sequences.qualify.bench import LARGE_FILES, OVERHEAD_S, Bench, Ended, file_bytes
 from feedbench.engine.sequences.qualify.intent import PEAK_MODEL
 from feedbench.engine.system.logs import log
+from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.workloads import catalog, units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan

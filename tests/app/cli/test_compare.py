@@ -51,7 +51,7 @@ def test_a_latency_has_to_outgrow_the_spread_of_repeated_runs(cli, later_p99, co
     loops["spreads"] = {"read_bytes_per_s": {"mean": 1e6, "stdev": 0, "least": 1e6, "most": 1e6, "runs": 2}}
     (folder := cli.results / "feedbench/sequences").mkdir()
     (folder / "0123456789ab.json").write_text(json.dumps(loops))
-    job = cli.run("compare 0123456789ab --max-regression 5", run_with(cli, "cccccc", p99=later_p99))
+    job = cli.run("compare 0123456789ab", run_with(cli, "cccccc", p99=later_p99), "--max-regression", 5)
     assert (job.code, job.result["metrics"]["read_operation_p99_s"]) == (code, [0.025, later_p99])
 
 

@@ -289,7 +289,7 @@ async def test_the_planner_runs_the_kv_cache_benchmark_and_makes_it_closed(tmp_p
         await ui.type("p.yaml")
         await ui.shows("KV cache, tiny-1b, 2 users")
         await ui.press("r")
-        await ui.shows("Upstream's way")
+        await ui.shows("As mlpstorage reports it")
         await ui.press("a")
         await ui.shows("plan a run", "KV cache, tiny-1b, 2 users")
         await ui.press("c")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from feedbench.engine.diagnosis.evidence import Evidence, FullLink, HostCpu, Laggard, Outage
 from feedbench.engine.diagnosis.limit import name_limit
+from feedbench.engine.telemetry.evidence import Evidence, FullLink, HostCpu, Laggard, Outage
 from feedbench.workloads.units import KIB, MIB
 
 # Requests in flight and their size, as a qualification tries them.

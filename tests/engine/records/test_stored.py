@@ -1,5 +1,6 @@
 """What users have stored opens in every later release. Add a folder for a new format version; never change one."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,9 @@ def test_stored_datasets_verify_byte_for_byte(cli, tmp_path, dataset):
     assert (job.code, "every byte" in job.result["message"]) == (0, True)
 
 
-@pytest.mark.parametrize("run", sorted(SAMPLES.glob("*/runs/2*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "run", sorted([*SAMPLES.glob("*/runs/2*"), *SAMPLES.glob("*/feedbench/2*-kv*")]), ids=lambda path: path.name
+)
 def test_stored_runs_open_whole(cli, tmp_path, run):
     assert cli.run("attach", run).result["run_id"] == run.name
     assert cli.run("report", run, "--csv", tmp_path / "r.csv", "--html", tmp_path / "r.html").code == 0
@@ -38,3 +41,15 @@ def test_stored_plans_indexes_and_sequences_open(cli, folder):
     assert job.metrics["read_bytes"] == sum(path.stat().st_size for path in tree.iterdir())
     (file,) = folder.glob("runs/sequences/*")
     assert all((folder / "runs" / member.run_id).is_dir() for member in sequence.load(file).members)
+
+
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("*/feedbench/sequences/*.json")), ids=lambda path: path.name)
+def test_stored_sweeps_and_qualifications_open_whole(cli, tmp_path, file):
+    stored, where = json.loads(file.read_text()), ("-rd", file.parents[2])
+    shown = cli.run("report", file.stem, "--html", tmp_path / "r.html", "--csv", tmp_path / "r.csv", *where).result
+    assert (shown["run_status"], shown["conclusion"]) == (stored["status"], stored["conclusion"])
+    if qualified := stored["qualification"]:
+        assert qualified["metrics"].items() <= shown["metrics"].items()
+    else:
+        assert [point["values"] for point in shown["points"]] == stored["values"]
+    assert cli.run("compare", file.stem, file.stem, "--max-regression", 5, *where).code == 0

@@ -9,7 +9,7 @@ from support.datasets import SMALL
 from support.gateway import Gateway
 from support.storage import Storage
 
-from feedbench.engine.diagnosis.conclusion import STORAGE_SIDE
+from feedbench.engine.telemetry.conclusion import STORAGE_SIDE
 
 IOPS, BYTES_PER_S, FROZEN_S = 100, 40 << 20, 6
 _QUALIFY = "qualify -m retinanet --time-budget 120 --max-size 200M -dd"

@@ -57,6 +57,8 @@ class Evidence(Struct, kw_only=True):
     target_share: float | None = None
     # The run is inconclusive, so its figures are not the storage's.
     doubtful: bool = False
+    # Its epochs had one step each, which AU leaves out.
+    lacks_au: bool = False
     cached_percent: float | None = None
     # The folder is itself memory, as tmpfs is.
     in_memory: bool = False
