@@ -156,8 +156,6 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
 
     # Hosts that each have storage of their own at the path would spoil the work.
     needs_shared_storage: ClassVar[bool] = False
-    # Several of its readers may have one file at once, and the page cache would answer all but the first.
-    reads_overlap: ClassVar[bool] = False
 
     model: str
     accelerator: str | None = None
@@ -219,6 +217,11 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     def reads(self) -> bool:
         """Whether the job reads from the storage at all."""
         return True
+
+    @property
+    def reads_overlap(self) -> bool:
+        """Whether its readers often have the same bytes at once, so that the page cache would answer all but one."""
+        return False
 
     @property
     def reads_direct(self) -> bool:

@@ -83,10 +83,10 @@ class Comparison:
             elif all(values[nth] is None for values in rates.values()):
                 raise Refusal(f"{result.run_id} has none of the first run's rates. Compare runs of one kind.")
             # A first run that its cache flattered would make any honest run look like a regression.
-            elif first.status != "inconclusive" or result.status == "inconclusive":
+            elif result.doubtful or not first.doubtful:
                 found.regressions.extend(self._regressions(nth, most_percent))
-            if result.status == "inconclusive":
-                found.doubts.append(f"{result.run_id} is inconclusive, so its figures may not be the storage's.")
+            if result.doubtful:
+                found.doubts.append(f"The figures of {result.run_id} may not be the storage's: see its caveats.")
         return found
 
     def _regressions(self, nth: int, most_percent: float) -> Iterator[str]:

@@ -27,7 +27,8 @@ _LEAST_S = 1
 
 def compare(runs: Sequence[Evidence], later: Sequence[Evidence], alone: Callable[[Evidence], Conclusion]) -> Conclusion:
     """Name the limit at the request size that was tried most. `alone` names what a single run shows."""
-    shapes = _by_request_size(runs)
+    # A run that met its target took less than it could have had, so it shows no limit.
+    shapes = _by_request_size([run for run in runs if not run.met_target] or runs)
     usual = max(reversed(shapes), key=len)
     peaks, best = [_fastest(shape) for shape in shapes], _fastest(usual)
     found = _at_one_size(usual, peaks, alone)

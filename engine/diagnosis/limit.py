@@ -40,7 +40,10 @@ def name_limit(runs: Sequence[Evidence], later: Sequence[Evidence] = ()) -> Conc
     # A part that really is slow shows in most runs.
     if 2 * sum(bool(run.laggard) for run in sound) < len(sound):
         sound = [replace(run, laggard=None) for run in sound]
-    return experiments.compare(sound, [run for run in later if not run.doubtful], _of_one_run)
+    found = experiments.compare(sound, [run for run in later if not run.doubtful], _of_one_run)
+    # The storage has kept up only if it did in every run.
+    others = (run for run in runs if run.doubtful or not run.met_target)
+    return _of_one_run(other) if found.limit == "none" and (other := next(others, None)) else found
 
 
 def outage_sentence(outages: Sequence[Outage]) -> str:
@@ -75,6 +78,9 @@ def _of_one_run(run: Evidence) -> Conclusion:
     if run.met_target:
         text = "No limit was reached, in a folder that is memory." if run.in_memory else "The storage kept up."
         return Conclusion("none", text, facts, "Add load to find its limit, as `feedbench qualify` does.")
+    if run.paces_itself:
+        text = "Cannot tell what limits the storage: the workload's own pauses set the pace, and left it idle."
+        return Conclusion(None, text, facts, "Leave --generation-mode and --cpu-mem-gb out, or use more ranks.")
     if run.laggard:
         return _slow_part(run.laggard, facts)
     if run.full_links:
@@ -90,6 +96,9 @@ def _of_one_run(run: Evidence) -> Conclusion:
         return Conclusion("client-cpu", "The limit is the client's CPU, not the storage.", [reason, *facts], advice)
     if undecided := _may_lack_cpu(run, facts):
         return undecided
+    if run.through_node_cache:
+        text = "Cannot tell whether the limit is the storage or the disk of the node-local cache."
+        return Conclusion(None, text, facts, "Run it without --cache-dir.")
     if run.lacks_threads:
         text = "The limit is too few requests in flight: the storage was no slower with all of them than with one."
         return Conclusion("requests-in-flight", text, facts, "Spread the same load over more ranks.")

@@ -19,9 +19,10 @@ class Stretch(NamedTuple):
     ranks: list[Spent]
     steps: float = 0
     au_percent: float | None = None
-    # `Evidence` explains these three.
+    # `Evidence` explains these four.
     target_share: float | None = None
     lacks_threads: bool = False
+    paces_itself: bool = False
     cached_percent: float | None = None
     retries: float = 0
 
@@ -38,6 +39,8 @@ def evidence_of(plan: OwnPlan, stretch: Stretch, timeline: Timeline) -> Evidence
         bytes_per_s=sum(rank.bytes_per_s for rank in ranks),
         target_share=stretch.target_share,
         lacks_threads=stretch.lacks_threads,
+        paces_itself=stretch.paces_itself,
+        through_node_cache=bool(plan.cache_dir),
         cached_percent=stretch.cached_percent,
         in_memory=plan.file_system in mounts.IN_MEMORY,
         on_fuse=mounts.is_fuse(plan.file_system),

@@ -82,6 +82,7 @@ class Timeline:
             cpu.helpers_share = sums.helpers_cpu_s / sums.moved * bytes_per_s / sums.cpus
         if sums.moved_inside:
             cpu.busy_share = sums.busy_moved / sums.moved_inside
+            cpu.helpers_share = cpu.helpers_share and max(0, min(cpu.helpers_share, cpu.busy_share - cpu.ranks_share))
         return cpu
 
     def full_links(self) -> list[FullLink]:
@@ -107,7 +108,7 @@ class Timeline:
         if (helpers_s := self._helpers_cpu_s(new)) is None:
             sums.helpers_cpu_s = None
         elif sums.helpers_cpu_s is not None:
-            sums.helpers_cpu_s += helpers_s - (self._helpers_cpu_s(old) or 0)
+            sums.helpers_cpu_s += max(0, helpers_s - (self._helpers_cpu_s(old) or 0))
         for link in row.links:
             # On loopback each byte is both sent and received.
             both = link.received_bytes_per_s + link.sent_bytes_per_s * (link.name != "lo")
@@ -127,7 +128,10 @@ class Timeline:
         if plan.file_system in (*mounts.ON_A_DEVICE, *mounts.IN_MEMORY) or not backend_of(plan.folder).is_mounted:
             return interrupts_s
         # A network file system works in kernel threads. One with a cache of its own has a daemon unknown to us.
-        return interrupts_s + (host.load.cpu_system_s or 0) if own_cache(plan) is OwnCache.NONE else None
+        if own_cache(plan) is not OwnCache.NONE:
+            return None
+        # The kernel's time includes the ranks' own, which is nearly all that they use.
+        return interrupts_s + (host.load.cpu_system_s or 0) - sum(rank.cpu_s or 0 for rank in host.ranks)
 
     def _follow_silence(self, before: Tick, now: Tick, answered: bool, unix_s: float | None) -> None:
         last = self._silences[-1] if self._silences and not self._silences[-1].ended else None

@@ -75,6 +75,11 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
         return EXIT_CODES[self.status] if self.job_exit_code is None else self.job_exit_code
 
     @property
+    def doubtful(self) -> bool:
+        """Whether its figures may not be the storage's. That can also be so of a run that missed its target."""
+        return self.status == "inconclusive" or any(caveat.inconclusive for caveat in self.caveats)
+
+    @property
     def held_target(self) -> bool:
         """Whether AU met its target at a rate that would last. Where the reads came from is another question."""
         flattered = any(caveat.inconclusive and caveat.kind in _FLATTERING for caveat in self.caveats)

@@ -74,7 +74,7 @@ def run_all(driver: Driver, plans: list[OwnPlan], values: list[Values]) -> None:
         driver.record.conclusion = name_limit(evidence)
     driver.record.caveats, message = caveats_of(finished), f"{units.counted(len(plans), 'run')}."
     if finished:
-        sound = [result for result in finished if result.status != "inconclusive"]
+        sound = [result for result in finished if not result.doubtful]
         best = max(sound or finished, key=lambda result: result.metrics.figure("read_bytes_per_s") or 0)
         rate = units.rate(best.metrics.figure("read_bytes_per_s"))
         which = "fastest conclusive one" if 0 < len(sound) < len(finished) else "fastest"
@@ -82,8 +82,7 @@ def run_all(driver: Driver, plans: list[OwnPlan], values: list[Values]) -> None:
     if broken := [result for result in driver.results if not result.finished]:
         driver.record_end(broken[0].status, f"{message} {len(broken)} did not finish. The first: {broken[0].message}")
     else:
-        doubts = caveats_of(result for result in finished if result.status == "inconclusive")
-        driver.record_end(*with_doubts("completed", message, doubts))
+        driver.record_end(*with_doubts("completed", message, driver.record.caveats))
 
 
 def _choices(words: tuple[str, ...]) -> dict[str, list[str]]:

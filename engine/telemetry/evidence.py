@@ -63,6 +63,9 @@ class Evidence(Struct, kw_only=True):
     # The folder is itself memory, as tmpfs is.
     in_memory: bool = False
     on_fuse: bool = False
+    through_node_cache: bool = False
+    # The job's workers spent their time in pauses that the workload asks for, such as generating tokens.
+    paces_itself: bool = False
     # The time that the ranks lost went to waiting for requests.
     waits_for_requests: bool = True
     # How much of their requests' time the ranks' threads were on a CPU or queued for one.

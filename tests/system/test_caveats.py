@@ -123,3 +123,16 @@ def test_the_rules_divisions_get_no_eviction_and_no_direct_io(cli, data, mount, 
     plan = json.loads((job.run_dir / "plan.json").read_text())
     assert (plan["evicts"], plan["bypasses_cache"], len(storage.calls("open"))) == (False, False, 1200)
     assert not any(call.offset & os.O_DIRECT for call in storage.calls("open"))
+
+
+def test_readers_that_would_share_a_few_files_pages_use_direct_io(cli, tmp_path):
+    cli.datagen(tmp_path / "d", "retinanet", 2, "dataset.record_length_bytes=4000000")
+    job = cli.run("training run -m retinanet -na 2 --flat-out --duration 1 -p reader.batch_size=1 -dd", tmp_path / "d")
+    assert (job.code, job.metrics["cold_by"], job.metrics["page_cache_percent"] < 5) == (0, "direct", True)
+
+
+def test_cached_figures_are_doubted_also_where_they_miss_the_target(cli, data):
+    line = "-m retinanet --no-drop-caches -p train.epochs=3 train.computation_time=1e-6 -dd"
+    sweep = cli.run(f"training sweep --vary reader.read_threads=2 {line}", data)
+    assert (sweep.code, sweep.result["points"][0]["status"]) == (5, "below-threshold")
+    assert cli.run("compare --max-regression 5", *[sweep.result["runs"][0]["run_id"]] * 2).code == 5

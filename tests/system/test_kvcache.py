@@ -204,3 +204,8 @@ def test_a_trace_that_is_cut_during_its_replay_fails_it(cli, tmp_path):
     wait_for(lambda: list(tmp_path.glob("c/*/*.npy")), "the first block")
     os.truncate(trace, sum(map(len, trace.read_bytes().splitlines(keepends=True)[:300])))
     assert (job.finish().code, "changed" in job.result["message"]) == (1, True)
+
+
+def test_generating_tokens_is_blamed_on_neither_the_storage_nor_the_cpu(cli, tmp_path):
+    job = cli.run(f"kvcache run {SMALL} --num-users 50 --duration 4 --generation-mode realistic --cache-dir", tmp_path)
+    assert (job.result["conclusion"]["limit"], "own pauses" in job.result["conclusion"]["text"]) == (None, True)

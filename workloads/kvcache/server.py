@@ -8,7 +8,7 @@ from feedbench.workloads.kvcache.steps import Steps
 from feedbench.workloads.kvcache.tiers import Tiers
 from feedbench.workloads.kvcache.traffic import RAG_SHARE, Request, Traffic
 
-_TOKEN_S = {"none": 0, "fast": 0.002, "realistic": 0.03}
+TOKEN_S = {"none": 0, "fast": 0.002, "realistic": 0.03}
 _PREFIX_SHARE, _PREFIX_TOKENS = 0.2, (5, 9, 6)
 _TOKENS_A_READ, _CHUNK_TOKENS = 32, 512
 # After a trial's end, upstream waits this long for each worker that is still serving a request.
@@ -66,7 +66,7 @@ class Server:
                 seconds += (yield from tiers.read(keys.of_document(document, chunk))) or 0
         if request.decodes:
             seconds += yield from self._decode(request, tokens)
-        if token_s := _TOKEN_S[self._workload.generation_mode]:
+        if token_s := TOKEN_S[self._workload.generation_mode]:
             yield request.output_tokens * token_s
         return seconds
 

@@ -14,6 +14,7 @@ from feedbench.engine.jobs.metrics import Metrics
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units
+from feedbench.workloads.kvcache.server import TOKEN_S
 from feedbench.workloads.kvcache.settings import Setting
 from feedbench.workloads.units import GIB
 
@@ -64,7 +65,12 @@ class KvCollector(Collector[KvPlan]):
     def stretch(self, figures: KvMetrics, finished: Sequence[Finished]) -> Stretch:
         # The users' queue never empties on storage that is the limit.
         all_served = all((each.requests or 0) >= _ALL_SERVED * (each.offered_requests or 1) for each in figures.options)
-        return stretch_of_requests(finished, figures.wall_s or finished[0].wall_s, 1 if all_served else None)
+        seconds, workload = figures.wall_s or finished[0].wall_s, self.plan.workload
+        stretch = stretch_of_requests(finished, seconds, 1 if all_served else None)
+        workers = self.plan.ranks * fmean(setting.workers for setting in workload.settings)
+        generating = (figures.tokens_per_s or 0) * TOKEN_S[workload.generation_mode] / workers
+        idle = all(rank.in_flight + rank.cpu < 0.5 for rank in stretch.ranks)
+        return stretch._replace(paces_itself=generating > 0.5 or idle)
 
     def partial(self, seen: LastSeen) -> Metrics:
         return KvMetrics(

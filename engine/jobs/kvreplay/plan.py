@@ -2,7 +2,7 @@
 
 import math
 import os
-from typing import Any, ClassVar
+from typing import Any
 
 from msgspec import Struct
 
@@ -30,8 +30,6 @@ class Replaying(Struct, frozen=True, kw_only=True):
 
 
 class ReplayPlan(EntryPlan, frozen=True, kw_only=True):
-    reads_overlap: ClassVar[bool] = True
-
     job: str = "kvreplay"
     workload: Replaying
 
@@ -42,6 +40,10 @@ class ReplayPlan(EntryPlan, frozen=True, kw_only=True):
     @property
     def steps(self) -> int:
         return self.ranks * self.workload.requests
+
+    @property
+    def reads_overlap(self) -> bool:
+        return True
 
     def entry_name(self, key: int) -> str:
         return f"block_{key:09}.npy"

@@ -4,6 +4,9 @@ from typing import ClassVar
 
 from feedbench.workloads.plan import DatasetPlan
 
+# With this many files or batches for each reader, under a fifth of the reads can meet another.
+_PIECES_A_READER = 5
+
 
 class TrainingPlan(DatasetPlan, frozen=True, kw_only=True):
     scored: ClassVar[bool] = True
@@ -42,6 +45,13 @@ class TrainingPlan(DatasetPlan, frozen=True, kw_only=True):
         if not self.step_s:
             return None
         return self.ranks * self.workload.reader.batch_size * self.workload.dataset.record_bytes / self.step_s
+
+    @property
+    def reads_overlap(self) -> bool:
+        # A timed run goes round the dataset without a pause, so a reader may meet one that is a round ahead.
+        dataset, reader = self.workload.dataset, self.workload.reader
+        pieces = dataset.num_files_train * max(1, dataset.num_samples_per_file // reader.batch_size)
+        return bool(self.duration_s) and pieces < _PIECES_A_READER * self.ranks * reader.read_threads
 
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
         epochs = [] if self.duration_s else [f"epoch {epoch or 1}/{self.workload.train.epochs}"]

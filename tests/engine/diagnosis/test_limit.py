@@ -48,6 +48,8 @@ def test_a_limit_is_named_only_by_the_experiments_that_tell_it_apart(built, trie
         ({"laggard": Laggard(ranks=[2], hosts=["n2"])}, "slow-host", "n2"),
         ({"laggard": Laggard(ranks=[2], hosts=["n2"], endpoints=["http://c"])}, None, "Cannot tell"),
         ({"full_links": [FullLink("n1", "eth0", 1e9, 95, 90)]}, "network", "link"),
+        ({"paces_itself": True, "request_cpu_share": 2}, None, "own pauses"),
+        ({"target_share": 0.5, "doubtful": True, "through_node_cache": True}, None, "node-local"),
         ({"opens_share": 0.8, "median_open_s": 0.1}, "slow-opens", "metadata"),
         # A FUSE daemon fills the host that the ranks leave idle.
         ({"cpu": HostCpu(host="a", cpus=2, ranks_share=0.1, helpers_share=0.85, busy_share=1)}, "client-cpu", "CPU"),
@@ -65,3 +67,9 @@ def test_what_one_run_shows(seen, limit, words):
 def test_a_bandwidth_that_a_later_load_beats_is_taken_back(later_bandwidth, limit):
     experiments = [run(*each, bandwidth=40e6) for each in DEPTHS + SIZES]
     assert name_limit(experiments, [run(4, 4 * MIB, bandwidth=later_bandwidth)]).limit == limit
+
+
+@pytest.mark.parametrize(("other", "limit"), [({"target_share": 0.5}, "storage"), ({"doubtful": True}, None)])
+def test_the_storage_has_kept_up_only_if_it_did_in_every_run(other, limit):
+    runs = [run(8, MIB, bandwidth=1e9, target_share=1.1), run(16, MIB, bandwidth=0.95e9, **other)]
+    assert name_limit(runs).limit == limit

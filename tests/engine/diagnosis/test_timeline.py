@@ -1,10 +1,11 @@
 from itertools import accumulate, pairwise
 
 import pytest
+from msgspec.structs import replace
 from support.recordings import plan_for
 
 from feedbench.engine.diagnosis.timeline import Timeline
-from feedbench.engine.telemetry.samples import HostSample, LinkLoad, RankSample, Request, Tick
+from feedbench.engine.telemetry.samples import HostSample, LinkLoad, Load, RankSample, Request, Tick
 
 
 def followed(each_second, speed=None, others=0):
@@ -55,3 +56,18 @@ def test_a_link_is_full_if_our_traffic_filled_it_for_most_of_the_run(each_second
 def test_an_outage_has_its_time_and_length(each_second, usual_request_s, expected):
     outages = followed(each_second).outages(usual_request_s)
     assert [(each.start_unix_s, each.duration_s, each.ended) for each in outages] == expected
+
+
+def test_the_ranks_own_time_in_the_kernel_is_not_counted_again_as_the_nfs_clients():
+    """Of two CPUs, the rank uses 0.9 in the kernel, and the NFS client's threads 0.1."""
+
+    def tick(second):
+        load = Load(cpu_busy_s=second, cpu_total_s=2 * second, cpu_system_s=second, cpu_interrupt_s=0)
+        rank = RankSample(0, read_bytes=100 * second, cpu_s=0.9 * second)
+        return Tick(second, "training", [HostSample("node000", second, [rank], load, usable_cpus=2)])
+
+    timeline = Timeline(replace(plan_for(1, 10), file_system="nfs4"))
+    for second in range(1, 5):
+        timeline.add(tick(second), tick(second + 1))
+    cpu = timeline.cpu_of(0, 0.9, 100)
+    assert (cpu.ranks_share, cpu.helpers_share, cpu.busy_share) == pytest.approx((0.45, 0.05, 0.5))
