@@ -36,7 +36,7 @@ LIMITS = {
 def cold_reads(table, name, jobs):
     with workspace("/var/tmp") as (cli, _), using.started(name) as bed:
         data = reading_jobs.data_on(bed, using.on(bed, cli))
-        for each in jobs:
+        for each in (each for each in jobs if reading_jobs.can_run(bed, each)):
             job, read, served = reading_jobs.run(bed, cli, each, data)
             measured = f"{served / max(1, read):.0%} of {read >> 20} MiB; {job.result['status']}"
             table.row(f"{each} on {name}: the server sent", measured, "90%", served >= 0.9 * read > 0)

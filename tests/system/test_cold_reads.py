@@ -22,6 +22,8 @@ def bed(request, tmp_path_factory, needs):
 
 @pytest.mark.parametrize("name", [name for name in reading_jobs.JOBS if name not in SEQUENCES])
 def test_the_server_sent_what_was_read(bed, cli, name):
+    if not reading_jobs.can_run(bed, name):
+        pytest.skip("this job does not read object storage")
     job, read, served = reading_jobs.run(bed, using.on(bed, cli), name, bed.data)
     assert served >= 0.9 * read > 5e6, job.result
     assert not {caveat["kind"] for caveat in job.result["caveats"]} & {"page-cache", "maybe-cached"}, job.result

@@ -23,6 +23,11 @@ JOBS = {
 }
 
 
+def can_run(bed, name):
+    """Only a mounted tree can be scanned into an index."""
+    return name != "index" or "://" not in str(bed.folder)
+
+
 def data_on(bed, cli):
     cli.datagen(data := f"{bed.folder}/data", "retinanet", FILES)
     return data
