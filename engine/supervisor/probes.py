@@ -64,10 +64,14 @@ class Probes:
     def pids(self) -> list[int]:
         return [probe.process.pid for probe in self.by_host.values() if probe.process]
 
+    @property
+    def all_done(self) -> bool:
+        return all(probe.done for probe in self.by_host.values())
+
     def start(self) -> None:
         for name, probe in self.by_host.items():
             command = launcher.on_host(self._run.plan.launching, name, linux.python_module("probe"))
-            log.info("Starting the probe on %s: %s", name, shlex.join(secrets.redact_launcher(command)))
+            log.info("Starting the probe on %s: %s", name, shlex.join(secrets.redact_own_command(command)))
             # What ssh says is kept apart, to explain that host's loss.
             errors = None if hosts.is_this_one(name) else subprocess.PIPE
             probe.process = self._children.start(

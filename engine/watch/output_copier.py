@@ -48,8 +48,10 @@ def copy(sink: LogSink, status: Path, hidden: list[str]) -> None:
     lines, decoder = RedrawnLines(), codecs.getincrementaldecoder("utf-8")("surrogateescape")
     shown, shown_at, heard_at = "", 0.0, 0.0
 
+    stream = secrets.Stream(hidden)
+
     def blanked(text: str) -> bytes:
-        return secrets.redact(text, hidden).encode(errors="surrogateescape")
+        return stream.redact(text).encode(errors="surrogateescape")
 
     while True:
         settled = len(lines.rows) == 1 and lines.rows[0][:_STATUS_CHARS] == shown
@@ -64,7 +66,7 @@ def copy(sink: LogSink, status: Path, hidden: list[str]) -> None:
             sink.write(blanked(lines.settle()))
         if now - shown_at >= _STATUS_EVERY_S and (text := "\n".join(lines.rows)[:_STATUS_CHARS]) != shown:
             shown, shown_at = text, now
-            _publish(status, blanked(text))
+            _publish(status, secrets.redact(text, hidden).encode(errors="surrogateescape"))
     _publish(status, b"")
     sink.write(blanked(lines.add(decoder.decode(b"", final=True)) + lines.rest()))
 
