@@ -25,7 +25,7 @@ def _s3_store(plan: OwnPlan, caller: Caller) -> Store:
 
 def _with_s3_settings(plan: OwnPlan) -> OwnPlan:
     endpoints = tuple(s3_settings.endpoints())
-    routes = map(s3_settings.proxy_for, endpoints or [s3_settings.aws_url()])
+    routes = (s3_settings.proxy_for(s3_settings.bucket_url(plan, each)) for each in endpoints or [""])
     proxy = next((proxy for proxy, exempt in routes if proxy and not exempt), None)
     # Less any user and password.
     return replace(plan, endpoints=endpoints, proxy=proxy and proxy.partition("://")[2].rpartition("@")[2].rstrip("/"))
@@ -36,7 +36,7 @@ _MOUNTED = Backend(
     official_name="file",
     open_store=_mounted_store,
     with_settings=lambda plan: replace(plan, verifies_tls=True),
-    variables=dict,
+    variables=lambda plan: {},
     split=lambda path: ("", path),
     is_mounted=True,
     has_page_cache=True,

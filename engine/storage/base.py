@@ -1,7 +1,7 @@
 """What every back end provides. All fail with OSError, and only something that is absent with FileNotFoundError."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -94,7 +94,15 @@ class Store(ABC):
     def save(self, path: str, data: bytes) -> None: ...
 
     @abstractmethod
+    def save_new(self, path: str, data: bytes) -> None:
+        """Make a file, or raise FileExistsError. Of several callers at once, only one succeeds."""
+
+    @abstractmethod
     def remove(self, path: str) -> None: ...
+
+    @abstractmethod
+    def files_below(self, path: str) -> Iterator[str]:
+        """Yield the path of each regular file at any depth below a folder. Links are not followed."""
 
     @abstractmethod
     def first_names(self, path: str, most: int) -> list[str]:
@@ -108,6 +116,10 @@ class Store(ABC):
 
     def manifest(self, path: str) -> Manifest | None:
         return manifest.decode(self.load(path, 1 << 24), path)
+
+    def remove_if_empty(self, path: str) -> None:
+        """Remove a folder that holds nothing. Only a file system has such folders."""
+        return
 
     def is_special(self, path: str) -> bool:
         """Whether something other than a regular file is there, such as a link or a pipe."""
@@ -124,7 +136,7 @@ class Backend(NamedTuple):
     # Returns the plan with the settings for reaching the storage that apply to this back end.
     with_settings: Callable[[OwnPlan], OwnPlan]
     # The environment variables that ranks on other hosts need. They may hold secrets.
-    variables: Callable[[], dict[str, str]]
+    variables: Callable[[OwnPlan], dict[str, str]]
     # Splits a location into its bucket, which a path lacks, and the rest.
     split: Callable[[str], tuple[str, str]]
     # It is in the mount table, tells its free space and inodes, and a request waits for it in the kernel.

@@ -156,8 +156,30 @@ class FileSystem(Store):
         with open(path, "wb") as file:
             file.write(data)
 
+    def save_new(self, path: str, data: bytes) -> None:
+        with open(path, "xb") as file:
+            file.write(data)
+
     def remove(self, path: str) -> None:
         os.unlink(path)
+
+    def remove_if_empty(self, path: str) -> None:
+        try:
+            os.rmdir(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, errno.ENOTDIR):
+                raise
+
+    def files_below(self, path: str) -> Iterator[str]:
+        folders = [path]
+        while folders:
+            # Such as lost+found, and other users' folders.
+            with contextlib.suppress(FileNotFoundError, PermissionError), os.scandir(folders.pop()) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif entry.is_file(follow_symlinks=False):
+                        yield entry.path
 
     def first_names(self, path: str, most: int) -> list[str]:
         try:

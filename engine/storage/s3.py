@@ -1,6 +1,7 @@
 """Object storage, through obstore."""
 
 import contextlib
+import errno
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -76,6 +77,24 @@ class Bucket(Store):
 
     def save(self, path: str, data: bytes) -> None:
         self.put(self.key(path), data)
+
+    def save_new(self, path: str, data: bytes) -> None:
+        key = self.key(path)
+        try:
+            self.client.ask(key, lambda: obstore.put(self._store, key, data, mode="create"))
+        except OSError as error:
+            # Not every store has conditional writes. There, and where they are ignored, the later of two writers wins.
+            if error.errno != errno.ENOSYS:
+                raise
+            self.put(key, data)
+
+    def files_below(self, path: str) -> Iterator[str]:
+        key = self.key(path)
+        try:
+            for page in obstore.list(self._store, key, chunk_size=1000):
+                yield from (f"s3://{self.client.bucket}/{entry['path']}" for entry in page)
+        except ERRORS as error:
+            raise self.client.translated(error, key) from None
 
     def remove(self, path: str) -> None:
         key = self.key(path)

@@ -35,6 +35,7 @@ class S3Client:
         self.bucket = plan.folder.split("/")[2]
         known = s3_settings.endpoints()
         self.endpoint = known[caller.rank % len(known)] if known else None
+        self._url, self._keys = s3_settings.bucket_url(plan, self.endpoint), s3_settings.keys(plan)
         # obstore reads these variables too, and crashes on one that is set and empty.
         linux.set_variables({name: "" for name, value in os.environ.items() if name.startswith("AWS_") and not value})
         # Left to itself, obstore starts a thread for each core in every rank.
@@ -72,7 +73,7 @@ class S3Client:
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     def translated(self, error: Exception, key: str) -> OSError:
-        return s3_errors.translated(error, f"s3://{self.bucket}/{key}", self.endpoint or "AWS")
+        return s3_errors.translated(error, f"s3://{self.bucket}/{key}", self.endpoint or "AWS", self._keys)
 
     def _connect(self, silence_s: float, own_retries: int) -> S3Store:
         client: Any = {
@@ -84,11 +85,10 @@ class S3Client:
         }
         if certificates := s3_settings.certificates():
             client["root_certificate"] = certificates
-        url = self.endpoint or s3_settings.aws_url()
-        proxy, exempt = s3_settings.proxy_for(url)
+        proxy, exempt = s3_settings.proxy_for(self._url)
         if proxy:
             # Said outright, so that the `proxy` caveat cannot disagree with what obstore does.
-            client |= {"proxy_url": proxy, "proxy_excludes": f"{urlsplit(url).hostname}" if exempt else ""}
+            client |= {"proxy_url": proxy, "proxy_excludes": f"{urlsplit(self._url).hostname}" if exempt else ""}
         pauses = {"init_backoff": _FIRST_PAUSE_S, "max_backoff": _LONGEST_PAUSE_S}
         retry: Any = {
             "max_retries": own_retries,
@@ -101,17 +101,23 @@ class S3Client:
             raise Refusal(f"Cannot use the AWS_* variables: {self.translated(error, '').strerror}.") from None
 
     def _config(self) -> Any:
-        key, secret, token = s3_settings.keys()
+        key, secret, token = self._keys
         if not (key and secret) and not self._plan.instance_credentials:
             raise Refusal(
-                "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE. "
+                "S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or an AWS profile. "
                 "On a cloud instance with a role, pass --instance-credentials."
             )
         if not (key + token).isascii() or not (key + token).isprintable():
             raise Refusal("AWS_ACCESS_KEY_ID or AWS_SESSION_TOKEN holds a character that no key has. Set it again.")
-        # AWS's certificate does not cover a host name made from a bucket's name that has dots.
-        in_host_name = not self.endpoint and "." not in self.bucket
-        config = {"region": s3_settings.region(), "virtual_hosted_style_request": in_host_name}
-        config |= dict.fromkeys(("endpoint", "aws_endpoint_url_s3"), self.endpoint) if self.endpoint else {}
+        in_path = urlsplit(self._url).path.endswith(f"/{self.bucket}")
+        server = self._url.removesuffix(f"/{self.bucket}") if in_path else self._url
+        config: dict[str, str | bool] = {
+            **dict.fromkeys(("endpoint", "aws_endpoint_url_s3"), server),
+            "region": s3_settings.region(),
+            "virtual_hosted_style_request": not in_path,
+            "s3_express": not self.endpoint and self.bucket.endswith("--x-s3"),
+            # We remove one object at a time, and some stores, such as Google's, have no bulk delete.
+            "disable_bulk_delete": True,
+        }
         config |= {"access_key_id": key, "secret_access_key": secret} if key and secret else {}
         return config | ({"session_token": token} if token else {})

@@ -3,7 +3,6 @@
 import errno
 import re
 
-from feedbench.engine.storage import s3_settings
 from feedbench.engine.system import secrets
 
 # The errors after which the same request may yet succeed.
@@ -11,6 +10,13 @@ PASSING = (errno.EBUSY, errno.EAGAIN, errno.ETIMEDOUT, errno.ECONNREFUSED, errno
 # The first that fits counts.
 _KINDS = (
     (r"NoSuchBucket", errno.ENXIO, "the bucket does not exist at {where}. Check its name, or create it"),
+    (r"PreconditionFailed|ConditionalRequestConflict|already exists", errno.EEXIST, "it is there already"),
+    (r"NotImplemented|501 Not", errno.ENOSYS, "{where} does not have this kind of request"),
+    (
+        r"SecondLevelDomainForbidden|PathStyleDomainForbidden|[Vv]irtual.host",
+        errno.EINVAL,
+        "{where} wants the bucket's name in the host. Set AWS_VIRTUAL_HOSTED_STYLE_REQUEST=true",
+    ),
     (r"RequestTimeTooSkewed", errno.EACCES, "this host's clock is too far from that of {where}. Set it right"),
     (
         r"InvalidAccessKeyId|SignatureDoesNotMatch|ExpiredToken|InvalidToken",
@@ -70,7 +76,7 @@ _KINDS = (
 )
 
 
-def translated(error: Exception, path: str, where: str) -> OSError:
+def translated(error: Exception, path: str, where: str, keys: tuple[str, ...]) -> OSError:
     # Not the request's URL, in which a name could look like an error code.
     text = re.sub(r"https?://\S+", "", str(error)).replace(path.split("/", 3)[-1], "")
     for pattern, number, message in _KINDS:
@@ -78,7 +84,7 @@ def translated(error: Exception, path: str, where: str) -> OSError:
             return OSError(number, message.format(where=where), path)
     if isinstance(error, FileNotFoundError) or type(error).__name__ == "NotFoundError":
         return FileNotFoundError(errno.ENOENT, "there is no such object", path)
-    hidden = filter(None, s3_settings.keys())
+    hidden = list(filter(None, keys))
     return OSError(errno.EIO, secrets.redact(str(error), hidden).partition("\n")[0][:400], path)
 
 

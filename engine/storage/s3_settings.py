@@ -3,7 +3,6 @@
 The host that starts a run settles these for all. The values go to ranks over the probes' link, and nowhere else.
 """
 
-import configparser
 import contextlib
 import ipaddress
 import os
@@ -11,8 +10,10 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from feedbench.engine.storage import aws_profile
 from feedbench.workloads import text_file
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.plan import OwnPlan
 
 KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # Of each, the first that is set counts. The order of the endpoints' variables is mlpstorage's.
@@ -23,40 +24,50 @@ _PROFILES = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE")
 _PROXIES = [spell(f"{what}_proxy") for what in ("http", "https", "all", "no") for spell in (str.lower, str.upper)]
 # The text of AWS_CA_BUNDLE's file, which other hosts may not have.
 _CERTIFICATES = "FEEDBENCH_CA_CERTIFICATES"
+# The first says that the variables hold all there is to know, and the second is the bucket's URL on AWS.
+_SETTLED, _ON_AWS = "FEEDBENCH_S3_SETTLED", "FEEDBENCH_S3_BUCKET_URL"
+_VIRTUAL = "AWS_VIRTUAL_HOSTED_STYLE_REQUEST"
+# Alibaba OSS and Tencent COS refuse a bucket's name in the path.
+_VIRTUAL_HOSTED_ONLY = (".aliyuncs.com", ".myqcloud.com")
 _MAX_CERTIFICATES = 100_000
 _MAX_ENDPOINTS = 1024
 
 
-def to_pass_on() -> dict[str, str]:
+def to_pass_on(plan: OwnPlan) -> dict[str, str]:
     """Return the settings as variables that need no file. An empty one is to be unset, so that all hosts agree."""
     given = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     given |= {name: os.environ.get(name, "") for name in _PROXIES}
-    given |= dict.fromkeys((*_ENDPOINTS, *_PROFILES), "") | dict(zip(KEYS, keys(), strict=True))
+    given |= dict.fromkeys((*_ENDPOINTS, *_PROFILES), "") | dict(zip(KEYS, keys(plan), strict=True))
     given |= {_URIS: ",".join(endpoints()), "AWS_REGION": region(), "AWS_CA_BUNDLE": _bundle()}
+    given |= {
+        _VIRTUAL: "true" * _is_virtual_hosted(),
+        _SETTLED: "yes",
+        _ON_AWS: "" if endpoints() else bucket_url(plan),
+    }
     text = certificates()
     # A system's whole bundle is too long to send, and is at the same path everywhere.
     return given | {_CERTIFICATES: text if len(text) < _MAX_CERTIFICATES else ""}
 
 
-def keys() -> tuple[str, ...]:
+def keys(plan: OwnPlan) -> tuple[str, ...]:
     """Return the values of `KEYS`. As in the AWS command line, the variables beat the profile."""
     found = tuple(os.environ.get(name, "").strip() for name in KEYS)
-    if (found[0] and found[1]) or not (name := _first(_PROFILES)):
+    if (found[0] and found[1]) or (not (profile := _profile()).name and plan.instance_credentials):
         return found
-    profile = _profile()
-    if "aws_access_key_id" not in profile or "role_arn" in profile:
+    if profile.signs_in or (profile.name and not profile.keys[0]):
+        name = profile.name or "default"
         raise Refusal(
             f"The AWS profile {name} has no keys of its own, and feedbench contacts no sign-in service. "
             f'Get keys with: eval "$(aws configure export-credentials --profile {name} --format env)"'
         )
-    return tuple(profile.get(name.lower(), "") for name in KEYS)
+    return profile.keys
 
 
 def endpoints() -> list[str]:
     """Return the servers' URLs. With none, the store is AWS's."""
     name = next((name for name in _ENDPOINTS if os.environ.get(name, "").strip()), None)
     if not name:
-        url = _profile().get("endpoint_url")
+        url = _profile().endpoint_url
         return [_checked(url, "the AWS profile's endpoint_url")] if url else []
     text = os.environ[name]
     if name == _FILE:
@@ -70,11 +81,18 @@ def endpoints() -> list[str]:
 
 
 def region() -> str:
-    return _first(_REGIONS) or _profile().get("region") or "us-east-1"
+    return _first(_REGIONS) or _profile().region or "us-east-1"
 
 
-def aws_url() -> str:
-    return f"https://s3.{region()}.amazonaws.com"
+def bucket_url(plan: OwnPlan, endpoint: str | None = None) -> str:
+    """Return the URL of the plan's bucket on that server, or else on AWS. Its name is in the host, or is the path."""
+    bucket = plan.folder.split("/")[2]
+    if not endpoint:
+        return os.environ.get(_ON_AWS) or aws_profile.bucket_url(bucket, region())
+    scheme, _, host = endpoint.partition("://")
+    if _is_virtual_hosted() or (urlsplit(endpoint).hostname or "").endswith(_VIRTUAL_HOSTED_ONLY):
+        return f"{scheme}://{bucket}.{host.removeprefix(f'{bucket}.')}"
+    return f"{endpoint}/{bucket}"
 
 
 def certificates() -> str:
@@ -111,29 +129,17 @@ def _first(names: tuple[str, ...]) -> str:
 
 
 def _bundle() -> str:
-    return os.environ.get("AWS_CA_BUNDLE") or _profile().get("ca_bundle", "")
+    return os.environ.get("AWS_CA_BUNDLE") or _profile().ca_bundle
 
 
-def _profile() -> dict[str, str]:
-    if not (name := _first(_PROFILES)):
-        return {}
-    files = {
-        os.environ.get("AWS_CONFIG_FILE") or "~/.aws/config": (f"profile {name}", *["default"] * (name == "default")),
-        os.environ.get("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials": (name,),
-    }
-    found = []
-    for file, titles in files.items():
-        if (path := Path(file).expanduser()).exists():
-            parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=("#", ";"), strict=False)
-            try:
-                parser.read_string(text_file.read(path))
-            except configparser.Error:
-                # The parser's own message quotes the line, which may hold a key.
-                raise Refusal(f"Cannot read {path}. Each line must be a [PROFILE] or NAME = VALUE.") from None
-            found += [parser[title] for title in parser.sections() if " ".join(title.split()) in titles]
-    if not found:
-        raise Refusal(f"AWS_PROFILE is {name}, and there is no such profile in {' or '.join(files)}.")
-    return {key: value for section in found for key, value in section.items()}
+def _is_virtual_hosted() -> bool:
+    if text := os.environ.get(_VIRTUAL, "").strip().lower():
+        return text in ("true", "1", "yes", "on")
+    return _profile().addressing_style == "virtual"
+
+
+def _profile() -> aws_profile.Profile:
+    return aws_profile.Profile() if os.environ.get(_SETTLED) else aws_profile.load()
 
 
 def _words(text: str) -> list[str]:

@@ -102,6 +102,7 @@ class Cli:
         # No test may reach the user's cloud account, or take the user's Slurm allocation.
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "SLURM_"))}
         self.env = inherited | {"FEEDBENCH_RESULTS_DIR": str(self.results), "XDG_STATE_HOME": str(scratch / "state")}
+        self.env |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
         self.env["XDG_CONFIG_HOME"] = str(scratch / "config")
 
     def start(self, line, *words, wrapper=()):

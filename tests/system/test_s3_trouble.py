@@ -175,3 +175,12 @@ def test_the_official_command_comes_with_its_settings(cli, gateway):
     assert " object " in result["official_command"]
     assert "--data-dir trouble-official" in result["official_command"]
     assert result["official_settings"].items() >= {"BUCKET": BUCKET, "AWS_ENDPOINT_URL": gateway.url}.items()
+
+
+def test_a_store_without_bulk_delete_and_no_rank_loads_botocore(cli, gateway, s3):
+    gateway.fault = lambda request: 501 if request.method == "POST" else None
+    cli.datagen(s3.new_prefix(), "retinanet", 2, *SMALL["retinanet"])
+    assert len(gateway.requests("DELETE", "manifest")) == 1
+    cli.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    printed = (cli.run(QUICK).run_dir / "output.log").read_text()
+    assert ("obstore" in printed, "botocore" in printed) == (True, False)
