@@ -97,3 +97,21 @@ def test_a_second_run_leaves_the_checkpoints_of_one_that_is_going(cli, tmp_path)
     assert written == {path: path.stat().st_ino for path in written} != {}
     cli.run("stop")
     assert cli.run(line, 1).code == 0
+
+
+def test_damage_fails_a_read_and_files_without_stamps_are_said_to_be_unchecked(cli, tmp_path):
+    assert cli.run(f"{RUN} -ncw 1 -ncr 1 -cf", tmp_path / "c").metrics["unchecked_files"] == 0
+    (tmp_path / "c").rename(folder := tmp_path / "moved")
+    files = sorted(folder.rglob("*.pt"))
+    with files[-1].open("r+b") as file:
+        file.seek(5 << 20)
+        file.write(bytes(4096))
+    job = cli.run(f"{RUN} -ncw 0 -ncr 1 -cf", folder)
+    assert (job.code, f"{files[-1]} is damaged: the bytes at offset 5,242,880 " in job.result["message"]) == (1, True)
+
+    files[-1].write_bytes(bytes(files[-1].stat().st_size))
+    assert f"{files[-1]} is damaged" in cli.run(f"{RUN} -ncw 0 -ncr 1 -cf", folder).result["message"]
+    for path in files:
+        path.write_bytes(os.urandom(path.stat().st_size))
+    job = cli.run(f"{RUN} -ncw 0 -ncr 1 -cf", folder)
+    assert (job.code, job.metrics["unchecked_files"], "unchecked" in job.result["message"]) == (0, 4, True)

@@ -93,9 +93,13 @@ def counts(facts: Facts, edition: Edition) -> Judgement:
 def handover(facts: Facts, edition: Edition) -> Judgement | None:
     checkpoint = _settings(facts).checkpoint
     if facts.series and len(facts.series) == 2 and edition.handover_s:
-        gap = facts.series[1].start_s - facts.series[0].end_s
-        if gap < -1:
-            return Judgement("invalid", f"the reads began {-gap:.0f} s before the writes had ended", "Use --series.")
+        writing, reading = facts.series
+        if (overlap := writing.end_s - reading.start_s) > 1:
+            return Judgement("invalid", f"the reads began {overlap:.0f} s before the writes had ended", "Use --series.")
+        # The validator times the hand-over between the two commands, so that starting MPI does not count.
+        if (gap := (reading.invoked_s or reading.start_s) - (writing.returned_s or writing.end_s)) < -1:
+            detail = f"the reading command seems to have begun {-gap:.0f} s before the writing one ended"
+            return Judgement("warning", detail, "Set the clocks of the hosts that gave the two commands alike.")
         detail = f"{max(0, gap):.1f} s, against {edition.handover_s:g} s"
         return demand(gap <= edition.handover_s, detail, "Use --series.")
     return (

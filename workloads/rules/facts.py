@@ -20,6 +20,9 @@ class SeriesRun(Struct):
     samples_per_s: float | None = None
     writes: int = 0
     reads: int = 0
+    # When the command that made it began and ended, where that is known apart from the run's own times.
+    invoked_s: float | None = None
+    returned_s: float | None = None
 
 
 class Unofficial(NamedTuple):

@@ -51,6 +51,10 @@ class CheckpointCollector(Collector[CheckpointPlan]):
         message += f" of {units.size(size)}."
         if size > 1.01 * planned:
             message += f" The files that were read are larger than the plan's {units.size(planned)}."
+        if unchecked := figures.unchecked_files:
+            message += f" {units.counted(unchecked, 'file')} had no stamps of feedbench's, and went unchecked."
+        elif figures.reads:
+            message += " Every stamp came back as it was written."
         return JobOutcome("completed", message, figures, tuple(self._caveats()))
 
     def stretch(self, figures: CheckpointMetrics, finished: Sequence[Finished]) -> Stretch:
@@ -102,6 +106,7 @@ class CheckpointCollector(Collector[CheckpointPlan]):
             slowest_read_bytes_per_s=_mean_rate(reads, "slowest_s"),
             written_bytes=written,
             read_bytes=read,
+            unchecked_files=sum(one.unchecked_files for rank in self._by_rank for one in rank) if reads else None,
         )
 
 

@@ -4,33 +4,25 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from time import monotonic, sleep
 
 from feedbench.engine.jobs.checkpointing import own_files
 from feedbench.engine.jobs.checkpointing.messages import Checkpointed
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.jobs.checkpointing.preflight import lock_of, upload_parts
-from feedbench.engine.rank import HAS_C_READS
+from feedbench.engine.jobs.checkpointing.reader import CHUNK_BYTES, CheckpointReader
 from feedbench.engine.rank.cache_dropper import CacheDropper
-from feedbench.engine.rank.io_engine import short
 from feedbench.engine.rank.link import FileProblem, Link
-from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.storage import backend_of, posix
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
-from feedbench.engine.telemetry.counter_page import Meter
 from feedbench.engine.telemetry.rank_messages import Finished
+from feedbench.workloads import stamps
 from feedbench.workloads.checkpoint import MARK
 from feedbench.workloads.content import BUFFER_BYTES, Content
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.keys import key
-from feedbench.workloads.units import MIB
-
-# Both as in DLIO 3.0: each chunk is handed to the storage and dropped from the cache, and four readers share a file.
-_CHUNK_BYTES = 32 * MIB
-_READERS = 4
 
 
 def main(link: Link, plan: CheckpointPlan) -> None:
@@ -56,15 +48,17 @@ def _write_and_read(link: Link, world: World, plan: CheckpointPlan) -> Finished:
     store = link.store(upload_parts(link.ranks_here))
     _prepare(link, world, store, plan)
     writer = _Uploader(link, store, plan) if backend_of(plan.folder).uploads else _CheckpointWriter(link, plan)
-    reader = _CheckpointReader(link, store, plan)
+    reader = CheckpointReader(link, store, plan)
     started, cpu_s = monotonic(), link.cpu_s()
     for number in range(1, counts.num_checkpoints_write + 1):
-        _checkpoint(link, world, plan, number, writer.write, saving=True)
+        link.report(_checkpoint(link, world, plan, number, writer.write, saving=True))
     if counts.num_checkpoints_read:
         CacheDropper(link, world).drop()
     before = link.fetched()
     for number in range(1, counts.num_checkpoints_read + 1):
-        _checkpoint(link, world, plan, number, reader.read, saving=False)
+        done = _checkpoint(link, world, plan, number, reader.read, saving=False)
+        done.unchecked_files = reader.unchecked_files(number)
+        link.report(done)
     return link.finished(monotonic() - started, cpu_s=link.cpu_s() - cpu_s, fetched_bytes=link.fetched(before))
 
 
@@ -90,7 +84,7 @@ def _prepare(link: Link, world: World, store: Store, plan: CheckpointPlan) -> No
 
 def _checkpoint(
     link: Link, world: World, plan: CheckpointPlan, number: int, move: Callable[[int, str, int], None], saving: bool
-) -> None:
+) -> Checkpointed:
     """DLIO's timing: sleep, sync, and then each rank stops its own clock when its own files are done."""
     files = plan.paths(world.rank, number)
     link.page.enter(counter_page.COMPUTING)
@@ -105,15 +99,18 @@ def _checkpoint(
             move(file, path, size)
         except (OSError, Damaged) as error:
             raise FileProblem(path, error, "written" if saving else "read") from None
-    link.report(Checkpointed(saving, number, monotonic() - started, link.page.total(counter) - before))
     link.page.words[counter_page.STEP] += 1
+    return Checkpointed(saving, number, monotonic() - started, link.page.total(counter) - before)
 
 
-def _blocks(contents: list[Content], file: int, path: str, size: int) -> Iterator[tuple[int, memoryview]]:
-    """A file's bytes and their offsets, from each of `contents` in turn."""
-    own = int.from_bytes(os.fsencode(path)[-64:]) % (2**61 - 1)
+def _blocks(
+    plan: CheckpointPlan, contents: list[Content], file: int, path: str, size: int
+) -> Iterator[tuple[int, memoryview]]:
+    """Yield a file's offsets and its bytes, from each of `contents` in turn."""
+    own, run = int.from_bytes(os.fsencode(path)[-64:]) % (2**61 - 1), stamps.run_number(plan.random_seed)
     for nth, offset in enumerate(range(0, size, BUFFER_BYTES)):
         block = contents[nth % len(contents)].block(key(own, file, nth), min(BUFFER_BYTES, size - offset))
+        stamps.put(block, run, plan.name_of(path), offset)
         if not offset:
             block[: len(MARK)] = MARK[: len(block)]
         yield offset, block
@@ -121,7 +118,7 @@ def _blocks(contents: list[Content], file: int, path: str, size: int) -> Iterato
 
 class _Uploader:
     def __init__(self, link: Link, store: Store, plan: CheckpointPlan) -> None:
-        self._page, self._store, self._content = link.page, store, Content(plan.random_seed)
+        self._page, self._store, self._plan, self._content = link.page, store, plan, Content(plan.random_seed)
         self._meter = link.page.new_meter()
         self._meter.claim()
 
@@ -130,7 +127,7 @@ class _Uploader:
         self._meter.begin(file)
         folder, _, name = path.rpartition("/")
         with self._store.folder(folder).create(name.encode(), size) as write:
-            for _, block in _blocks([self._content], file, path, size):
+            for _, block in _blocks(self._plan, [self._content], file, path, size):
                 write(block)
                 self._meter.uploading(len(block))
             self._page.enter(counter_page.FLUSHING)
@@ -152,7 +149,7 @@ class _CheckpointWriter:
         self._meter.begin(file)
         fd = self._thread.submit(self._open, path).result()
         pending: Future[None] | None = None
-        for offset, block in _blocks(self._contents, file, path, size):
+        for offset, block in _blocks(self._plan, self._contents, file, path, size):
             if pending:
                 pending.result()
             pending = self._thread.submit(self._write_block, fd, offset, block)
@@ -171,9 +168,9 @@ class _CheckpointWriter:
     def _write_block(self, fd: int, offset: int, block: memoryview) -> None:
         self._meter.resume()
         posix.write(fd, block, self._plan.direct_alignment if self._plan.direct else 1)
-        if (end := offset + len(block)) % _CHUNK_BYTES == 0 and not self._plan.direct:
+        if (end := offset + len(block)) % CHUNK_BYTES == 0 and not self._plan.direct:
             # This starts the last chunk on its way, and drops those before it that have arrived.
-            start = max(0, end - 8 * _CHUNK_BYTES)
+            start = max(0, end - 8 * CHUNK_BYTES)
             os.posix_fadvise(fd, start, end - start, os.POSIX_FADV_DONTNEED)
         self._meter.returned(counter_page.WRITTEN_BYTES, len(block))
 
@@ -186,48 +183,3 @@ class _CheckpointWriter:
         self._meter.resume()
         os.close(fd)
         self._meter.lap(counter_page.CLOSE)
-
-
-class _CheckpointReader:
-    def __init__(self, link: Link, store: Store, plan: CheckpointPlan) -> None:
-        self._plan, self._source = plan, store.folder(plan.folder)
-        self._page, self._engine = link.page, "obstore"
-        self._scatters = isinstance(self._source, posix.PosixFolder) and self._source.fold_bytes > 0
-        if backend_of(plan.folder).is_mounted:
-            self._engine = "threads" if HAS_C_READS else "python"
-        self._lanes = [self._lane(link.page.new_meter()) for _ in range(_READERS)]
-
-    def read(self, file: int, path: str, size: int) -> None:
-        self._page.note_engine(self._engine, self._scatters)
-        work = [
-            thread.submit(partial(self._read_part, reader, file, path, size, nth))
-            for nth, (reader, thread) in enumerate(self._lanes)
-        ]
-        for part in work:
-            part.result()
-
-    def _lane(self, meter: Meter) -> tuple[RangeReader, ThreadPoolExecutor]:
-        buffer = posix.aligned_buffer(BUFFER_BYTES, BUFFER_BYTES)
-        reader = RangeReader(self._source, meter, buffer, native=self._engine == "threads")
-        return reader, ThreadPoolExecutor(1, "reader", meter.claim)
-
-    def _read_part(self, reader: RangeReader, file: int, path: str, size: int, nth: int) -> None:
-        """With a descriptor of its own, so that the kernel sees one sequential stream on each."""
-        reader.meter.begin(file)
-        with contextlib.ExitStack() as cleanup:
-            fd = reader.open(path.removeprefix(f"{self._plan.folder}/").encode())
-            cleanup.callback(reader.close, fd)
-            advise = os.posix_fadvise if backend_of(self._plan.folder).has_page_cache else lambda *_: None
-            # DLIO 2.0's archives are a little larger than their tensors, and are read whole.
-            if (found := self._source.size(fd)) < size:
-                raise short(found, size)
-            share = -(-found // _READERS // BUFFER_BYTES) * BUFFER_BYTES
-            advise(fd, 0, 0, os.POSIX_FADV_SEQUENTIAL)
-            stop = min(found, (nth + 1) * share)
-            if nth * share < stop:
-                self._source.evict(fd, nth * share, stop)
-            for start in range(nth * share, stop, _CHUNK_BYTES):
-                reader.read(fd, start, min(stop, start + _CHUNK_BYTES), found)
-                # Or hundreds of GB would push all else out of the cache, and every read would wait for a page.
-                advise(fd, start, min(stop - start, _CHUNK_BYTES), os.POSIX_FADV_DONTNEED)
-        reader.meter.end()

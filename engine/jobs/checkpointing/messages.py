@@ -9,3 +9,4 @@ class Checkpointed(Struct, tag=True):
     seconds: float
     # Files that another tool wrote can be larger than the plan's.
     moved_bytes: int
+    unchecked_files: int = 0

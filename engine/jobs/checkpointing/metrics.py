@@ -25,6 +25,8 @@ class CheckpointMetrics(ReadingMetrics, kw_only=True):
     slowest_read_bytes_per_s: float | None = None
     written_bytes: int | None = None
     read_bytes: int | None = None
+    # Files that were read and have no stamps, so that damage to them would not show.
+    unchecked_files: int | None = None
 
     def measured_s(self, operation: str | None = None) -> float | None:
         writes = [] if operation in ("read", "get") else self.writes

@@ -1,15 +1,15 @@
 """Preflight of a checkpointing run: what is there to read or replace, and how much room it needs."""
 
-import os
+import re
 
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.checkpointing import own_files
 from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.jobs.folder_lock import FolderLock
-from feedbench.engine.jobs.preflight import RANK_BYTES, REQUEST_BYTES, Footprint, Lookup, Preflight
+from feedbench.engine.jobs.preflight import RANK_BYTES, REQUEST_BYTES, Footprint, Lookup, Made, Preflight
 from feedbench.engine.storage import backend_of, store_of
-from feedbench.engine.storage.base import Parts
+from feedbench.engine.storage.base import Parts, Store
 from feedbench.engine.storage.sampling import spread
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.units import MIB
@@ -29,10 +29,9 @@ class CheckpointPreflight(Preflight[CheckpointPlan]):
         lookup.new_files = round(writes * sum(len(sharding.files(rank)) for rank in range(plan.ranks)) * lacking)
         return replace(plan, lacking_bytes=round(writes * sharding.checkpoint_bytes * lacking))
 
-    def made(self, plan: CheckpointPlan) -> tuple[list[str], list[str]]:
-        numbers = range(1, plan.workload.checkpoint.num_checkpoints_write + 1)
-        files = [path for number in numbers for rank in range(plan.ranks) for path, _ in plan.paths(rank, number)]
-        return [*files, lock_of(plan).path], [*set(map(os.path.dirname, files)), plan.folder]
+    def owner_of(self, path: str, store: Store) -> Made | None:
+        match = re.fullmatch(r"(.*)/global_epoch1_step\d+/[^/]+\.pt", path, re.DOTALL)
+        return Made("checkpoints", match[1]) if match and own_files.is_ours(store, path) else None
 
     def footprint(self, plan: CheckpointPlan) -> Footprint:
         parts = upload_parts(max(plan.ranks_per_host))
