@@ -16,8 +16,11 @@ from feedbench.workloads.index import Index, open_index
 from feedbench.workloads.layout import Layout
 from feedbench.workloads.manifest import Manifest
 from feedbench.workloads.rules.facts import Benchmark, Facts, Unofficial
-from feedbench.workloads.units import MIB
+from feedbench.workloads.units import GIB, MIB
 from feedbench.workloads.workload import Workload
+
+# A job that chooses its own size takes no more than this, and no more than this share of the free space.
+USUAL_MOST_BYTES, USUAL_SHARE_OF_FREE = 100 * GIB, 0.5
 
 
 class Host(Struct, frozen=True):
@@ -138,6 +141,9 @@ class WatchPlan(Plan, frozen=True, kw_only=True):
     adds_environment: bool = True
     # How long a job that shows no sign of a fault may make no progress before that is critical.
     quiet_limit_s: float = 60
+    # If the job is mlpstorage: the folder of its results, and whether a run that succeeds leaves a summary there.
+    official_results: str | None = None
+    leaves_summary: bool = False
     step_pattern: str | None = None
     # What the watcher has no right to see, as sentences.
     unseen: tuple[str, ...] = ()
@@ -231,6 +237,11 @@ class OwnPlan(Plan, frozen=True, kw_only=True):
     def follows_rules(self) -> bool:
         """Whether the load has to be exactly the rules' own."""
         return self.mode in ("closed", "open")
+
+    @property
+    def removes_its_files(self) -> bool:
+        """Whether the ranks remove what they wrote, also after a stop."""
+        return False
 
     @property
     def request_bytes(self) -> int:

@@ -111,17 +111,20 @@ class Probe:
                 for take in filter(None, map(self._ranks.stack_taker, numbers)):
                     self._stacks.ask(take)
             case Sample(closely):
-                self._sample(last=False, closely=closely)
-            case End(stopped):
+                self._send(self._sample(last=False, closely=closely))
+            case End(stopped, grace_s):
                 if stopped and isinstance(self._ranks, WatchedRanks):
                     self._ranks.end_marked()
-                self._sample(last=True)
+                sampled = self._sample(last=True)
+                if grace_s and isinstance(self._ranks, OwnRanks):
+                    self._ranks.let_go(grace_s)
+                self._send(sampled)
                 self._supervisor.close(linger=1000)
                 zmq.Context.instance().term()
                 return False
         return True
 
-    def _sample(self, last: bool, closely: bool = False) -> None:
+    def _sample(self, last: bool, closely: bool = False) -> Sampled:
         for stack in self._stacks.taken():
             self._send(stack)
         clock_s, ranks = time.monotonic() - self._started, self._ranks
@@ -140,9 +143,8 @@ class Probe:
         if self._cache:
             sample.cache = self._cache.sample(clock_s, last)
         if isinstance(ranks, OwnRanks):
-            self._send(Sampled(sample, last, ranks.latencies(last), ranks.operations()))
-        else:
-            self._send(Sampled(sample, last))
+            return Sampled(sample, last, ranks.latencies(last), ranks.operations())
+        return Sampled(sample, last)
 
     def _send(self, message: FromProbe) -> None:
         self._supervisor.send(protocol.encode(message))

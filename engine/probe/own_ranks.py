@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import time
 from collections.abc import Callable, Container
 
 import msgspec
@@ -98,6 +99,15 @@ class OwnRanks:
                     self._died(rank, code=os.waitstatus_to_exitcode(worker.wait_status), worker=pid)
             samples.append(rank.sample() if rank else RankSample(number))
         return samples
+
+    def let_go(self, grace_s: float) -> None:
+        """Have the keepers ask their ranks to end, and wait until they have, for `grace_s` at most."""
+        for link in self._links.values():
+            link.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + grace_s
+        for rank in self._ranks.values():
+            while (stat := rank.look()) and not (stat.ended or stat.stopped) and time.monotonic() < deadline:
+                time.sleep(0.02)
 
     def operations(self) -> Operations:
         return self._operations.since_last(self._ranks.values())

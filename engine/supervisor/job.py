@@ -23,6 +23,8 @@ class Ending(NamedTuple):
 class SupervisedJob(ABC):
     # How long the probe may take over its last sample.
     last_sample_s: float = 5
+    # How long ranks that are cut short get to tidy up.
+    grace_s: float = 0
 
     @abstractmethod
     def launch(self, probe_pids: list[int]) -> ToProbe:
@@ -47,8 +49,11 @@ class SupervisedJob(ABC):
         return ending
 
     @abstractmethod
-    def wind_down(self) -> list[int]:
-        """After the last sample. Returns the pids that were killed and would not die."""
+    def wind_down(self, in_order: bool) -> list[int]:
+        """End what is left of the job, and return the pids that would not die.
+
+        `in_order` says that every probe sent its last sample, and so has given its ranks their time to tidy up.
+        """
 
     @abstractmethod
     def figures(

@@ -88,7 +88,7 @@ class Supervisor:
             ending = Ending("failed", f"The supervisor failed: {error}. See {self._run.supervisor_log}.")
         log.info("The run has ended as %s: %s", ending.status, ending.message)
         self._probes.dismiss()
-        survivors = self._job.wind_down()
+        survivors = self._job.wind_down(self._probes.all_done)
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
         plan, findings = self._run.plan, list(self._findings.findings.values())
         latencies, operations = self._recorder.latencies.values(), self._tracker.operations
@@ -162,7 +162,8 @@ class Supervisor:
             else:
                 self._tick(Sample(self._findings.window.rhythm.wants_samples), _ANSWER_S)
                 due = max(due + protocol.TICK_S, time.monotonic() + protocol.TICK_S / 5)
-        self._tick(End(stopped=ending.status in ("stopped", "stalled")), self._job.last_sample_s)
+        end = End(stopped=ending.status in ("stopped", "stalled"), grace_s=self._job.grace_s)
+        self._tick(end, self._job.last_sample_s + end.grace_s)
         # The launcher, or a rank that it then killed, is often the first to notice a host's loss.
         lost = lost_hosts.examine(self._findings.window) if ending.status == "failed" else None
         return Ending("failed", lost.summary) if lost and not self._run.plan.watched else ending

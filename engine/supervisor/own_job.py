@@ -36,7 +36,7 @@ from feedbench.workloads.plan import OwnPlan
 
 # The last reports, or the death that explains it, may still be on their way when the launcher exits.
 _LAST_WORDS_S = 2
-_ABORT_UPLOADS_S = 12
+_TIDY_UP_S = 12
 
 
 class OwnJob(SupervisedJob):
@@ -55,23 +55,24 @@ class OwnJob(SupervisedJob):
         self._launcher_gone_at: float | None = None
         self._sockets_dir = sockets_dir
         self.last_sample_s += protocol.LAST_SCAN_S if plan.cache_dir else 0
-        self._grace_s = _ABORT_UPLOADS_S if backend_of(plan.folder).uploads and plan.lacking_bytes is not None else 0
+        uploads = backend_of(plan.folder).uploads and plan.lacking_bytes is not None
+        self.grace_s = _TIDY_UP_S if uploads or plan.removes_its_files else 0
         self._launcher: subprocess.Popen[bytes] | None = None
 
     def launch(self, probe_pids: list[int]) -> Assignment:
         raise_limits()
         plan, how = self._plan, replace(self._plan.launching, params=self._params)
-        program = python_module("rank", str(self._sockets_dir), launcher.RANK_VARIABLES[how.kind], str(self._grace_s))
+        program = python_module("rank", str(self._sockets_dir), launcher.RANK_VARIABLES[how.kind], str(self.grace_s))
         command = launcher.ranks(how, plan.hosts, plan.ranks, program, self._sockets_dir)
-        log.info("Launching the ranks: %s", shlex.join(secrets.redact_launcher(command.words)))
+        log.info("Launching the ranks: %s", shlex.join(secrets.redact_own_command(command.words)))
         with self._run.output_log.open("ab") as output:
             self._launcher = self._children.start(command.words, stdout=output, stderr=output, env=command.environment)
         if plan.hosts:
             pids = map(str, (self._launcher.pid, *probe_pids))
-            self._children.start(python_module("launch.reaper", str(self._grace_s + 3), *pids), stdin=subprocess.PIPE)
+            self._children.start(python_module("launch.reaper", str(self.grace_s + 3), *pids), stdin=subprocess.PIPE)
         # Without the options, which can list every host again. A rank is sent all this in one message.
         encoded = protocol.encode(replace(plan, options={}))
-        return Assignment(plan.job, encoded, backend_of(plan.folder).variables())
+        return Assignment(plan.job, encoded, backend_of(plan.folder).variables(plan))
 
     def hear(self, host: str, message: Reported | Death | Gone, elapsed_s: float) -> None:
         match message:
@@ -117,10 +118,10 @@ class OwnJob(SupervisedJob):
         finished = f"{len(self._finished)} of {self._plan.ranks} ranks finished"
         return Ending("failed", f"The MPI launcher {how_it_ended(code)}, with {finished}: {said}.")
 
-    def wind_down(self) -> list[int]:
-        """After the probe has gone, when keepers end their ranks. Returns the pids that would not die."""
+    def wind_down(self, in_order: bool) -> list[int]:
+        # Keepers end their ranks once the probe has gone, and the launcher then exits.
         if self._launcher:
-            self._children.wait(self._launcher, 1 + self._grace_s + bool(self._plan.hosts))
+            self._children.wait(self._launcher, 1 + bool(self._plan.hosts) + (0 if in_order else self.grace_s))
         return self._children.end_all()
 
     def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms, operations: Operations) -> Metrics:

@@ -121,6 +121,8 @@ class End(Struct, tag=True):
 
     # A watched job was stopped on request, so what is left of it is to be ended.
     stopped: bool = False
+    # How long our own ranks get to abort their uploads and remove their files.
+    grace_s: float = 0
 
 
 FromProbe = ProbeReady | Unable | Sampled | Reported | Death | Stack | Gone

@@ -13,6 +13,8 @@ import feedbench
 # Entries of a few MB at most.
 SMALL = "-m tiny-1b --tensor-parallel 128"
 RUN = f"kvcache run {SMALL} --num-users 4 --duration 2"
+# In a division of the rules, the last trial's entries stay.
+KEEPING = "--open --allow-invalid-params --skip-check separation"
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def store(tmp_path, mount):
 def test_storage_sees_upstreams_calls_and_the_figures_are_what_it_served(cli, store):
     (store.source / "rank_1").mkdir()
     np.save(theirs := store.source / "rank_1/conv_user_0000_1_turn_1.npy", np.zeros(9, "float16"))
-    job = cli.run(f"{RUN} -np 2 --trials 2 --cache-dir", store.path)
+    job = cli.run(f"{RUN} {KEEPING} -np 2 --trials 2 --cache-dir", store.path)
     metrics, (option,) = job.metrics, job.metrics["options"]
     created = [call.name for call in store.calls("create")]
     assert (job.code, metrics["written_bytes"]) == (0, sum(call.size for call in store.calls("write")))
@@ -49,7 +51,9 @@ def test_storage_sees_upstreams_calls_and_the_figures_are_what_it_served(cli, st
 
 @pytest.mark.parametrize("flags", ["", "--o-direct"])
 def test_every_read_reaches_the_disk_and_the_capacity_holds(cli, tmp_path, flags):
-    job = cli.run(f"{RUN} {flags} --duration 4 --storage-capacity-gb 20MiB --enable-rag --cache-dir", tmp_path / "c")
+    job = cli.run(
+        f"{RUN} {KEEPING} {flags} --duration 4 --storage-capacity-gb 20MiB --enable-rag --cache-dir", tmp_path / "c"
+    )
     assert (job.code, job.metrics["options"][0]["evictions"] > 0) == (0, True)
     # None where the file system does not tell.
     assert (job.metrics["page_cache_percent"] or 0) < 2
@@ -65,7 +69,7 @@ def test_a_ram_tier_that_takes_everything_is_inconclusive(cli, tmp_path):
 def test_on_s3(cli, s3):
     job = cli.run(f"{RUN} --trials 2 --cache-dir", folder := s3.new_prefix())
     assert (job.code, job.result["division"], set(job.metrics["operations"])) == (0, "invalid", {"get", "put"})
-    assert 0 < len(s3.keys(folder)) < job.metrics["operations"]["put"]["count"]
+    assert (job.metrics["operations"]["put"]["count"] > 0, s3.keys(folder)) == (True, [])
 
 
 def test_a_folder_is_not_shared_and_a_dead_rank_is_named(cli, tmp_path):
@@ -99,7 +103,9 @@ def test_an_fsync_that_never_returns_is_a_hang(cli, store):
 
 
 def test_a_full_disk_is_named(cli, small_disk):
-    job = cli.run("kvcache run -m tiny-1b --num-users 4 --duration 20 --cache-dir", small_disk("size=2M"))
+    job = cli.run(
+        "kvcache run -m tiny-1b --num-users 4 --duration 20 --storage-capacity-gb 4 --cache-dir", small_disk("size=2M")
+    )
     assert (job.code, job.result["findings"][0]["kind"], "fails if the disk fills" in job.stderr) == (
         1,
         "disk-full",
@@ -158,14 +164,14 @@ def test_a_replay_moves_the_blocks_that_it_counts(cli, store, tmp_path, monkeypa
     block = 512 * 24_576 // 128
     job = cli.run(f"kvcache replay {trace} {SMALL} --cache-size {4 * block} --cache-dir", store.path)
     counts = [job.metrics[name] for name in ("requests", "hit_blocks", "stored_blocks", "evicted_blocks")]
-    assert (counts, len(list(store.source.rglob("*.npy")))) == ([5, 2, 7, 3], 4)
+    assert (counts, list(store.source.iterdir())) == ([5, 2, 7, 3], [])
     assert (job.metrics["read_bytes"], job.metrics["written_bytes"]) == (2 * (block + 128), 7 * (block + 128))
     assert (job.metrics["wall_s"] >= 1, job.metrics["load_latency_s"]["p50"] > 0) == (True, True)
 
     for name, value in cli.env.items():
         monkeypatch.setenv(name, value)
     result = feedbench.run("kvreplay", trace=trace, model="tiny-1b", tensor_parallel=128, speed=0, cache_dir=store.path)
-    assert (result.metrics.hit_blocks, result.metrics.kept_pace, len(list(store.source.rglob("*.npy")))) == (4, None, 5)
+    assert (result.metrics.hit_blocks, result.metrics.stored_blocks, result.metrics.kept_pace) == (4, 5, None)
 
 
 def test_slow_storage_does_not_keep_pace_with_a_generated_trace(cli, tmp_path, mount):

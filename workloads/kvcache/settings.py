@@ -19,8 +19,13 @@ REST_S = 90
 
 class Model(Struct, frozen=True):
     token_bytes: int
+    kv_heads: int
     official: bool = False
     large: bool = False
+
+    def server_token_bytes(self, tensor_parallel: int) -> int | None:
+        """Return a token's bytes on one GPU of a real server, if it cannot divide them as far as upstream does."""
+        return self.token_bytes // self.kv_heads if tensor_parallel > self.kv_heads else None
 
 
 class Setting(Struct, frozen=True):
@@ -64,7 +69,7 @@ class KvWorkload(Struct, frozen=True, kw_only=True):
     # With none, there is no retrieval-augmented generation.
     rag_documents: int = 0
     tensor_parallel: int = 1
-    # For each rank. Without one, the ranks share 95% of the free space.
+    # For each rank. Without one, it is the plan's `usual_capacity_bytes`.
     capacity_bytes: int | None = None
 
     def token_bytes(self, setting: Setting) -> int:

@@ -8,6 +8,7 @@ from feedbench.workloads.units import GIB
 # The RAM tier holds no bytes. Yet its copies have to take time, or an entry would never be demoted while it is in use.
 # At this rate, option 2 reads 1.7 bytes from storage for each that it writes, as a published run did.
 _RAM_BYTES_PER_S = 10 * GIB
+_ROOM_WAIT_S = 0.005
 
 
 class _Entry:
@@ -32,7 +33,7 @@ class Tiers:
     def __init__(self, ram_bytes: int, storage_bytes: float, writers: int) -> None:
         self._ram, self._storage, self._allocations = _Tier(ram_bytes), _Tier(storage_bytes), Gate(writers)
         # Of new entries and of lookups, in both tiers.
-        self.writes = self.written_bytes = self.reads = self.misses = self.evictions = 0
+        self.writes = self.written_bytes = self.reads = self.misses = self.evictions = self.too_large = 0
         self.peak_storage_bytes = 0
 
     def read(self, key: int) -> Steps[float | None]:
@@ -55,8 +56,9 @@ class Tiers:
         if key in self._ram.entries or key in self._storage.entries:
             return 0
         yield from self._allocations.enter()
-        if not (in_ram := (yield from self._room_in_ram(size))):
-            yield from self._room_in_storage(size)
+        if not (in_ram := (yield from self._room_in_ram(size))) and not (yield from self._room_in_storage(size)):
+            self._allocations.leave()
+            return 0
         tier = self._ram if in_ram else self._storage
         seconds = yield self._move(tier, Transfer("write", key, size))
         tier.entries[key] = _Entry(size)
@@ -79,18 +81,26 @@ class Tiers:
             first, (key, entry) = False, next(iter(ram.entries.items()))
             yield from entry.turn.enter()
             if ram.entries.get(key) is entry:
-                yield from self._room_in_storage(entry.size)
-                yield Transfer("write", key, entry.size)
-                self._storage.entries[key] = ram.entries.pop(key)
+                if (yield from self._room_in_storage(entry.size)):
+                    yield Transfer("write", key, entry.size)
+                    self._storage.entries[key] = entry
+                del ram.entries[key]
                 ram.used_bytes -= entry.size
             entry.turn.leave()
         ram.used_bytes += size
         return True
 
-    def _room_in_storage(self, size: int) -> Steps[None]:
-        """With nothing left to remove, the entry is taken all the same."""
+    def _room_in_storage(self, size: int) -> Steps[bool]:
+        """Take room for an entry, unless it is larger than the whole tier."""
         storage = self._storage
-        while storage.used_bytes + size > storage.limit_bytes and storage.entries:
+        if size > storage.limit_bytes:
+            self.too_large += 1
+            return False
+        while storage.used_bytes + size > storage.limit_bytes:
+            if not storage.entries:
+                # The room is taken by writes and removals that are still under way.
+                yield _ROOM_WAIT_S
+                continue
             key, entry = next(iter(storage.entries.items()))
             yield from entry.turn.enter()
             if storage.entries.get(key) is entry:
@@ -101,3 +111,4 @@ class Tiers:
             entry.turn.leave()
         storage.used_bytes += size
         self.peak_storage_bytes = max(self.peak_storage_bytes, storage.used_bytes)
+        return True

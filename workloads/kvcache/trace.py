@@ -1,9 +1,9 @@
-"""Traces of inference requests in Mooncake's format: one JSON object a line, in the order of their times."""
+"""Traces of inference requests, in Mooncake's or Qwen-Bailian's format: a JSON object a line, in order of time."""
 
 import json
 import math
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import accumulate, count, islice
 from pathlib import Path
 from random import Random
 from typing import Annotated
@@ -13,63 +13,101 @@ from msgspec import Meta, Struct
 
 from feedbench.workloads.errors import Refusal
 
-BLOCK_TOKENS = 512
-_MOST_BYTES, _LONGEST_LINE = 256 << 20, 1 << 20
+BLOCK_TOKENS, _BAILIAN_BLOCK_TOKENS = 512, 16
+_MOST_BYTES, _LONGEST_LINE, _MOST_EMPTY_LINES = 256 << 20, 1 << 20, 1000
+# By a word in their first line.
+_WITHOUT_PREFIXES = {
+    "Request tokens": "a BurstGPT trace",
+    "ContextTokens": "one of Azure's LLM inference traces",
+    '"conversations"': "a ShareGPT dataset",
+    '"input_length"': "a trace of lengths with no block ids",
+}
 _Count = Annotated[int, Meta(ge=0)]
 _SYSTEM_PROMPTS, _OPEN_CONVERSATIONS, _FOLLOWS_UP, _MOST_TOKENS = 4, 64, 0.6, 64_000
 
 
-class TracedRequest(Struct, kw_only=True):
+class TracedRequest(Struct, kw_only=True, omit_defaults=True):
     # In milliseconds.
     timestamp: Annotated[float, Meta(ge=0, le=1e15)]
     input_length: _Count
     output_length: _Count = 0
-    # One for each 512 tokens of the input, of which the last may be partial. Equal ids mean an equal prefix.
+    # One for each block of the input, of which the last may be partial. Equal ids mean an equal prefix.
     hash_ids: list[int]
+    # Only Qwen-Bailian's lines have one.
+    chat_id: int | None = None
+
+    @property
+    def block_tokens(self) -> int:
+        return BLOCK_TOKENS if self.chat_id is None else _BAILIAN_BLOCK_TOKENS
 
     @property
     def full_blocks(self) -> list[int]:
-        return self.hash_ids[: self.input_length // BLOCK_TOKENS]
+        return self.hash_ids[: self.input_length // self.block_tokens]
 
 
 def read(path: Path) -> Iterator[TracedRequest]:
     # Tools that export tables write 512 as 512.0 or "512".
-    decoder, latest = msgspec.json.Decoder(TracedRequest, strict=False), 0.0
+    decoder, before = msgspec.json.Decoder(TracedRequest, strict=False), None
+    for number, line in _lines(path):
+        try:
+            request = _in_mooncakes_terms(decoder.decode(line))
+            _check(request, before)
+        except (ValueError, RecursionError) as error:
+            raise (not before and _foreign(path, line)) or _damaged(path, number, line, error) from None
+        yield (before := request)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield the lines that are not empty, with their numbers."""
     try:
         if not path.is_file() or path.stat().st_size > _MOST_BYTES:
             raise Refusal(f"{path} is not a file of at most 256 MiB. Name a trace, or its first part.")
         with path.open("rb") as start:
-            encoding = json.detect_encoding(start.read(4))
+            encoding, last = json.detect_encoding(start.read(4)), 0
         with path.open(encoding=encoding, errors="replace") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
                 if line.strip():
-                    try:
-                        request = decoder.decode(line)
-                        _check(request, latest)
-                    except (ValueError, RecursionError) as error:
-                        raise _damaged(path, number, line, error) from None
-                    latest = request.timestamp
-                    yield request
+                    yield (last := number), line
+                elif number - last > _MOST_EMPTY_LINES:
+                    raise Refusal(f"{path} has over {_MOST_EMPTY_LINES:,} empty lines after line {last}. Remove them.")
     except OSError as error:
         raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _check(request: TracedRequest, latest: float) -> None:
-    if request.timestamp < latest:
+def _in_mooncakes_terms(request: TracedRequest) -> TracedRequest:
+    """Qwen-Bailian's times are seconds, and its ids stand for a block's own tokens, whatever came before them."""
+    if request.chat_id is not None:
+        request.timestamp *= 1000
+        request.hash_ids = list(accumulate(request.hash_ids, lambda prefix, block: hash((prefix, block))))
+    return request
+
+
+def _check(request: TracedRequest, before: TracedRequest | None) -> None:
+    tokens, size, ids = request.input_length, request.block_tokens, len(request.hash_ids)
+    if before and before.block_tokens != size:
+        raise ValueError("it is in another format than the one above it")
+    if before and request.timestamp < before.timestamp:
         raise ValueError("its timestamp is before the one above it")
-    if (
-        not request.input_length // BLOCK_TOKENS
-        <= len(request.hash_ids)
-        <= math.ceil(request.input_length / BLOCK_TOKENS)
-    ):
-        raise ValueError(
-            f"it has {len(request.hash_ids):,} hash_ids for {request.input_length:,} tokens, not one for each 512"
-        )
+    if not tokens // size <= ids <= math.ceil(tokens / size):
+        raise ValueError(f"it has {ids:,} hash_ids for {tokens:,} tokens, not one for each {size}")
+
+
+def _foreign(path: Path, first_line: str) -> Refusal | None:
+    """Explain a sound trace that does not say which requests share a prefix."""
+    kind = next((kind for word, kind in _WITHOUT_PREFIXES.items() if word in first_line), None)
+    if not kind or "hash_ids" in first_line:
+        return None
+    return Refusal(
+        f"{path} is {kind}, which does not say which requests share a prefix, so it has no hits to replay. "
+        "Use a trace of Mooncake's or Qwen-Bailian's, or one from `feedbench kvcache maketrace`."
+    )
 
 
 def _damaged(path: Path, number: int, line: str, error: Exception) -> Refusal:
     if "\0" in line:
         return Refusal(f"{path}, line {number}, is not text. If the trace is compressed, unpack it first.")
+    if line.startswith("version https://git-lfs"):
+        return Refusal(f"{path} is a Git LFS pointer, and not the trace itself. Fetch that with `git lfs pull`.")
     shape = "Each line is one JSON object with timestamp, input_length and hash_ids."
     return Refusal(f"{path}, line {number}, is damaged: {error}. {shape} Mend that line or remove it.")
 

@@ -10,12 +10,12 @@ from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, str
 from feedbench.engine.jobs.kvcache.messages import Rest, Trial
 from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures, caveats_of_options
 from feedbench.engine.jobs.kvcache.plan import KvPlan
-from feedbench.engine.jobs.metrics import Metrics
+from feedbench.engine.jobs.metrics import Caveat, Metrics
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units
 from feedbench.workloads.kvcache.server import TOKEN_S
-from feedbench.workloads.kvcache.settings import Setting
+from feedbench.workloads.kvcache.settings import Setting, model_named
 from feedbench.workloads.units import GIB
 
 _DECODER = msgspec.msgpack.Decoder(Rest | Trial)
@@ -59,8 +59,12 @@ class KvCollector(Collector[KvPlan]):
             options=options,
         )
         message = f"Served {figures.requests:,} of {units.counted(figures.offered_requests or 0, 'request')}."
-        message += f" The last trial's entries stay in {plan.folder}." * bool(written)
-        return JobOutcome("completed", message, figures, tuple(caveats_of_options(options)))
+        message += f" The last trial's entries stay in {plan.folder}." * (plan.follows_rules and written > 0)
+        caveats = list(caveats_of_options(options))
+        if left_out := sum(trial.too_large for trial in every):
+            text = f"A rank's whole capacity was too small for {left_out:,} of the entries, so the load lacked them."
+            caveats.insert(0, Caveat("capacity", f"{text} Give a larger --storage-capacity-gb.", inconclusive=True))
+        return JobOutcome("completed", message, figures, tuple(caveats))
 
     def stretch(self, figures: KvMetrics, finished: Sequence[Finished]) -> Stretch:
         # The users' queue never empties on storage that is the limit.
@@ -121,6 +125,7 @@ class KvCollector(Collector[KvPlan]):
             reads_per_write=_ratio(total("entry_reads"), total("entry_writes")),
             hit_percent=_ratio(100 * total("entry_reads"), total("entry_reads") + total("misses")),
             evictions=total("evictions"),
+            server_token_bytes=model_named(setting.model).server_token_bytes(self.plan.workload.tensor_parallel),
             aggregated_read_bandwidth_gbps=total("read_bytes") / GIB / planned_s,
             aggregated_write_bandwidth_gbps=total("written_bytes") / GIB / planned_s,
             aggregated_avg_throughput_tokens_per_sec=total("tokens") / planned_s,

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from array import array
 from collections.abc import Generator, Iterator
 from queue import Empty, SimpleQueue
@@ -15,6 +16,7 @@ from feedbench.engine.jobs.kvcache.preflight import READ_BUFFER_BYTES, UPLOAD_PA
 from feedbench.engine.rank import HAS_C_READS
 from feedbench.engine.rank.link import FileProblem, Link
 from feedbench.engine.rank.reader import RangeReader
+from feedbench.engine.rank.world import World
 from feedbench.engine.storage import backend_of, posix
 from feedbench.engine.system import linux, mounts
 from feedbench.engine.telemetry import counter_page
@@ -26,6 +28,7 @@ from feedbench.workloads.units import MIB
 
 # A read can be given up after each stretch of this size.
 _STRETCH_BYTES = 16 * MIB
+_MOST_NAMES = 100_000
 # Only this host's ranks fill one of these.
 _LOCAL = (*mounts.ON_A_DEVICE, *mounts.IN_MEMORY, "zfs")
 
@@ -58,11 +61,21 @@ class Entries:
         self.read_s, self.sync_s = array("d"), array("d")
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        with self._named(self._path, "written"), contextlib.ExitStack() as hold:
+    def in_use(self, world: World) -> Iterator[None]:
+        """Hold the rank's folder. Outside the rules' divisions, remove its entries afterwards, also after a stop."""
+        with self._named(self._path, "written"), linux.sigterm_raised(), contextlib.ExitStack() as hold:
             if self._backend.has_locks:
                 hold.enter_context(lock_of(self._plan, self._rank).held())
-            yield
+            # Nobody removes an entry until every rank has its folder to itself.
+            world.sync()
+            if world.leads:
+                self._clear_other_folders()
+            try:
+                yield
+            finally:
+                if self._plan.removes_its_files:
+                    self.clear()
+        self._store.remove_if_empty(self._path)
 
     def uncounted_reader(self) -> RangeReader:
         """Return one for a transfer that is no part of the run's load, and so of none of its figures."""
@@ -75,16 +88,14 @@ class Entries:
         # Removing a terabyte can be as long and as silent as flushing one.
         self._link.page.enter(counter_page.FLUSHING)
         with self._named(self._path, "emptied"):
-            for path in own_entries.in_folder(self._store, self._path):
-                self._store.remove(path)
+            own_entries.remove_from(self._store, self._path)
         self.abandoning, self.read_s, self.sync_s = False, array("d"), array("d")
 
-    def share_of_space(self) -> float:
-        """Upstream lets every rank count on all the free space, so that two of them fill the disk."""
+    def usual_capacity_bytes(self) -> float:
         if not self._backend.is_mounted or not (room := os.statvfs(self._path)).f_blocks:
-            return math.inf
+            return self._plan.usual_capacity_bytes(math.inf)
         sharers = self._link.ranks_here if self._plan.file_system in _LOCAL else self._plan.ranks
-        return 0.95 * room.f_bavail * room.f_frsize / sharers
+        return self._plan.usual_capacity_bytes(room.f_bavail * room.f_frsize / sharers)
 
     def state(self) -> int:
         """Return the rank's state for the probe. An fsync of gigabytes may be long and silent."""
@@ -118,7 +129,17 @@ class Entries:
         with self._working(meter, key, "removed"):
             self._store.remove(self._plan.file_path(self._rank, key))
 
+    def _clear_other_folders(self) -> None:
+        """An earlier run with more ranks may have left entries, which no capacity would count."""
+        self._link.page.enter(counter_page.FLUSHING)
+        for name in self._store.first_names(self._plan.folder, _MOST_NAMES):
+            if (match := re.fullmatch(r"rank_(\d+)", name)) and int(match[1]) >= self._plan.ranks:
+                with contextlib.suppress(NotADirectoryError, PermissionError):
+                    own_entries.remove_from(self._store, folder := f"{self._plan.folder}/{name}")
+                    self._store.remove_if_empty(folder)
+
     def _write_file(self, meter: Meter, key: int, size: int, blocks: Iterator[memoryview]) -> None:
+        self._link.page.note_engine("python")
         direct = self._plan.direct
         fd = os.open(
             self._plan.file_path(self._rank, key), os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_DIRECT * direct, 0o666

@@ -36,6 +36,7 @@ _OWN = ("kv", "kv-run", "timed")
 _OWN_SETTING, _OWN_DURATION_S = Setting(None, "tiny-1b", 100, 0, 16), 60
 # The queue is unbounded, and grows by about 60 KB a second for each 200 users.
 _MOST_USER_SECONDS = 1_000_000
+_MANY_USERS = 1000
 
 
 class EntryKind(JobKind[WithEntries]):
@@ -92,6 +93,7 @@ class KvCache(EntryKind[KvPlan]):
 
     def draft(self, options: RunOptions, default_ranks: int, notify: Notify) -> Draft:
         workload = _workload(options)
+        tell_of_division([setting.model for setting in workload.settings], workload.tensor_parallel, notify)
         plan = KvPlan(model=workload.settings[0].model, workload=workload, **self.common_fields(options, default_ranks))
         return Draft(plan, [], has_folder=bool(self.folder_of(options)))
 
@@ -116,6 +118,8 @@ class KvCache(EntryKind[KvPlan]):
     def size(self, drafted: Draft, options: RunOptions, notify: Notify) -> SizeAnswer:
         from feedbench.engine.jobs.kvcache.size import space_taken
 
+        if (options.num_users or 0) > _MANY_USERS:
+            notify("Simulating a trial of so many users may take a minute.")
         return space_taken(drafted, options.bandwidth)
 
     def plan_rows(self, plan: KvPlan) -> list[Row]:
@@ -163,10 +167,22 @@ class KvCache(EntryKind[KvPlan]):
             "trials": workload.trials,
         }
         words += [word for name, value in flags.items() for word in (f"--{name}", params.text(value))]
+        if workload.inter_option_delay_s != settings.closed().inter_option_delay_s:
+            words += ["--inter-option-delay", str(round(workload.inter_option_delay_s))]
         words += ["--disable-multi-turn"] * (not workload.multi_turn)
         words += ["--disable-prefix-caching"] * (not workload.prefix_caching)
         words += ["--enable-rag", "--rag-num-docs", str(workload.rag_documents)] * bool(workload.rag_documents)
         return OfficialWords(words, {})
+
+
+def tell_of_division(models: list[str], tensor_parallel: int, notify: Notify) -> None:
+    for name in dict.fromkeys(models):
+        model = settings.model_named(name)
+        if real := model.server_token_bytes(tensor_parallel):
+            notify(
+                f"--tensor-parallel leaves {model.token_bytes // tensor_parallel:,} bytes a token, as in mlpstorage. "
+                f"A real server divides {name} only by its KV heads, so each GPU would keep {real:,}."
+            )
 
 
 def _workload(options: RunOptions) -> KvWorkload:

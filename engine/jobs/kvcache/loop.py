@@ -15,7 +15,6 @@ from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
-from feedbench.engine.system import linux
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.kvcache.server import WORKER_GRACE_S, Server
@@ -34,9 +33,7 @@ def _all_trials(link: Link, world: World, plan: KvPlan) -> Finished:
     threads = max(setting.workers for setting in workload.settings) + bool(workload.rag_documents)
     entries = Entries(link, plan, world.rank, threads, max(setting.writers for setting in workload.settings))
     caches, wall_s, cpu_s, fetched = CacheDropper(link, world), 0.0, 0.0, 0
-    with entries.locked():
-        # Nobody removes an entry until every rank has its folder to itself.
-        world.sync()
+    with entries.in_use(world):
         for number, (setting, rest_s) in enumerate(plan.trials, 1):
             page.words[counter_page.EPOCH] = number
             page.enter(counter_page.RESTING)
@@ -48,7 +45,7 @@ def _all_trials(link: Link, world: World, plan: KvPlan) -> Finished:
             caches.drop()
             page.enter(counter_page.SYNC_WAIT)
             world.sync()
-            capacity = workload.capacity_bytes or entries.share_of_space()
+            capacity = workload.capacity_bytes or entries.usual_capacity_bytes()
             world.sync()
             server = Server(workload, setting, world.rank, capacity, time.time())
             cpu_before, fetched_before = link.cpu_s(), link.fetched()
@@ -84,21 +81,20 @@ class _Trial:
             )
             threads[-1].start()
         started = monotonic()
-        with linux.sigterm_raised():
-            try:
-                while (now_s := monotonic() - started) < duration_s:
-                    with self._deciding:
-                        server.traffic.advance(now_s)
-                    self._show()
-                    time.sleep(min(_TURN_S, duration_s - now_s))
+        try:
+            while (now_s := monotonic() - started) < duration_s:
                 with self._deciding:
-                    server.traffic.advance(duration_s)
-                    server.close()
-                self._wait_for(threads, started + duration_s + grace_s)
-            finally:
-                # After a stop too, so that uploads are aborted.
-                self._give_up()
-                self._wait_for(threads, float("inf"))
+                    server.traffic.advance(now_s)
+                self._show()
+                time.sleep(min(_TURN_S, duration_s - now_s))
+            with self._deciding:
+                server.traffic.advance(duration_s)
+                server.close()
+            self._wait_for(threads, started + duration_s + grace_s)
+        finally:
+            # After a stop too, so that uploads are aborted.
+            self._give_up()
+            self._wait_for(threads, float("inf"))
         wall_s, tiers = monotonic() - started, server.tiers
         return Trial(
             wall_s=wall_s,
@@ -113,6 +109,7 @@ class _Trial:
             entry_reads=tiers.reads,
             misses=tiers.misses,
             evictions=tiers.evictions,
+            too_large=tiers.too_large,
             request_p95_s=_p95(server.io_s),
             read_p95_s=_p95(self._entries.read_s),
             sync_p95_s=_p95(self._entries.sync_s),

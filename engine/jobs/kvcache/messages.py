@@ -26,6 +26,8 @@ class Trial(Struct, kw_only=True, tag=True):
     entry_reads: int
     misses: int
     evictions: int
+    # Entries that were not stored, because each was larger than the whole capacity.
+    too_large: int
     request_p95_s: float | None
     read_p95_s: float | None
     sync_p95_s: float | None

@@ -31,6 +31,8 @@ class OptionFigures(Struct, kw_only=True):
     reads_per_write: float | None = None
     hit_percent: float | None = None
     evictions: int | None = None
+    # What a token would take on a real server, where that cannot divide it as far as --tensor-parallel does.
+    server_token_bytes: int | None = None
     # Upstream's rates are over the planned time, though requests go on after it. Its "gbps" is GiB/s.
     aggregated_read_bandwidth_gbps: float
     aggregated_write_bandwidth_gbps: float
@@ -69,6 +71,8 @@ class KvMetrics(ReadingMetrics, kw_only=True):
             offered = f" of {self.offered_requests:,} offered" if self.offered_requests else ""
             rows.append(("Requests", f"{self.requests:,} served{offered}"))
         rows += [] if self.tokens_per_s is None else [("Tokens/s", f"{self.tokens_per_s:,.1f}")]
+        for model, size in {each.model: each.server_token_bytes for each in self.options}.items():
+            rows += server_rows(size, f" of {model}")
         return [*rows, *self.cache_rows()]
 
     def tables(self) -> dict[str, Table]:
@@ -123,6 +127,11 @@ class KvMetrics(ReadingMetrics, kw_only=True):
                 ("write_p95_s", each.storage_write_device_p95_ms, 1e-3),
             )
         }
+
+
+def server_rows(token_bytes: int | None, of_model: str = "") -> list[Row]:
+    text = f"would keep {token_bytes or 0:,} bytes a token{of_model} on each GPU, which is more than was used here"
+    return [("A real server", text)] if token_bytes else []
 
 
 def caveats_of_options(options: Iterable[OptionFigures]) -> Iterator[Caveat]:

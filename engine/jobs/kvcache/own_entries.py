@@ -1,6 +1,7 @@
 """An entry's header, by which our own entries are told from anybody else's."""
 
-from collections.abc import Iterator
+import contextlib
+import re
 
 from feedbench.engine.storage.base import Store
 
@@ -8,6 +9,7 @@ HEADER_BYTES = 128
 # A comment, which NumPy skips.
 _MARK = b"# feedbench\n"
 _MOST_ENTRIES = 1 << 24
+_NAME = re.compile(r"(block_\d{9}|rag_doc_\d{4}(_chunk_\d+)?|conv_user_\d{4}_\d+_turn_\d+|user_\d{4}_req_\d{6,})\.npy")
 
 
 def header(payload_bytes: int) -> bytes:
@@ -18,14 +20,22 @@ def header(payload_bytes: int) -> bytes:
     ) + _MARK
 
 
-def in_folder(store: Store, folder: str) -> Iterator[str]:
-    """Yield the paths of those that we wrote."""
+def is_ours(store: Store, path: str) -> bool:
+    """Say whether a file has our mark, or has one of our names and was cut off before its first byte."""
+    name = path.rpartition("/")[2]
+    if not name.endswith(".npy") or store.is_special(path):
+        return False
+    try:
+        start = store.load(path, HEADER_BYTES)
+    except PermissionError:
+        return False
+    return bool(_NAME.fullmatch(name)) if start == b"" else bool(start and start[HEADER_BYTES - len(_MARK) :] == _MARK)
+
+
+def remove_from(store: Store, folder: str) -> None:
+    """Remove the entries that we wrote in a rank's folder."""
     for name in store.first_names(folder, _MOST_ENTRIES):
-        path = f"{folder}/{name}"
-        if name.endswith(".npy") and not store.is_special(path):
-            try:
-                start = store.load(path, HEADER_BYTES) or b""
-            except PermissionError:
-                continue
-            if len(start) == HEADER_BYTES and start.endswith(_MARK):
-                yield path
+        if is_ours(store, path := f"{folder}/{name}"):
+            # Another host may be clearing the same folder.
+            with contextlib.suppress(FileNotFoundError):
+                store.remove(path)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from feedbench.workloads.kvcache import keys
 from feedbench.workloads.kvcache.settings import REST_S, KvWorkload, Setting
-from feedbench.workloads.plan import OwnPlan, Plan
+from feedbench.workloads.plan import USUAL_MOST_BYTES, USUAL_SHARE_OF_FREE, OwnPlan, Plan
 from feedbench.workloads.rules.facts import Facts, Unofficial
 from feedbench.workloads.units import counted, duration
 
@@ -31,6 +31,17 @@ class EntryPlan(OwnPlan, frozen=True, kw_only=True):
     @property
     def in_use(self) -> str:
         return f"Another run is using the cache in {self.folder}. Wait, or choose another --cache-dir."
+
+    @property
+    def removes_its_files(self) -> bool:
+        return not self.follows_rules
+
+    def usual_capacity_bytes(self, free_bytes: float) -> float:
+        """Return what a rank may keep if no capacity was given. `free_bytes` is its share of the free space."""
+        # Upstream lets every rank count on 95% of all the free space, so that two of them fill the disk.
+        if self.follows_rules:
+            return 0.95 * free_bytes
+        return min(USUAL_MOST_BYTES / self.ranks, USUAL_SHARE_OF_FREE * free_bytes)
 
     def rank_folder(self, rank: int) -> str:
         return f"{self.folder}/rank_{rank}"

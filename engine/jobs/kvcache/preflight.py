@@ -1,9 +1,9 @@
 """Preflight of a KV cache run, and what it shares with that of a replay."""
 
+import math
 import os
-from collections.abc import Callable, Iterable
-from functools import partial
-from itertools import chain
+import re
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -11,9 +11,9 @@ from feedbench.engine.jobs.folder_lock import FolderLock
 from feedbench.engine.jobs.kvcache import own_entries
 from feedbench.engine.jobs.kvcache.kind import WithEntries
 from feedbench.engine.jobs.kvcache.plan import EntryPlan, KvPlan
-from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint, Lookup, Preflight, Purpose
-from feedbench.engine.storage import backend_of, store_of
-from feedbench.engine.storage.base import Parts
+from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint, Lookup, Made, Preflight, Purpose
+from feedbench.engine.storage import backend_of
+from feedbench.engine.storage.base import Parts, Store
 from feedbench.engine.storage.sampling import nearest_existing
 from feedbench.workloads import units
 from feedbench.workloads.kvcache import users
@@ -34,17 +34,16 @@ class EntryPreflight(Preflight[WithEntries]):
         lookup.new_files = plan.ranks
         return replace(plan, lacking_bytes=0)
 
-    def made(self, plan: WithEntries) -> tuple[Iterable[str], list[str]]:
-        store, folders = store_of(plan), list(map(plan.rank_folder, range(plan.ranks)))
-        entries = (path for folder in folders for path in own_entries.in_folder(store, folder))
-        return chain(entries, (lock_of(plan, rank).path for rank in range(plan.ranks))), [*folders, plan.folder]
+    def owner_of(self, path: str, store: Store) -> Made | None:
+        match = re.fullmatch(r"(.*)/rank_\d+/[^/]+", path, re.DOTALL)
+        return Made("KV cache", match[1]) if match and own_entries.is_ours(store, path) else None
 
 
 class KvPreflight(EntryPreflight[KvPlan]):
     def checks(self, plan: KvPlan, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
         workload = plan.workload
-        at_once = max(setting.writers * largest_entry_bytes(workload, setting) for setting in workload.settings) // 2
-        return room_check(plan, ranks * max(at_once, workload.capacity_bytes or 0))
+        largest = max(largest_entry_bytes(workload, setting) for setting in workload.settings)
+        return room_check(plan, ranks, workload.capacity_bytes, largest, "--storage-capacity-gb")
 
     def footprint(self, plan: KvPlan) -> Footprint:
         settings = plan.workload.settings
@@ -65,15 +64,21 @@ def footprint_of(plan: EntryPlan, threads: int, writers: int) -> Footprint:
     return Footprint(threads, RANK_BYTES + _NUMPY_BYTES + buffers + uploading, tasks=threads)
 
 
-def room_check(plan: EntryPlan, needed: float) -> dict[str, Callable[[], CheckOutcome]]:
-    return {"entries": partial(_room, plan, needed)} if backend_of(plan.folder).is_mounted else {}
+def room_check(
+    plan: EntryPlan, ranks: int, capacity_bytes: int | None, largest_bytes: int, flag: str
+) -> dict[str, Callable[[], CheckOutcome]]:
+    """Check that a rank may keep its largest entry, and that this host's `ranks` have room. `flag` sets a capacity."""
 
+    def check() -> CheckOutcome:
+        most = capacity_bytes or plan.usual_capacity_bytes(math.inf)
+        if most < largest_bytes:
+            sizes = f"{units.size(most)}, and one entry takes up to {units.size(largest_bytes)}"
+            return "failed", f"a rank's capacity is {sizes}. Give a larger {flag}"
+        if not backend_of(plan.folder).is_mounted or not (room := os.statvfs(nearest_existing(plan.folder))).f_blocks:
+            return "ok", f"a rank may keep {units.size(most)}" if most < math.inf else "a rank may keep any amount"
+        needed, free = ranks * (capacity_bytes or largest_bytes), room.f_bavail * room.f_frsize
+        detail = f"this host's entries need {units.size(needed)}, and {units.size(free)} is free"
+        # It only warns, because an earlier run's entries may be taking the space, and a short run may not need it.
+        return ("warning", f"{detail}. The run fails if the disk fills") if needed > free else ("ok", detail)
 
-def _room(plan: EntryPlan, needed: float) -> CheckOutcome:
-    """It only warns, because an earlier run's entries may be taking the space, and a short run may not need it."""
-    room = os.statvfs(nearest_existing(plan.folder))
-    free = room.f_bavail * room.f_frsize
-    detail = f"this host's entries may take {units.size(needed)}, and {units.size(free)} is free"
-    return (
-        ("warning", f"{detail}. The run fails if the disk fills") if room.f_blocks and needed > free else ("ok", detail)
-    )
+    return {"entries": check}

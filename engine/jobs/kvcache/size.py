@@ -40,6 +40,7 @@ def space_taken(drafted: Draft, bytes_per_s: int) -> SizeAnswer:
     total = plan.ranks * max(size.disk_bytes for size in sizes)
     notes = [
         "Each trial starts with an empty cache. Slower storage is given less to keep: --bandwidth sets its rate.",
+        "Outside --closed and --open, a run keeps at most 100 GiB unless --storage-capacity-gb gives each rank more.",
         "With less space a run still works, but it removes old entries, and so differs from one that has room.",
     ]
     return SizeAnswer(

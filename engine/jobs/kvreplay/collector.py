@@ -16,6 +16,7 @@ from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units
+from feedbench.workloads.kvcache.settings import model_named
 from feedbench.workloads.kvcache.trace import BLOCK_TOKENS
 
 # Transfers that took less than this many times as long as one on its own did not wait for each other at the storage.
@@ -50,6 +51,7 @@ class ReplayCollector(Collector[ReplayPlan]):
             load_latency_s=merged_requests(rank.loads for rank in self._ranks)[1],
             speed=workload.span_s / wall_s,
             wall_s=wall_s,
+            server_token_bytes=model_named(plan.model).server_token_bytes(workload.tensor_parallel),
             behind_s=max(rank.behind_s for rank in self._ranks) if workload.speed else None,
         )
         message = f"Replayed {units.counted(plan.steps, 'request')}."
@@ -70,7 +72,7 @@ class ReplayCollector(Collector[ReplayPlan]):
             is_blamed = conclusion.limit in STORAGE_SIDE and not evidence.lacks_threads
             figures.kept_pace = False if is_blamed else None
             said = f" The storage did not keep pace: the replay {late}." if is_blamed else f" The replay {late}."
-        return said + f" The blocks stay in {self.plan.folder}." * bool(figures.stored_blocks)
+        return said
 
     def partial(self, seen: LastSeen) -> Metrics:
         return ReplayMetrics(

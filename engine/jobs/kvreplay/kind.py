@@ -3,12 +3,11 @@
 from typing import TYPE_CHECKING
 
 from feedbench.engine.jobs.kind import PROCESSES, RUNNING, Draft, JobCommand
-from feedbench.engine.jobs.kvcache.kind import EntryKind
+from feedbench.engine.jobs.kvcache.kind import EntryKind, tell_of_division
 from feedbench.engine.jobs.kvreplay.metrics import ReplayMetrics
 from feedbench.engine.jobs.kvreplay.plan import Replaying, ReplayPlan
 from feedbench.engine.jobs.metrics import Metrics
 from feedbench.engine.options.run_options import Notify, RunOptions
-from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.kvcache import settings
 from feedbench.workloads.kvcache.trace import BLOCK_TOKENS
@@ -45,11 +44,14 @@ class KvReplay(EntryKind[ReplayPlan]):
         if options.division in ("closed", "open"):
             raise Refusal(f"A replay is in no division of the rules. Leave --{options.division} out.")
         block_bytes = BLOCK_TOKENS * settings.model_named(options.model).token_bytes // options.tensor_parallel
-        if options.kv_size and options.kv_size < block_bytes:
-            raise Refusal(f"--cache-size is less than one block, which takes {units.size(block_bytes)}. Give more.")
         workload = Replaying(
-            trace=str(options.trace), block_bytes=block_bytes, capacity_bytes=options.kv_size, speed=options.speed
+            trace=str(options.trace),
+            block_bytes=block_bytes,
+            capacity_bytes=options.kv_size,
+            speed=options.speed,
+            tensor_parallel=options.tensor_parallel,
         )
+        tell_of_division([options.model], options.tensor_parallel, notify)
         plan = ReplayPlan(model=options.model, workload=workload, **self.common_fields(options, default_ranks))
         return Draft(plan, [], has_folder=bool(self.folder_of(options)))
 

@@ -17,7 +17,6 @@ from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
-from feedbench.engine.system import linux
 from feedbench.engine.telemetry import counter_page, latency
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.errors import Refusal
@@ -38,16 +37,15 @@ def main(link: Link, plan: ReplayPlan) -> None:
 
 def _replay(link: Link, world: World, plan: ReplayPlan) -> Finished:
     workload, entries = plan.workload, Entries(link, plan, world.rank, 2 * THREADS, THREADS)
-    with entries.locked():
-        world.sync()
+    with entries.in_use(world):
         entries.clear()
         CacheDropper(link, world).drop()
         link.page.enter(counter_page.SYNC_WAIT)
         world.sync()
-        store = BlockStore(max(1, (workload.capacity_bytes or entries.share_of_space()) / workload.block_bytes))
+        store = BlockStore(max(1, (workload.capacity_bytes or entries.usual_capacity_bytes()) / workload.block_bytes))
         world.sync()
         started, cpu_s, fetched = monotonic(), link.cpu_s(), link.fetched()
-        with linux.sigterm_raised(), contextlib.closing(_Player(link, plan, entries)) as player:
+        with contextlib.closing(_Player(link, plan, entries)) as player:
             behind_s = player.play(store, started)
             wall_s, cpu_s = monotonic() - started, link.cpu_s() - cpu_s
             finished = link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=link.fetched(fetched))

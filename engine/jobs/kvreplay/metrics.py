@@ -1,5 +1,6 @@
 """The figures of a replay."""
 
+from feedbench.engine.jobs.kvcache.metrics import server_rows
 from feedbench.engine.jobs.metrics import Percentiles, ReadingMetrics, Row, Status, transfer_rows
 from feedbench.workloads import units
 
@@ -24,6 +25,8 @@ class ReplayMetrics(ReadingMetrics, kw_only=True):
     # How many times the trace's own pace it went at.
     speed: float | None = None
     wall_s: float | None = None
+    # What a token would take on a real server, where that cannot divide it as far as --tensor-parallel does.
+    server_token_bytes: int | None = None
 
     def rows(self, status: Status) -> list[Row]:
         rows = [] if self.requests is None else [("Requests", f"{self.requests:,}")]
@@ -38,5 +41,6 @@ class ReplayMetrics(ReadingMetrics, kw_only=True):
             *rows,
             *transfer_rows("Read", self.read_bytes, self.read_bytes_per_s),
             *transfer_rows("Write", self.written_bytes, self.write_bytes_per_s),
+            *server_rows(self.server_token_bytes),
             *self.cache_rows(),
         ]

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from feedbench.engine.jobs.kvcache.plan import EntryPlan
 from feedbench.workloads import params
+from feedbench.workloads.kvcache.trace import BLOCK_TOKENS
 from feedbench.workloads.units import counted
 
 _LATE_S, _LATE_SHARE = 1, 0.05
@@ -16,10 +17,12 @@ _LATE_S, _LATE_SHARE = 1, 0.05
 class Replaying(Struct, frozen=True, kw_only=True):
     trace: str
     block_bytes: int
-    # For each rank. Without one, the ranks share 95% of the free space.
+    # For each rank. Without one, it is `usual_capacity_bytes`.
     capacity_bytes: int | None
     speed: float
-    # Preflight finds these: the trace's requests, and the seconds from its first to its last.
+    tensor_parallel: int = 1
+    # Preflight finds these: a block's tokens, the trace's requests, and the seconds from its first to its last.
+    block_tokens: int = BLOCK_TOKENS
     requests: int = 0
     span_s: float = 0
 

@@ -17,17 +17,24 @@ THREADS = 16
 
 class ReplayPreflight(EntryPreflight[ReplayPlan]):
     def settle(self, plan: ReplayPlan, lookup: Lookup) -> ReplayPlan:
-        times = [request.timestamp for request in trace.read(Path(plan.workload.trace))]
-        if not times:
+        seen = [(request.timestamp, request.block_tokens) for request in trace.read(Path(plan.workload.trace))]
+        if not seen:
             raise Refusal(f"{plan.workload.trace} holds no request. `feedbench kvcache maketrace` writes a trace.")
-        workload = replace(plan.workload, requests=len(times), span_s=(times[-1] - times[0]) / 1000)
+        (first_ms, tokens), workload = seen[0], plan.workload
+        workload = replace(
+            workload,
+            block_tokens=tokens,
+            block_bytes=max(2, workload.block_bytes * tokens // workload.block_tokens),
+            requests=len(seen),
+            span_s=(seen[-1][0] - first_ms) / 1000,
+        )
         return super().settle(replace(plan, workload=workload), lookup)
 
     def checks(self, plan: ReplayPlan, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
         workload = plan.workload
         if not Path(workload.trace).is_file():
             raise Refusal(f"{workload.trace} is not there. Every host reads the trace, so put it where all can.")
-        return room_check(plan, ranks * (workload.capacity_bytes or workload.block_bytes))
+        return room_check(plan, ranks, workload.capacity_bytes, workload.block_bytes, "--cache-size")
 
     def footprint(self, plan: ReplayPlan) -> Footprint:
         return footprint_of(plan, 2 * THREADS, THREADS)
