@@ -14,7 +14,6 @@ from feedbench.engine.planning.inspection import Inspection
 from feedbench.engine.planning.official import command as official_command
 from feedbench.engine.planning.official import installed_command
 from feedbench.engine.planning.official import settings as official_settings
-from feedbench.engine.planning.official_script import SIGNATURE as SCRIPT_SIGNATURE
 from feedbench.engine.planning.official_script import script as official_script
 from feedbench.engine.planning.planner import Planned, estimate, inspect, size
 from feedbench.engine.planning.planner import make as plan
@@ -26,17 +25,19 @@ from feedbench.engine.records.sequence import request_stop as stop
 from feedbench.engine.system import procfs
 
 if TYPE_CHECKING:
+    from feedbench.engine.jobs.leftovers import Leftover
     from feedbench.engine.planning.doctor import Checkup
     from feedbench.engine.planning.watching import PlannedWatch
     from feedbench.engine.sequences.qualify.intent import Intent
     from feedbench.engine.supervisor.client import Connection
+    from feedbench.workloads.plan import OwnPlan
 
 __all__ = [
-    "SCRIPT_SIGNATURE",
     "Inspection",
     "Intent",
     "Planned",
     "PlannedWatch",
+    "clean",
     "connect",
     "discard_qualification",
     "doctor",
@@ -71,6 +72,12 @@ def doctor(options: RunOptions, notify: Notify) -> "Checkup":
     return examine(options, notify)
 
 
+def clean(options: RunOptions, remove: bool, notify: Notify) -> "list[Leftover]":
+    from feedbench.engine.planning import cleaning
+
+    return cleaning.clean(options, remove, notify)
+
+
 def plan_watch(
     options: RunOptions, command: list[str], notify: Notify, pid: int | None = None, keep_env: bool = False
 ) -> "PlannedWatch":
@@ -79,11 +86,11 @@ def plan_watch(
     return watching.plan(options, command, pid, keep_env, notify)
 
 
-def plan_official(options: RunOptions, command: list[str]) -> "PlannedWatch":
+def plan_official(plan: "OwnPlan", options: RunOptions, command: list[str]) -> "PlannedWatch":
     """Plan to watch the command that `installed_command` gave."""
     from feedbench.engine.planning import watching
 
-    return watching.plan_official(options, command)
+    return watching.plan_official(plan, options, command)
 
 
 def start(planned: "Planned | PlannedWatch", asked_s: float | None = None) -> Run:
@@ -133,10 +140,10 @@ def start_qualification(planned: "Intent") -> Run:
     return intent.start(planned)
 
 
-def discard_qualification(planned: "Intent") -> str:
+def discard_qualification(planned: "Intent", dry_run: bool) -> str:
     from feedbench.engine.sequences.qualify import intent
 
-    return intent.discard(planned)
+    return intent.discard(planned, dry_run)
 
 
 def follow(run: Run, joining: bool = False) -> Iterator[Event | None]:

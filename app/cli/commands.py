@@ -43,11 +43,17 @@ def build() -> Parser:
     scan = families["training"].command("scan", "index any tree of files, to be read with --index", "scan.scan")
     flags.path_flag(scan, "folder", metavar="DIR")
     flags.path_flag(scan, "--index", metavar="FILE", help="the file to write (default: DIR's name and .index)")
+    only = "only files whose names match, such as '*.jpg', are samples; may be given again"
+    scan.flag("--only", action="append", default=[], metavar="PATTERN", help=only)
+    scan.switch("--count-copies", help="count links to one file, and copies of a shard, each on its own")
 
     _maketrace(families["kvcache"].command("maketrace", "write a seeded trace to replay", "maketrace.maketrace"))
     top.command("watch", "any job under the same console and diagnosis", "watch.watch", job="watch").when_used(_watch)
     top.command("doctor", "check this host, and a plan's storage", "doctor.doctor", job="").when_used(_doctor)
     _past_runs(top)
+
+    summary = "list or remove the datasets, checkpoints and KV caches that feedbench made in a folder"
+    top.command("clean", summary, "clean.clean", job="").when_used(_clean)
 
     cache = top.command("cache", "look at or empty a node-local cache")
     cache.commands()
@@ -116,6 +122,13 @@ def _qualify(qualify: Parser) -> None:
     flags.start_flags(qualify)
 
 
+def _clean(clean: Parser) -> None:
+    clean.flag("data_dir", type=flags.typed(values.location), metavar="DIR", help="a folder, or s3://BUCKET/PREFIX")
+    clean.switch("--remove", help="remove them; without this they are only listed")
+    for field in ("results_dir", "instance_credentials", "no_verify_ssl"):
+        flags.option_flag(clean, field)
+
+
 def _maketrace(make: Parser) -> None:
     flags.path_flag(make, "trace", metavar="FILE")
     make.flag("--requests", type=flags.typed(values.count), default=1000, metavar="N", help="how many (default: 1000)")
@@ -152,7 +165,7 @@ def _past_runs(top: Parser) -> None:
     compare.flag("runs", nargs="+", metavar="RUN", help=flags.RUN_HELP)
     flags.path_flag(compare, "--html", metavar="FILE", help="write one self-contained page with plots")
     flags.path_flag(compare, "--csv", metavar="FILE", help="write a row for each difference")
-    regression = "exit with 3 if a later run's rate or AU is more than this much below the first's"
+    regression = "exit with 3 if a later run's rate, AU or latency is more than this much worse than the first's"
     compare.flag("--max-regression", type=flags.typed(values.amount), metavar="PERCENT", help=regression)
     bundle = flags.with_run(top.command("bundle", "pack a run for a support case, without secrets", "records.bundle"))
     flags.path_flag(bundle, "--output", "-o", metavar="FILE.tar.gz", required=True, help="the archive to write")

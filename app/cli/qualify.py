@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from feedbench.app.cli import flags, session
 from feedbench.app.output import Output
-from feedbench.app.reports import export
+from feedbench.app.reports import export, output_files
 from feedbench.engine import api
 from feedbench.engine.records import ours, sequence
 from feedbench.workloads.errors import Refusal
@@ -16,10 +16,10 @@ def qualify(args: Namespace, out: Output) -> int:
             "With --detach nothing waits to write the page. Leave --html out, and use `feedbench report` later."
         )
     if args.html:
-        export.refuse_unless_writable(args.html)
+        output_files.refuse_unless_writable(args.html)
     planned = api.plan_qualification(flags.options_from(args), out.notice)
     if args.discard:
-        message = api.discard_qualification(planned)
+        message = api.discard_qualification(planned, args.dry_run)
         return out.answer(message, [message])
     if args.dry_run:
         return out.answer("Nothing was run.", [*planned.lines(), "Nothing was run."], steps=planned.lines())

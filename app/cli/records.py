@@ -33,7 +33,7 @@ def report(args: Namespace, out: Output) -> int:
 def compare(args: Namespace, out: Output) -> int:
     if len(args.runs) < 2:
         raise Refusal("Name two or more runs to compare.")
-    found = [_one(name, args, out) for name in args.runs]
+    found = [lookup.as_one(find(name, args, out), name) for name in args.runs]
     compared = Comparison(found)
     gate = Gate([], []) if args.max_regression is None else compared.gate(args.max_regression)
     written = export.export_comparison(compared, args.html, args.csv)

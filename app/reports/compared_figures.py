@@ -32,6 +32,8 @@ def is_rate(name: str) -> bool:
 
 def figures_of(record: Record) -> Figures:
     result, found = record.result, _of_one_run(record.result.metrics)
+    if record.repeats:
+        found = _of_repeats([_of_one_run(run.metrics) for run in record.repeats])
     if record.group:
         sequence, whole = record.group
         if sequence.spreads:

@@ -9,11 +9,6 @@ from feedbench.engine.records import sample_table
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.sequence import SequenceRecord, SequenceResult
 
-SIGNATURES = (
-    *("elapsed_s,phase,rank,", "epoch,au_percent,samples_per_s", "checkpoint_bytes,"),
-    *("run_id,caption,status,", "section,key,", "option,model,"),
-)
-
 
 def of_record(record: Record) -> Iterator[str]:
     if record.group:

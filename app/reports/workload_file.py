@@ -7,7 +7,6 @@ from feedbench.engine.watch.metrics import JobShape, WatchMetrics
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 
-SIGNATURE = "# A workload that imitates a job that feedbench watched."
 _STEPS = 500
 # With fewer files in a step than this, rounding to whole files would change their size too much.
 _WHOLE_FILES = 5
@@ -34,7 +33,7 @@ def text(record: Record) -> list[str]:
         else "guessed: a rank has no workers, so its step reads"
     )
     return [
-        f"{SIGNATURE}\n",
+        "# A workload that imitates a job that feedbench watched.\n",
         f"# The job was: {ascii(record.title)[1:-1]}\n",
         f"# Each rank read {units.size(shape.step_bytes)} per step, and a step took {units.duration(shape.step_s)}.\n",
         f"# Generate it, and then run it with --workload-file and --num-accelerators {shape.ranks}.\n",

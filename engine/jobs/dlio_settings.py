@@ -44,7 +44,8 @@ def read_settings(
     folder_key, ignored = dlio.FOLDER_KEYS[kind], (file.given.ignored if file else {}) | overrides.ignored
     if not options.official and (unused := [key for key in ignored if key not in (folder_key, *_LOCATING)]):
         notify(f"Accepted, but with no meaning here: {' '.join(unused)}")
-    if folder := _folder(flagged_folder, folder_key, overrides, ignored):
+    located = ({"storage.storage_type": "s3"} if options.storage_type == "s3" else {}) | ignored
+    if folder := _folder(flagged_folder, folder_key, overrides, located):
         _check_storage_type(options, folder, ignored)
     kept = (file.given.unsupported if file else {}) | overrides.ignored
     kept.pop(folder_key, None)
@@ -68,6 +69,9 @@ def _workload_file(options: RunOptions, kind: type[Workload | Checkpointing]) ->
 def _folder(flagged: str | None, key: str, overrides: dlio.Sorted, ignored: dict[str, str]) -> str | None:
     """As in mlpstorage, the parameter beats the flag, which beats the file."""
     if text := overrides.ignored.get(key) or (None if flagged else ignored.get(key)):
+        if key == dlio.FOLDER_KEYS[Checkpointing] and ignored.get("storage.storage_type") == "s3":
+            # mlpstorage writes the bucket at the start of this key too.
+            text = text.removeprefix(f"{ignored.get('storage.storage_root', '').removeprefix('s3://').rstrip('/')}/")
         return _path(dlio.under_root(text, ignored), key)
     if flagged and overrides.ignored.get("storage.storage_root", ".") not in (".", "./"):
         root = _path(dlio.under_root("", ignored), "storage.storage_root")
@@ -88,7 +92,9 @@ def _path(text: str, key: str) -> str:
 def _check_storage_type(options: RunOptions, folder: str, keys: dict[str, str]) -> None:
     backend = backend_of(folder)
     if "s3" in (options.storage_type, keys.get("storage.storage_type")) and backend.name != "s3":
-        raise Refusal(f"Object storage was asked for, and {folder} is a path. Write it as s3://BUCKET/PREFIX.")
+        raise Refusal(
+            f"Object storage was asked for, and {folder} has no bucket. Write it as s3://BUCKET/PREFIX, or set BUCKET."
+        )
     if options.storage_type == "file" and not backend.is_mounted:
         raise Refusal(f"{folder} is object storage. Leave out `file`.")
     if options.o_direct and not backend.has_direct_io:

@@ -14,6 +14,8 @@ from typing import NamedTuple
 from feedbench.engine.storage import posix
 from feedbench.workloads.errors import Refusal
 
+LOCK_NAME = ".feedbench-lock"
+
 
 class FolderLock(NamedTuple):
     folder: str
@@ -23,7 +25,7 @@ class FolderLock(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"{self.folder}/.feedbench-lock"
+        return f"{self.folder}/{LOCK_NAME}"
 
     def refuse_if_held(self) -> None:
         """Early word for preflight. The lock that counts is taken by the run."""
@@ -41,11 +43,13 @@ class FolderLock(NamedTuple):
                 raise
             yield
             return
-        yield
-        if posix.try_lock(fd, fcntl.LOCK_EX):
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self.path)
-        os.close(fd)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                if posix.try_lock(fd, fcntl.LOCK_EX):
+                    os.unlink(self.path)
+            os.close(fd)
 
     def _open_locked(self) -> int:
         while True:

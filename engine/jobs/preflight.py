@@ -1,11 +1,12 @@
 """A job's own part of preflight: what it looks up on the storage, what it checks, and what its ranks take."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Generic, Literal, NamedTuple
 
 from msgspec import Struct
 
 from feedbench.engine.jobs.kind import JobPlan
+from feedbench.engine.storage.base import Store
 from feedbench.workloads.units import MIB
 
 CheckOutcome = tuple[Literal["ok", "warning", "failed"], str]
@@ -38,6 +39,16 @@ class Footprint(NamedTuple):
     tasks: int = 0
 
 
+class Made(NamedTuple):
+    """Something that a job has left on the storage."""
+
+    # Such as "dataset".
+    what: str
+    folder: str
+    # The folders that it makes below that one, besides those that hold its files.
+    empty_folders: tuple[str, ...] = ()
+
+
 class Preflight(Generic[JobPlan]):
     """Only `assumed` and `footprint` are called outside the child process that may touch the storage."""
 
@@ -60,9 +71,9 @@ class Preflight(Generic[JobPlan]):
         """Say whether what the job reads has yet to be generated."""
         return False
 
-    def made(self, plan: JobPlan) -> tuple[Iterable[str], list[str]]:
-        """Return the files that the job leaves on the storage, and its folders with the deepest first."""
-        return (), []
+    def owner_of(self, path: str, store: Store) -> Made | None:
+        """Say what a file is part of, if a job of this kind made it. A name alone is never enough."""
+        return None
 
     def sample_sizes(self, plan: JobPlan) -> list[int | None]:
         """Return the sizes of a few files, by which hosts can tell whether they see the same data."""

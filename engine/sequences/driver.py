@@ -1,5 +1,7 @@
 """Start several runs in turn, from a process of its own that outlives whoever asked for them."""
 
+import contextlib
+import fcntl
 import math
 import os
 import signal
@@ -18,11 +20,14 @@ from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.result import Result, caveats_of
 from feedbench.engine.records.runs import Run
 from feedbench.engine.records.sequence import Member, SequenceKind, SequenceRecord, Values
+from feedbench.engine.storage import posix
 from feedbench.engine.supervisor import client
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.system.logs import log
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan
+
+_ROOM_TO_GROW_BYTES = 16 << 10
 
 
 class SequenceOrders(Struct):
@@ -62,6 +67,9 @@ def launch(given: SequenceOrders, plan: OwnPlan, name: str | None = None) -> Run
     except OSError as error:
         raise Refusal(f"Cannot write in {folder}: {error.strerror}. Choose another --results-dir.") from None
     with open(log_fd, "wb") as output, open(linux.memfd("feedbench-sequence"), "w+b") as orders:
+        # The process keeps this lock, so that one qualification cannot be resumed twice at once.
+        if not posix.try_lock(log_fd, fcntl.LOCK_EX):
+            raise Refusal(f"The {kind} has just been resumed. Follow it with `feedbench attach {file.stem}`.")
         orders.write(msgspec.msgpack.encode(given))
         orders.seek(0)
         command = linux.python_module("sequences", str(file))
@@ -109,6 +117,9 @@ class Driver:
 
     def save(self) -> None:
         runs.write_json(self._file, self.record)
+        # So that its end can still be told if the disk fills.
+        with contextlib.suppress(OSError):
+            runs.set_aside(self._file, self._file.stat().st_size + _ROOM_TO_GROW_BYTES)
 
     @property
     def broken(self) -> bool:

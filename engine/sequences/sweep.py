@@ -40,6 +40,13 @@ def plan_all(options: RunOptions, notify: Notify) -> list[tuple[OwnPlan, Values]
         raise Refusal("A sweep chooses its own runs. Leave out --series, --loops and --official.")
     choices, told, planned = _choices(options.vary), set(), []
 
+    for key, flag, given in (
+        ("train.computation_time", "--flat-out", options.flat_out),
+        ("reader.odirect", "--o-direct", options.o_direct),
+    ):
+        if given and key in choices:
+            raise Refusal(f"{flag} overrules {key}, so all its runs would be alike. Leave {flag} out.")
+
     def notify_once(text: str) -> None:
         if text not in told:
             told.add(text)

@@ -54,3 +54,21 @@ def test_an_interrupted_one_on_s3_can_be_discarded(cli, s3):
     cli.run("stop", job.all("started")[0]["sequence_id"])
     assert (job.finish().code, len(s3.keys(folder)) > 50) == (130, True)
     assert (cli.run(*line, "--discard").code, s3.keys(folder)) == (0, [])
+
+
+def test_one_of_two_at_once_is_refused_and_a_dry_run_or_a_new_label_keeps_nothing_stale(cli, tmp_path):
+    line = ("qualify --max-size 20M --label old -dd", folder := tmp_path / "store")
+    both = [cli.start(*line) for _ in range(2)]
+    going, refused = sorted(both, key=lambda job: job.next()["event"] != "started")
+    assert refused.finish().code == 2, refused.result
+    going.until("run-result")
+    going.process.send_signal(signal.SIGINT)
+    assert going.finish().code == 130
+    left = sorted(folder.rglob("*"))
+    assert (cli.run(*line, "--discard", "--dry-run").code, sorted(folder.rglob("*"))) == (0, left)
+
+    again = cli.start(*line, "--label", "new")
+    again.until("run-result")
+    again.process.send_signal(signal.SIGINT)
+    assert {run["label"] for run in again.finish().result["runs"]} == {"new"}
+    assert (cli.run("clean --remove", folder).code, list(folder.iterdir())) == (0, [])

@@ -1,6 +1,7 @@
 import os
 import signal
 import statistics
+import subprocess
 import tempfile
 
 import pytest
@@ -92,3 +93,11 @@ def test_a_detached_sequence_that_cannot_go_on_says_why(cli, data):
         os.rename(cli.env["TMPDIR"], f"{scratch}/moved")
         wait_for(lambda: not cli.processes(), "the sequence to end")
     assert "No such file or directory" in cli.run("attach", first).stderr
+
+
+def test_a_sequence_tells_of_a_results_disk_that_fills(cli, data, small_disk):
+    disk = small_disk("size=4m")
+    job = cli.start("training run -m retinanet --duration 3 --loops 3 -rd", disk, "-dd", data)
+    job.stepping()
+    subprocess.run(f"cat /dev/zero > {disk}/filler", shell=True, stderr=subprocess.DEVNULL)
+    assert (job.finish().code, "No space left" in job.result["message"]) == (1, True), job.result["message"]

@@ -10,8 +10,6 @@ from feedbench.engine.jobs.metrics import Table
 from feedbench.engine.records.record import Record
 from feedbench.workloads.rules.verdict import Verdict
 
-SIGNATURE = '<meta name="generator" content="feedbench">'
-
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.45 system-ui, sans-serif }
 body { max-width: 900px; margin: 2em auto; padding: 0 1em }
@@ -32,7 +30,7 @@ svg .grid { stroke: #8884; stroke-width: 1 } svg .mark { stroke: #888; stroke-da
 
 
 def document(title: str, about: str, body: Iterable[str]) -> Iterator[str]:
-    yield f'<!doctype html><html lang="en"><meta charset="utf-8">{SIGNATURE}'
+    yield '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="generator" content="feedbench">'
     yield '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
     yield f"<title>{escape(title)}</title><style>{_STYLE}</style>"
     yield f'<h1>{escape(title)}</h1><p class="about">{escape(about)}</p>'

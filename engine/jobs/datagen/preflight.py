@@ -1,8 +1,6 @@
 """Where datagen will write: nobody else's dataset is there, and how much of ours already is."""
 
-import os
-from collections.abc import Iterable
-from itertools import chain
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,7 +8,7 @@ from msgspec.structs import replace
 from feedbench.engine.jobs.datagen import claim
 from feedbench.engine.jobs.datagen.plan import DatagenPlan
 from feedbench.engine.jobs.dataset.preflight import DatasetPreflight, at_dataset_root, check_settings, with_file_count
-from feedbench.engine.jobs.preflight import Lookup
+from feedbench.engine.jobs.preflight import Lookup, Made
 from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.storage.sampling import estimate_bytes, spread
@@ -18,14 +16,22 @@ from feedbench.workloads import catalog, layout, manifest, params
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.formats.parquet_writer import arrow_schema
+from feedbench.workloads.layout import Layout
 from feedbench.workloads.manifest import Manifest
 from feedbench.workloads.plan import DatasetPlan
 
 # Checking a file for resuming costs a request; working out a size costs only arithmetic.
 _FILES_CHECKED = 500
+_MANIFESTS = (manifest.COMPLETE, manifest.UNFINISHED)
+_DATA_FILE = re.compile(
+    r"(?P<root>.*?)/(?:index/)?train/(?:\d+/)?(?:part-|[\w.-]+_)(?P<index>\d{1,13})(?:_of_\d+\.[\w.]+)?", re.DOTALL
+)
 
 
 class DatagenPreflight(DatasetPreflight[DatagenPlan]):
+    def __init__(self) -> None:
+        self._manifests: dict[str, Manifest | None] = {}
+
     def settle(self, plan: DatagenPlan, lookup: Lookup) -> DatagenPlan:
         check_settings(plan, lookup)
         plan = at_dataset_root(plan)
@@ -35,14 +41,23 @@ class DatagenPreflight(DatasetPreflight[DatagenPlan]):
         plan, lookup.new_files = _with_manifest(plan, lookup.notices)
         return plan
 
-    def made(self, plan: DatagenPlan) -> tuple[Iterable[str], list[str]]:
-        names, dataset = plan.layout, plan.workload.dataset
-        kinds = (names.path, names.index_path) if dataset.format == "tfrecord" else (names.path,)
-        files = (path(index) for path in kinds for index in range(dataset.num_files_train))
-        nested = (f"{layout.TRAIN}/{layout.subfolder(number, names.subfolders)}" for number in range(names.subfolders))
-        folders = [*nested, layout.TRAIN, *layout.EMPTY_FOLDERS, layout.INDEX, os.path.dirname(layout.INDEX)]
-        manifests = [f"{plan.folder}/{name}" for name in (manifest.COMPLETE, manifest.UNFINISHED)]
-        return chain(manifests, files), [*(f"{plan.folder}/{name}" for name in folders), plan.folder]
+    def owner_of(self, path: str, store: Store) -> Made | None:
+        folder, _, name = path.rpartition("/")
+        if name in _MANIFESTS:
+            return self._dataset(folder) if self._manifest(folder, store) or not store.size(path) else None
+        if not (match := _DATA_FILE.fullmatch(path)) or not (found := self._manifest(match["root"], store)):
+            return None
+        names, index = Layout(match["root"], found.dataset), int(match["index"])
+        is_named = index < found.dataset.num_files_train and path in (names.path(index), names.index_path(index))
+        return self._dataset(match["root"]) if is_named else None
+
+    def _dataset(self, root: str) -> Made:
+        return Made("dataset", root, (layout.TRAIN, layout.INDEX, *layout.EMPTY_FOLDERS))
+
+    def _manifest(self, root: str, store: Store) -> Manifest | None:
+        if root not in self._manifests:
+            self._manifests[root] = next(filter(None, (store.manifest(f"{root}/{name}") for name in _MANIFESTS)), None)
+        return self._manifests[root]
 
     def sample_sizes(self, plan: DatagenPlan) -> list[int | None]:
         return []

@@ -27,6 +27,12 @@ class DatasetPreflight(Preflight[OnDataset]):
         data_dir, plan = plan.folder, at_dataset_root(plan)
         try:
             return existing.settle(plan, data_dir, lookup.given, lookup.notices)
+        except OSError as error:
+            if lookup.purpose != "preview":
+                raise
+            lookup.obstacle = f"{plan.folder} could not be looked at: {error.strerror}."
+            lookup.notices.append(lookup.obstacle)
+            return with_file_count(plan, lookup.notices, generated=False)
         except Refusal as refusal:
             absent = isinstance(refusal, existing.NoDataset)
             if lookup.purpose == "run" or (lookup.purpose == "dry-run" and not absent):

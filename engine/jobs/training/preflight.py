@@ -15,7 +15,7 @@ from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint,
 from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.jobs.training.size import sizing_of
 from feedbench.engine.rank import io_engine
-from feedbench.engine.rank.reading import Reading
+from feedbench.engine.rank.reading import MAX_THREADS, Reading
 from feedbench.engine.storage import backend_of, sampling, store_of
 from feedbench.engine.storage.cache import cache_folder
 from feedbench.engine.storage.sampling import nearest_existing, size_of, spread
@@ -32,6 +32,10 @@ _TORCH_BYTES = 250 * units.MIB
 class TrainingPreflight(DatasetPreflight[TrainingPlan]):
     def settle(self, plan: TrainingPlan, lookup: Lookup) -> TrainingPlan:
         plan = super().settle(plan, lookup)
+        if (wanted := Reading(plan).wanted_threads) > MAX_THREADS:
+            lookup.notices.append(
+                f"These readers would keep {wanted:,} requests in flight, and a rank keeps at most {MAX_THREADS:,}."
+            )
         if self.lacks_data(plan):
             return plan
         _refuse_without_a_step(plan)

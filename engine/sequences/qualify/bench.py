@@ -12,7 +12,7 @@ from feedbench.engine.planning import planner
 from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.result import Result
 from feedbench.engine.sequences.driver import Driver
-from feedbench.engine.sequences.qualify.intent import PEAK_MODEL, writers
+from feedbench.engine.sequences.qualify.intent import PEAK_MODEL
 from feedbench.engine.sequences.qualify.scratch import Scratch
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry.evidence import Evidence
@@ -103,13 +103,6 @@ class Bench:
 
     def files_within(self, model: str, size: float) -> int:
         return int(size / _PADDING / file_bytes(model))
-
-    def remove(self, keep: str | None = None) -> None:
-        """Remove all that has been made, except what is under the folder `keep`."""
-        self.scratch.remove([plan for plan in self.made() if plan.given_folder != keep])
-
-    def made(self) -> list[OwnPlan]:
-        return writers(self._driver.runs)
 
     def folder_of(self, model: str, files: int) -> str:
         return f"{self.scratch.folder}/{model}-{files}"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.leftovers import QUALIFY_FOLDER
 from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.engine.planning import planner, refusals
 from feedbench.engine.records import runs, sequence
@@ -13,19 +14,18 @@ from feedbench.engine.records.qualification import NOT_CLOSED, Brief, Qualificat
 from feedbench.engine.records.runs import Run
 from feedbench.engine.records.sequence import SequenceRecord
 from feedbench.engine.sequences import driver
-from feedbench.engine.sequences.qualify import scratch
 from feedbench.engine.sequences.qualify.scratch import Scratch
 from feedbench.engine.sequences.search import one_rank_a_host
 from feedbench.engine.storage import backend_of
 from feedbench.workloads import catalog, units
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
-from feedbench.workloads.units import GIB, MIB
+from feedbench.workloads.plan import USUAL_MOST_BYTES, USUAL_SHARE_OF_FREE, OwnPlan
+from feedbench.workloads.units import MIB
 from feedbench.workloads.words import some_of
 
 # The peak is measured on this model's files, which are small enough to show slow opens.
 PEAK_MODEL = "retinanet"
-_USUAL_MOST_BYTES, _LEAST_BYTES, _LEAST_S = 100 * GIB, 16 * MIB, 30
+_LEAST_BYTES, _LEAST_S = 16 * MIB, 30
 
 
 class Intent(NamedTuple):
@@ -33,9 +33,8 @@ class Intent(NamedTuple):
     # One that has been settled on this storage.
     plan: OwnPlan
     qualification: Qualification
-    # The interrupted one that made the folder, and its runs.
+    # The interrupted one that made the folder.
     earlier: SequenceRecord | None
-    earlier_runs: list[Run]
 
     @property
     def resumes(self) -> bool:
@@ -60,7 +59,7 @@ class Intent(NamedTuple):
         if self.resumes:
             lines.append(f"It resumes an interrupted one, which has done: {', '.join(found.done) or 'nothing yet'}.")
         elif self.earlier:
-            lines.append("It first removes what an interrupted one with other settings has left.")
+            lines.append("It first removes what an interrupted one with other settings or another label has left.")
         return lines
 
 
@@ -75,7 +74,7 @@ def examine(options: RunOptions, notify: Notify) -> Intent:
     options = one_rank_a_host(options)
     one_file = ("dataset.num_files_train=1",)
     trial = replace(
-        options, job="datagen", model=PEAK_MODEL, data_dir=f"{data_dir}/{scratch.NAME}/check", params=one_file
+        options, job="datagen", model=PEAK_MODEL, data_dir=f"{data_dir}/{QUALIFY_FOLDER}/check", params=one_file
     )
     inspected = planner.inspect(trial, "doctor", notify)
     plan = inspected.plan
@@ -83,23 +82,24 @@ def examine(options: RunOptions, notify: Notify) -> Intent:
         raise Refusal(refusal)
     has_direct_io = any(check.name == "direct-io" and check.outcome in ("ok", "skipped") for check in plan.checks)
     free = inspected.free_bytes
-    most = options.max_size or _USUAL_MOST_BYTES
-    most = most if free is None else min(most, int(free * (0.9 if options.max_size else 0.5)))
+    most = options.max_size or USUAL_MOST_BYTES
+    most = most if free is None else min(most, int(free * (0.9 if options.max_size else USUAL_SHARE_OF_FREE)))
     ordered = tuple(sorted(models, key=lambda model: model != PEAK_MODEL))
-    brief = Brief(data_dir, ordered, tuple(host.name for host in plan.hosts), options.time_budget, options.max_size)
+    hosts = tuple(host.name for host in plan.hosts)
+    brief = Brief(data_dir, ordered, hosts, options.time_budget, options.max_size, plan.label, plan.endpoints)
     earlier, earlier_runs = _earlier(Scratch(data_dir, plan), options.results_dir)
     if earlier and earlier.qualification and earlier.qualification.brief == brief:
         # It goes on where its record is.
         results_dir = earlier_runs[0].path.parents[1] if earlier_runs else Path(plan.results_dir or "")
         options, plan = replace(options, results_dir=results_dir), replace(plan, results_dir=str(results_dir))
-        return Intent(options, plan, earlier.qualification, earlier, earlier_runs)
+        return Intent(options, plan, earlier.qualification, earlier)
     if most < _LEAST_BYTES:
         raise Refusal(
             f"A qualification needs {units.size(_LEAST_BYTES)}, and may use only {units.size(most)}. "
             "Give a larger --max-size, or free some space."
         )
     fresh = Qualification(brief=brief, max_bytes=most, direct=has_direct_io)
-    return Intent(options, plan, fresh, earlier, earlier_runs)
+    return Intent(options, plan, fresh, earlier)
 
 
 def start(intent: Intent) -> Run:
@@ -116,19 +116,13 @@ def start(intent: Intent) -> Run:
     return driver.launch(orders, intent.plan, earlier.id if earlier else None)
 
 
-def discard(intent: Intent) -> str:
+def discard(intent: Intent, dry_run: bool = False) -> str:
     """Remove what an interrupted qualification has left, and say how that went."""
     if not intent.earlier:
         return f"No qualification has left anything in {intent.qualification.brief.data_dir}."
-    return intent.scratch.release(writers(intent.earlier_runs)) or f"Removed {intent.scratch.folder}."
-
-
-def writers(members: list[Run]) -> list[OwnPlan]:
-    """Return a plan for each folder that these runs wrote in."""
-    plans = (run.plan for run in members)
-    return list(
-        {plan.folder: plan for plan in plans if isinstance(plan, OwnPlan) and plan.lacking_bytes is not None}.values()
-    )
+    if dry_run:
+        return f"It would remove what an interrupted qualification has left in {intent.scratch.folder}."
+    return intent.scratch.release(intent.earlier.id) or f"Removed {intent.scratch.folder}."
 
 
 def _earlier(folder: Scratch, results_dir: Path | None) -> tuple[SequenceRecord | None, list[Run]]:
@@ -144,5 +138,5 @@ def _earlier(folder: Scratch, results_dir: Path | None) -> tuple[SequenceRecord 
             return record, members
     raise Refusal(
         f"{folder.folder} belongs to a qualification whose record is not here. It may be another user's or another "
-        "host's. Give its --results-dir, choose another --data-dir, or remove the folder yourself."
+        "host's. Give its --results-dir, choose another --data-dir, or, if it has ended, use `feedbench clean`."
     )

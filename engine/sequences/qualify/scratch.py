@@ -1,74 +1,70 @@
 """The folder that a qualification works in. All that touches it runs in a child process with a deadline.
 
-A marker file holds the id of the qualification that made the folder. Only the files that its runs' plans name are
-removed, and a folder only when it is empty, so nothing that somebody else put there is lost.
+A marker file holds the id of the qualification that made the folder, and keeps any other out.
 """
 
-import errno
+import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from itertools import islice
 from typing import Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from feedbench.engine import jobs
+from feedbench.engine.jobs import leftovers
 from feedbench.engine.launch import launcher
-from feedbench.engine.planning.inspection import DEADLINE_S, run_briefly
+from feedbench.engine.planning.inspection import DEADLINE_S, plan_in, run_briefly
 from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.system import linux
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.plan import OwnPlan
 
-NAME = "feedbench-qualify"
-_MARKER = "made-by"
-_REMOVERS, _AT_ONCE = 32, 4096
+Action = Literal["look", "claim", "remove", "release"]
 _LONGEST_REMOVAL_S = 3600
 
 
 class _Errand(Struct):
-    action: Literal["look", "claim", "remove", "release"]
+    action: Action
     folder: str
     id: str
-    # In JSON. The first only says how to reach the storage, and the others made what is to be removed.
-    plans: list[bytes]
+    keep: str | None
+    # It says how to reach the storage.
+    plan: Raw
     environment: dict[str, str]
 
 
 class Scratch:
     def __init__(self, data_dir: str, plan: OwnPlan) -> None:
         """`plan` is any that has been settled on this storage."""
-        self.folder, self._plan = f"{data_dir.rstrip('/')}/{NAME}", plan
+        self.folder, self._plan = f"{data_dir.rstrip('/')}/{leftovers.QUALIFY_FOLDER}", plan
 
     def maker(self) -> str | None:
         """Return the id of the qualification that made the folder, or None if nothing is there."""
         return self._ask("look") or None
 
     def claim(self, name: str) -> None:
+        """Take the folder for the qualification of this id, or raise a Refusal if another has it."""
         self._ask("claim", name)
 
-    def remove(self, made_by: Sequence[OwnPlan]) -> None:
-        self._ask("remove", made_by=made_by)
+    def remove(self, keep: str | None = None) -> None:
+        """Remove all the data, except what is under the folder `keep`."""
+        self._ask("remove", keep=keep)
 
-    def release(self, made_by: Sequence[OwnPlan]) -> str | None:
-        """Remove that, and the folder too. Return a sentence if something has to stay."""
-        return self._ask("release", made_by=made_by) or None
+    def release(self, name: str) -> str | None:
+        """Remove the data and the folder, if this qualification has it. Return a sentence if something has to stay."""
+        return self._ask("release", name) or None
 
-    def _ask(
-        self, action: Literal["look", "claim", "remove", "release"], name: str = "", made_by: Sequence[OwnPlan] = ()
-    ) -> str:
+    def _ask(self, action: Action, name: str = "", keep: str | None = None) -> str:
         plan, command = self._plan, linux.python_module("sequences.qualify.scratch")
         if plan.hosts:
             command = launcher.on_host(plan.launching, plan.hosts[0].name, command)
-        plans = list(map(msgspec.json.encode, (plan, *made_by)))
-        errand = msgspec.json.encode(_Errand(action, self.folder, name, plans, backend_of(plan.folder).variables()))
-        deadline_s = _LONGEST_REMOVAL_S if made_by else DEADLINE_S
+        variables = backend_of(plan.folder).variables(plan)
+        errand = msgspec.json.encode(
+            _Errand(action, self.folder, name, keep, Raw(msgspec.json.encode(plan)), variables)
+        )
+        deadline_s = DEADLINE_S if action in ("look", "claim") else _LONGEST_REMOVAL_S
         try:
             code, output, errors = run_briefly(command, errand, deadline_s, None if plan.hosts else dict(os.environ))
         except subprocess.TimeoutExpired:
@@ -81,62 +77,43 @@ class Scratch:
         return output.rpartition("\n")[2]
 
 
-def _carry_out(errand: _Errand) -> str:
-    linux.set_variables(errand.environment)
-    first, *made_by = (plan for plan in map(jobs.decode_plan, errand.plans) if isinstance(plan, OwnPlan))
-    store, folder, marker = store_of(first), errand.folder, f"{errand.folder}/{_MARKER}"
-    if errand.action == "look":
-        if not (found := store.load(marker, 64)) and store.first_names(folder, 1):
-            raise Refusal(
-                f"{folder} holds files that no qualification made. Move it away, or choose another --data-dir."
-            )
-        return (found or b"").decode(errors="replace").strip()
+def _carry_out(errand: _Errand, store: Store) -> str:
+    folder, marker = errand.folder, f"{errand.folder}/{leftovers.QUALIFY_MARKER}"
+    if errand.action == "remove":
+        leftovers.remove(store, folder, (marker, *filter(None, [errand.keep])))
+        return ""
     if errand.action == "claim":
         store.make_folder(folder)
-        store.save(marker, f"{errand.id}\n".encode())
+        with contextlib.suppress(FileExistsError):
+            store.save_new(marker, f"{errand.id}\n".encode())
+    text = store.load(marker, 64)
+    maker = (text or b"").decode(errors="replace").strip()
+    if errand.action == "look" and text is None and store.first_names(folder, 1):
+        raise Refusal(f"{folder} holds files that no qualification made. Move it away, or choose another --data-dir.")
+    if errand.action == "look":
+        return maker or "unknown" * (text is not None)
+    if maker != errand.id and (text is not None or errand.action == "claim"):
+        raise Refusal(f"Another qualification is using {folder}. Wait for it, or choose another --data-dir.")
+    if errand.action == "claim":
         return ""
-    for plan in made_by:
-        _remove(store, plan)
-    if errand.action == "remove":
-        return ""
-    with suppress(FileNotFoundError):
-        store.remove(marker)
-    _remove_if_empty(folder)
-    return f"{folder} is still there, because it holds files that feedbench did not make." * bool(
-        store.first_names(folder, 1)
-    )
+    leftovers.remove(store, folder)
+    _remove_empty_folders(store, folder)
+    stays = bool(store.first_names(folder, 1))
+    return f"{folder} is still there, because it holds files that feedbench did not make." * stays
 
 
-def _remove(store: Store, plan: OwnPlan) -> None:
-    def remove(path: str) -> None:
-        with suppress(FileNotFoundError):
-            store.remove(path)
-
-    if not store.is_folder(plan.folder):
-        return
-    files, folders = jobs.kind_named(plan.job).preflight().made(plan)
-    left = iter(files)
-    with ThreadPoolExecutor(_REMOVERS) as threads:
-        while list(threads.map(remove, islice(left, _AT_ONCE))):
-            pass
-    for folder in (*folders, plan.given_folder):
-        if not folder.endswith(f"/{NAME}"):
-            _remove_if_empty(folder)
-
-
-def _remove_if_empty(folder: str) -> None:
-    try:
-        if backend_of(folder).is_mounted:
-            os.rmdir(folder)
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
-            raise
+def _remove_empty_folders(store: Store, folder: str) -> None:
+    """A run that was stopped early, or that removed its own files, may have left folders that no file leads to."""
+    for path, _, _ in os.walk(folder, topdown=False) if backend_of(folder).is_mounted else ():
+        store.remove_if_empty(path)
 
 
 if __name__ == "__main__":
-    asked = msgspec.json.decode(sys.stdin.buffer.read(), type=_Errand)
+    given = sys.stdin.buffer.read()
+    asked = msgspec.json.decode(given, type=_Errand)
+    linux.set_variables(asked.environment)
     try:
-        print(f"\n{_carry_out(asked)}", end="")
+        print(f"\n{_carry_out(asked, store_of(plan_in(given)))}", end="")
     except Refusal as refusal:
         sys.exit(str(refusal))
     except OSError as error:

@@ -66,7 +66,7 @@ def run_all(driver: Driver, plan: OwnPlan, orders: SequenceOrders) -> None:
             f" The same command resumes it. Its data stays in {bench.scratch.folder} until then, or until that command "
             "is given with --discard."
         )
-    elif left := bench.scratch.release(bench.made()):
+    elif left := bench.scratch.release(record.id):
         found.notes.append(left)
     driver.record_end(ending.status, ending.message)
 
@@ -100,11 +100,11 @@ def _measure(driver: Driver, bench: Bench) -> None:
             answer = accelerators.search(bench, model, until_s)
         _add_model(bench, answer)
     if "checkpoint" not in found.done:
-        bench.remove()
+        bench.scratch.remove()
         _checkpoint(bench)
         bench.finish("checkpoint")
     if "kvcache" not in found.done:
-        bench.remove()
+        bench.scratch.remove()
         _kvcache(bench)
         bench.finish("kvcache")
 
@@ -154,7 +154,7 @@ def _another_dataset(bench: Bench, name: str, until_s: float) -> str | None:
     if (room := bench.files_within(name, found.max_bytes)) < bench.hosts:
         return f"each host needs a file of {units.size(file_bytes(name))}, which is above --max-size"
     files = found.files[name] = min(room, max(2 * bench.hosts, _files_in_time(bench, name, _OTHER_DATASET)))
-    bench.remove(keep=bench.folder_of(name, files))
+    bench.scratch.remove(keep=bench.folder_of(name, files))
     # Half of the time is kept for reading it.
     written_s = (time.monotonic() + until_s) / 2
     if (

@@ -86,3 +86,18 @@ def test_the_commands_that_we_print_run(cli, data, tmp_path):
     )
     for command in set(re.findall(r"`feedbench ([a-z ]+)[`{-]", source)):
         assert cli.text(shlex.join([*command.split(), "--help"])).returncode == 0, command
+
+
+def test_only_a_report_that_is_as_we_wrote_it_is_replaced(cli, tmp_path):
+    record(cli.results, 1, 3)
+    page, table = tmp_path / "r.html", tmp_path / "r.csv"
+    assert [cli.run("report --html", page, "--csv", table).code for _ in range(2)] == [0, 0]
+    for path, flag in ((page, "--html"), (table, "--csv")):
+        path.write_text(edited := path.read_text() + "my note")
+        assert (cli.run("report", flag, path).code, path.read_text()) == (2, edited)
+    assert "named twice" in cli.run("report --html", tmp_path / "x", "--csv", tmp_path / "x").result["message"]
+
+
+def test_a_full_disk_leaves_no_half_file(cli, small_disk):
+    disk = small_disk("size=16k")
+    assert (cli.run("kvcache maketrace", disk / "t.jsonl").code, list(disk.iterdir())) == (2, [])
