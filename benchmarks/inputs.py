@@ -92,13 +92,14 @@ def index(table, disk, files=10_000_000):
             os.close(fd)
         started = time.monotonic()
         child = subprocess.Popen(
-            [FEEDBENCH, "training", "scan", scratch / "tree", "--index", scratch / "all"], stdout=subprocess.DEVNULL
+            [FEEDBENCH, "training", "scan", scratch / "tree", "--index", scratch / "all", "--count-copies"],
+            stdout=subprocess.DEVNULL,
         )
         peak = os.wait4(child.pid, 0)[2].ru_maxrss / 1e3
         size = (scratch / "all").stat().st_size / 1e6
         measured = f"{time.monotonic() - started:.0f} s, {peak:.0f} MB; the index is {size:.0f} MB"
         table.row(f"Scan of {files:,} files", measured, "under 500 MB", peak < 500)
-        cli.run("training scan", folder, "--index", scratch / "few")
+        cli.run("training scan", folder, "--index", scratch / "few", "--count-copies")
         few, many = (private_bytes(cli, scratch / name) / 1e6 for name in ("few", "all"))
         table.row(
             "  a rank's private memory, 10,000 files and all",

@@ -27,7 +27,8 @@ def scan(args: Namespace, out: Output) -> int:
         writer = IndexWriter(path, str(root))
     except OSError as error:
         raise Refusal(f"Cannot write in {path.parent}: {error.strerror}. Choose another --index.") from None
-    walker, found, started, told = Scan(writer), writer.header, time.monotonic(), 0
+    found, started, told = writer.header, time.monotonic(), 0
+    walker = Scan(writer, os.fsencode(root), args.only, args.count_copies)
     for _ in walker.walk(os.fsencode(root)):
         if (elapsed_s := time.monotonic() - started) >= told + 1:
             told = int(elapsed_s)
@@ -42,7 +43,7 @@ def scan(args: Namespace, out: Output) -> int:
             f"{walker.counted:,} files are shards of counted samples, and {plain:,} count as one sample each. A run "
             "credits every entry with the mean, so scan only the shards' folder if the others are no training data."
         )
-    elif walker.uncounted:
+    if walker.uncounted:
         out.notice(
             f"The samples in {units.counted(walker.uncounted, 'file')}, such as {walker.first_uncounted}, cannot be "
             "counted, so each counts as one. If they hold more, give the run dataset.num_samples_per_file."
@@ -59,8 +60,10 @@ def scan(args: Namespace, out: Output) -> int:
         "samples": found.samples,
         "total_bytes": found.total_bytes,
     }
-    lines = [message, f"Read it, with your own batch size and step time, by: {run}"]
-    return out.answer(message, lines, index=str(path), left_out=dict(walker.left_out), **fields)
+    kinds = {os.fsdecode(ending) or "no ending": count for ending, count in walker.kinds.most_common(8)}
+    counted = f"The files that count are: {', '.join(f'{count:,} {ending}' for ending, count in kinds.items())}."
+    lines = [message, counted, f"Read it, with your own batch size and step time, by: {run}"]
+    return out.answer(message, lines, index=str(path), kinds=kinds, left_out=dict(walker.left_out), **fields)
 
 
 def _is_index(path: Path) -> bool:
