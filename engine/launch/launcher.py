@@ -75,7 +75,11 @@ def _open_mpi(how: Launching, hosts: Sequence[Host], count: int, scratch: Path) 
     if known_as:
         settings["plm_rsh_agent"] = ipv6_login.write_script(scratch, [_found("ssh")], known_as)
         settings["oob_tcp_disable_ipv4_family"] = "1"
-    return Command(words, {f"OMPI_MCA_{name}": value for name, value in settings.items()})
+    # Open MPI 5 starts its ranks through PRRTE, which has other names for these. Each release ignores the other's.
+    renamed = {name.replace("rsh", "ssh").replace("oob_tcp_if", "prte_if"): value for name, value in settings.items()}
+    renamed |= {"prte_disable_ipv4_family": "1"} if known_as else {}
+    variables = {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+    return Command(words, variables | {f"PRTE_MCA_{name}": value for name, value in renamed.items()})
 
 
 def _mpich(how: Launching, hosts: Sequence[Host], count: int, scratch: Path) -> Command:

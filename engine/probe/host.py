@@ -21,7 +21,10 @@ _HOST_OOM_KILLS = "/proc/vmstat"
 class HostCounters:
     def __init__(self) -> None:
         # Real devices only. Partitions, loops and RAID or LVM volumes would count the same bytes again.
-        self._disks = {name.encode() for name in _names("/sys/block") if os.path.exists(f"/sys/block/{name}/device")}
+        disks = {name for name in _names("/sys/block") if os.path.exists(f"/sys/block/{name}/device")}
+        # NVMe multipath counts a request on its path, as nvme0c1n1, and in newer kernels again on the head, nvme0n1.
+        heads = {f"{path[1]}{path[2]}" for name in disks if (path := re.fullmatch(r"(nvme\d+)c\d+(n\d+)", name))}
+        self._disks = {name.encode() for name in disks - heads}
         self._links = Links()
         self._cpus = {b"cpu%d" % number for number in os.sched_getaffinity(0)}
         self._first = self._read_load()

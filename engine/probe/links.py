@@ -49,8 +49,7 @@ class Links:
         rows = (line.replace(":", " ", 1).split() for line in lines)
         found = {row[0]: (int(row[1]), int(row[9])) for row in rows if row[0] not in self._left_out}
         for name, port in self._ports.items():
-            received, sent = (cgroup.number(port / f"counters/port_{way}_data") or 0 for way in ("rcv", "xmit"))
-            found[name] = _RDMA_WORD_BYTES * received, _RDMA_WORD_BYTES * sent
+            found[name] = _port_bytes(port, "rcv", "rx"), _port_bytes(port, "xmit", "tx")
         return found
 
     def _read_speed(self, name: str) -> float | None:
@@ -59,6 +58,12 @@ class Links:
             return float((procfs.read(f"{port}/rate") or b"0").split()[0]) * 1e9 / 8 or None
         megabits = int(procfs.read(f"/sys/class/net/{name}/speed") or 0)
         return min((speed for speed in (megabits * 1e6 / 8, _shaped_rate(name)) if speed > 0), default=None)
+
+
+def _port_bytes(port: Path, way: str, efa_way: str) -> int:
+    """Return an RDMA port's count of bytes in one direction. AWS's EFA has only counters of its own."""
+    words = cgroup.number(port / f"counters/port_{way}_data")
+    return _RDMA_WORD_BYTES * words if words else cgroup.number(port / f"hw_counters/{efa_way}_bytes") or 0
 
 
 def _shaped_rate(name: str) -> float:

@@ -12,7 +12,10 @@ from feedbench.engine.telemetry.samples import HostSample, Served
 
 # Since Lustre 2.12 they are in debugfs, which only root may read.
 _LUSTRE_FOLDERS = ("/proc/fs/lustre/llite", "/sys/kernel/debug/lustre/llite")
-_LUSTRE_LINE = re.compile(r"^(\w+) +(\d+) samples \[(usecs?|regs|reqs)\](?: +\d+ +\d+ +(\d+))?", re.MULTILINE)
+_LUSTRE_LINE = re.compile(r"^(\w+) +(\d+) samples \[(usecs?|regs|reqs|bytes)\](?: +\d+ +\d+ +(\d+))?", re.MULTILINE)
+_LUSTRE_TRANSFERS = ("read_bytes", "write_bytes")
+# These say how a file is used: how long it lies closed, and how often it is opened.
+_LUSTRE_NO_OPERATIONS = ("openclosetime", "opencount")
 _NFS_LINE = re.compile(r"^\s+([A-Z_]+): (\d+) (\d+) \d+ \d+ \d+ \d+ (\d+) \d+", re.MULTILINE)
 
 
@@ -89,9 +92,13 @@ def _nfs_record(mountstats: str, mount: Mount) -> str:
 
 
 def of_lustre(stats: str) -> Iterator[Served]:
-    """Older clients count their operations, and do not time them."""
-    for name, count, unit, total in _LUSTRE_LINE.findall(stats):
-        yield Served(f"Lustre {name}", int(count), int(total) / 1e6 if total and unit.startswith("usec") else None)
+    """Yield a Lustre client's operations. Older clients do not time them, and count reads only under read_bytes."""
+    lines = {name: rest for name, *rest in _LUSTRE_LINE.findall(stats)}
+    for name, (count, unit, total) in lines.items():
+        counted_twice = unit == "bytes" and (name.removesuffix("_bytes") in lines or name not in _LUSTRE_TRANSFERS)
+        if not counted_twice and name not in _LUSTRE_NO_OPERATIONS:
+            total_s = int(total) / 1e6 if total and unit.startswith("usec") else None
+            yield Served(f"Lustre {name.removesuffix('_bytes')}", int(count), total_s)
 
 
 def _text(path: str) -> str:

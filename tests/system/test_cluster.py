@@ -73,9 +73,25 @@ def test_the_embedded_mpich_over_ssh(cli, cluster, tmp_path):
     assert not cluster.leftovers()
 
 
-def test_a_sites_open_mpi(cli, cluster, tmp_path, needs):
+def launching_with(name, needs):
+    """Return the flags for "mpich", for the system's "openmpi", or for "openmpi5"."""
+    if name == "openmpi5":
+        needs(program := shutil.which("mpirun.openmpi5"), "a link to Open MPI 5's mpirun on PATH, as mpirun.openmpi5")
+        return f"--launcher openmpi --mpi-bin {os.readlink(program)}"
     needs(shutil.which("mpirun.openmpi"), "Open MPI")
-    all_jobs_work(cli, tmp_path, "-s n1,n2 --launcher openmpi --mpi-params='--mca btl_tcp_links 1'")
+    return f"--launcher {name}"
+
+
+@pytest.mark.parametrize("launcher", ["openmpi", "openmpi5"])
+def test_a_sites_open_mpi(cli, cluster, tmp_path, needs, launcher):
+    flags = f"-s n1,n2 {launching_with(launcher, needs)} --mpi-params='--mca btl_tcp_links 1'"
+    all_jobs_work(cli, tmp_path, flags)
+    (job := cli.start(f"{SHORT} train.epochs=1000 {flags} --interface eth0 -dd", tmp_path / "data")).stepping()
+    logins = [" ".join(each.cmdline()) for each in cluster.processes("head", "orted", "prted")]
+    assert logins
+    assert all("BatchMode=yes" in line for line in logins)
+    cli.run("stop")
+    assert job.finish().code == 130
 
 
 def test_srun_inside_an_allocation_with_no_ssh(cli, cluster, tmp_path, needs):
@@ -107,11 +123,10 @@ def test_slurm_with_fully_qualified_names_and_gpus(cli, make_cluster, data, tmp_
     assert cli.run(f"{SHORT} -s n1.lab.test n2.lab.test -dd", data).code == 0
 
 
-@pytest.mark.parametrize("launcher", ["mpich", "openmpi"])
+@pytest.mark.parametrize("launcher", ["mpich", "openmpi", "openmpi5"])
 def test_a_network_with_only_ipv6(cli, make_cluster, data, needs, launcher):
-    needs(shutil.which("mpirun.openmpi"), "Open MPI")
     make_cluster(ipv6=True)
-    job = cli.run(f"{SHORT} --launcher {launcher} -s [fd77::2]:2 n2:1 head:1 -dd", data)
+    job = cli.run(f"{SHORT} {launching_with(launcher, needs)} -s [fd77::2]:2 n2:1 head:1 -dd", data)
     assert job.code == 0, job.result
     planned = json.loads((job.run_dir / "plan.json").read_text())["hosts"]
     assert hosts_of(job) == dict(enumerate(host["name"] for host in planned for _ in range(host["ranks"])))
