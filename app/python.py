@@ -21,6 +21,7 @@ from feedbench.workloads.errors import Refusal
 
 # These say how the command line prints, or start something other than feedbench's own run.
 _NOT_ARGUMENTS = ("help", "json", "batch", "verbose", "ascii", "all_ranks", "detach", "dry_run", "what_if", "official")
+_LISTS = ("--hosts", "--params", "--param", "--skip-check", "--mpi-params")
 
 
 class StartedRun:
@@ -102,6 +103,8 @@ def _words(flag: str, value: Any, negatable: bool) -> list[str]:
     if isinstance(value, Mapping):
         value = [f"{key}={params.text(each)}" for key, each in value.items()]
     items = [str(each) for each in value] if isinstance(value, list | tuple) else [str(value)]
+    if len(items) > 1 and flag not in _LISTS:
+        raise Refusal(f"{flag[2:].replace('-', '_')} takes one value, and got {len(items)}. Start a run for each.")
     # A second --hosts would replace the first.
     if flag == "--hosts":
         items = [",".join(" ".join(items).split())] if items else []

@@ -31,6 +31,7 @@ _NO_MEANING = """
     storage.storage_root storage.storage_options.endpoint_url storage.storage_options.region
     storage.storage_options.access_key_id storage.storage_options.secret_access_key
     storage.storage_options.s3_force_path_style storage.storage_options.s3_max_attempts
+    storage.storage_options.decode_mode
     output.folder output.log_file
     dataset.record_length_stdev dataset.record_length_resize checkpoint.model_size checkpoint.type workflow.debug
     profiling.profiler profiling.iostat_devices evaluation.eval_time evaluation.eval_time_stdev

@@ -27,11 +27,12 @@ def size(args: Namespace, out: Output) -> int:
 def preview(args: Namespace, out: Output) -> int:
     planned = api.plan(replace(flags.options_from(args), official=False), out.notice, "preview")
     if args.script:
-        from feedbench.app.reports import export
+        from feedbench.app.reports import output_files
 
         if not jobs.kind_named(args.job).folder_of(planned.options) and not planned.options.workload_file:
             raise Refusal(f"A script needs the storage's folder. Add --{jobs.kind_named(args.job).folder_option}.")
-        export.write_all({args.script: [api.official_script(planned.plan)]})
+        text = api.official_script(planned.plan, planned.options, mlpstorage.passed_on(args), out.notice)
+        output_files.write_all([(args.script, [text])])
         if args.script.is_file():
             args.script.chmod(args.script.stat().st_mode | stat.S_IXUSR)
         out.notice(f"Wrote {args.script}")
@@ -77,13 +78,15 @@ def _start_official(args: Namespace, out: Output) -> int:
     options = flags.options_from(args)
     planned = api.plan(options, out.notice, "preview")
     words = api.installed_command(planned.plan, options, mlpstorage.passed_on(args), out.notice)
-    return _show(planned, words, out) if args.dry_run else session.start(api.plan_official(options, words), args, out)
+    if args.dry_run:
+        return _show(planned, words, out)
+    return session.start(api.plan_official(planned.plan, options, words), args, out)
 
 
 def _official_lines(planned: api.Planned, words: list[str] | None) -> list[str]:
     if not words:
         return []
-    lines = [f"The official command: {shlex.join(secrets.shown_command(words))}"]
+    lines = [f"The official command: {shlex.join(secrets.redact_own_command(words))}"]
     if settings := api.official_settings(planned.plan):
         lines.append("It needs a file called .env in the folder that it is run from, with these lines:")
         keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "...")
@@ -101,7 +104,7 @@ def _show(planned: api.Planned, words: list[str] | None, out: Output) -> int:
     fields: dict[str, Any] = {"division": verdict and verdict.division, "verdict": verdict}
     fields |= jobs.kind_named(plan.job).plan_fields(plan) | {
         "plan": secrets.redact_plan(plan),
-        "official_command": words and shlex.join(secrets.shown_command(words)),
+        "official_command": words and shlex.join(secrets.redact_own_command(words)),
         "official_settings": api.official_settings(plan) if words else None,
     }
     if planned.refusal:

@@ -4,6 +4,7 @@ The flags that both tools have are in `engine.options`, and the dotted keys in `
 """
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,7 @@ _ALSO_THEIRS = (
     *("--mpi-bin", "--exec-type", "--loops", "--num-client-hosts", "--allow-invalid-params"),
     "--drop-caches-timeout-seconds",
 )
+_FOLDER_FLAGS = ("--data-dir", "-dd", "--checkpoint-folder", "-cf")
 _LISTS = ("--hosts", "--params")
 _SWITCHED_OFF = ("false", "no", "off")
 _SWITCHED_ON = ("true", "yes", "on")
@@ -72,7 +74,7 @@ def translate(words: list[str]) -> list[str]:
         kind = rest.pop(2)
         flags.append("--file" if kind == "file" else f"--object={kind.replace('object', 's3')}")
     rest = _with_mpi_params_joined(rest)
-    return [*head, *rest[:2], *flags, *rest[2:]]
+    return _with_bucket([*head, *rest[:2], *flags, *rest[2:]])
 
 
 def as_check(words: list[str]) -> list[str] | None:
@@ -123,6 +125,21 @@ def _with_mpi_params_joined(words: list[str]) -> list[str]:
         else:
             joined.append(word)
     return joined
+
+
+def _with_bucket(words: list[str]) -> list[str]:
+    """With `object`, mlpstorage's folder is a prefix, and its bucket comes from storage.storage_root or from BUCKET."""
+    roots = (word.rpartition("=")[2] for word in reversed(words) if "storage.storage_root=" in word)
+    bucket = next(roots, os.environ.get("BUCKET", "")).strip().removeprefix("s3://").strip("/")
+    if not bucket or not {"--object", "--object=s3"} & set(words):
+        return words
+
+    def completed(before: str, word: str) -> str:
+        flag, equals, folder = ("", "", word) if before in _FOLDER_FLAGS else word.partition("=")
+        is_prefix = (flag or before) in _FOLDER_FLAGS and folder and "://" not in folder
+        return f"{flag}{equals}s3://{bucket}/{folder.lstrip('/')}" if is_prefix else word
+
+    return list(map(completed, ["", *words], words))
 
 
 def add_flags(parser: argparse.ArgumentParser, kvcache: bool) -> None:

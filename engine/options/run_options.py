@@ -328,7 +328,6 @@ class RunOptions(KvOptions, frozen=True, kw_only=True):
             "stop after this long with no progress; 0 is never (default: 600, but never in the console or under watch)",
             values.seconds,
             metavar="SECONDS",
-            saved=False,
         ),
     ] = None
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -78,7 +79,7 @@ def rate(text: str) -> int:
 
 
 def label(text: str) -> str:
-    if not text.isprintable() or len(text) > _LONGEST_LABEL:
+    if any(unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") for letter in text) or len(text) > _LONGEST_LABEL:
         raise ValueError(f"a label is one line of at most {_LONGEST_LABEL} characters")
     return text
 

@@ -62,7 +62,7 @@ def inspect_hosts(request: InspectionRequest, with_storage: bool) -> Inspection:
 
     # This host goes first if it is among them, because only it can also see the results folder.
     first, *others = sorted((host.name for host in plan.hosts), key=lambda name: not hosts.is_this_one(name))
-    request = replace(request, plan=plan, host=first, environment=backend_of(plan.folder).variables())
+    request = replace(request, plan=plan, host=first, environment=backend_of(plan.folder).variables(plan))
     marks = with_storage and others and "same-data" not in plan.skipped_checks
     found = inspect_storage(replace(request, marker=f".feedbench-marker-{os.urandom(8).hex()}" if marks else None))
     try:

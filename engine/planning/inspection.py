@@ -99,7 +99,7 @@ def run_briefly(
     command: list[str], given: bytes, deadline_s: float, environment: dict[str, str] | None = None
 ) -> tuple[int, str, str]:
     """Return a command's exit code, output and errors. It gets no terminal to ask a question on."""
-    log.info("Running: %s", shlex.join(secrets.redact_launcher(command)))
+    log.info("Running: %s", shlex.join(secrets.redact_own_command(command)))
     pipe, environment = subprocess.PIPE, environment or launcher.environment()
     child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True)
     try:

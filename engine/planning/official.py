@@ -5,10 +5,12 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from feedbench.engine import jobs
 from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.engine.planning.inspection import run_briefly
+from feedbench.engine.records import runs
 from feedbench.engine.storage import backend_of, s3_settings
 from feedbench.workloads import catalog, dlio, params
 from feedbench.workloads.errors import Refusal
@@ -56,13 +58,20 @@ def mode_of(plan: OwnPlan) -> str:
     return plan.mode or (verdict.division if known and (verdict := judge(known)).submittable else "whatif")
 
 
+def results_folder(plan: OwnPlan) -> Path:
+    """Return the folder for mlpstorage's results. `init` and `validate` refuse one that has our runs in it."""
+    folder = runs.results_folder(Path(plan.results_dir) if plan.results_dir else None)
+    has_ours = "results-dir" not in plan.options or os.path.exists(runs.runs_folder(folder))
+    return folder / "mlpstorage" if has_ours and not runs.is_official_tree(folder) else folder
+
+
 def _memory(plan: OwnPlan) -> list[str]:
     return ["--client-host-memory-in-gb", str(max(1, plan.memory_bytes // len(plan.ranks_per_host) // GIB))]
 
 
 def _with_common_flags(plan: OwnPlan, words: list[str]) -> list[str]:
     hosts, mode = [entry(host.name, host.ranks) for host in plan.hosts] or ["127.0.0.1"], mode_of(plan)
-    words = [*words, "--hosts", *hosts, *(["--results-dir", plan.results_dir] if plan.results_dir else [])]
+    words = [*words, "--hosts", *hosts, "--results-dir", str(results_folder(plan))]
     if plan.edition == "2.0":
         return words + {"closed": ["--closed"], "open": ["--open"]}.get(mode, ["--allow-invalid-params"])
     return [mode, *words, "--systemname", plan.system_name or "feedbench"]
@@ -81,17 +90,25 @@ def installed_command(plan: OwnPlan, options: RunOptions, flags: list[str], noti
     """Return the command for --official. `flags` are those of mlpstorage's that were typed and that no plan holds."""
     if options.series:
         raise Refusal("mlpstorage makes one run at a time. Leave --series out, and give the command once for each run.")
-    if not (program := shutil.which("mlpstorage")):
+    if not shutil.which("mlpstorage"):
         raise Refusal("--official needs mlpstorage on PATH. Install it from github.com/mlcommons/storage.")
     if needed := settings(plan):
         notify(
             f"mlpstorage reads a file called .env, which needs your keys and: {' '.join(map('='.join, needed.items()))}"
         )
-    flags = [*flags, *jobs.kind_named(plan.job).installed_flags(plan, partial(_help_of, program), notify)]
+    flags = [*flags, *release_flags(plan, notify)]
     storage = None if options.storage_type in ("file", "s3") else options.storage_type
     if not (words := command(plan, flags, storage)):
         raise Refusal(f"mlpstorage has no command for {plan.title}. Only feedbench's own engine can run it.")
     return words
+
+
+def release_flags(plan: OwnPlan, notify: Notify) -> list[str]:
+    """Return the flags that only some releases take: the installed one's, or else all that the plan has values for."""
+    program = shutil.which("mlpstorage")
+    assumed = "--checkpoint-subset" + " --accelerator-type" * bool(plan.accelerator)
+    help_of = partial(_help_of, program) if program else lambda _: assumed
+    return jobs.kind_named(plan.job).installed_flags(plan, help_of, notify)
 
 
 def _help_of(program: str, words: list[str]) -> str:

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from feedbench.engine.launch import launcher
 from feedbench.engine.options.run_options import Notify, RunOptions
-from feedbench.engine.planning import placement
+from feedbench.engine.planning import official, placement
+from feedbench.engine.records import runs
 from feedbench.engine.system import procfs, secrets
 from feedbench.engine.telemetry.protocol import Launch
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import WatchPlan
+from feedbench.workloads.plan import OwnPlan, WatchPlan
 
 
 class PlannedWatch(NamedTuple):
@@ -53,18 +54,23 @@ def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: boo
     return PlannedWatch(placement.for_watch(drafted, options), options, launch)
 
 
-def plan_official(options: RunOptions, command: list[str]) -> PlannedWatch:
+def plan_official(own: OwnPlan, options: RunOptions, command: list[str]) -> PlannedWatch:
     """mlpstorage needs the site's Open MPI, so our own mpirun is kept off its PATH."""
     launch = _launch_of([shutil.which(command[0]) or command[0], *command[1:]])
     launch.environment[b"PATH"] = os.fsencode(launcher.site_path())
     # A line for each step costs DLIO time, and this run's figures may be submitted.
     launch.environment.setdefault(b"DLIO_LOG_LEVEL", b"warning")
     watched = WatchPlan(
-        command=secrets.shown_command(command),
+        command=secrets.redact_own_command(command),
         label=options.label and secrets.redact(options.label, ()),
         stall_timeout_s=options.stall_timeout or 0,
+        official_results=str(theirs := official.results_folder(own)),
+        leaves_summary=own.scored,
     )
-    return PlannedWatch(watched, options, launch)
+    # Our run's folder stays out of mlpstorage's tree.
+    places = (options.results_dir, None, runs.state_dir())
+    ours = next((place for place in places if not runs.runs_folder(place).is_relative_to(theirs)), places[-1])
+    return PlannedWatch(watched, replace(options, results_dir=ours), launch)
 
 
 def _unseen(pid: int | None) -> Iterator[str]:

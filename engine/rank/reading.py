@@ -30,8 +30,7 @@ class Reading:
         # A range can hold many batches, and each reader may be one range ahead.
         self.steps_ahead = max(ahead, self.lanes * self.per_task * self.in_ranges) // reader.batch_size
         in_bound = self.tasks_ahead if self.in_ranges else ahead
-        self.threads = min(
-            self.lanes * self.depth, max(self.lanes, in_bound if deep else self.tasks_ahead), MAX_THREADS
-        )
+        self.wanted_threads = min(self.lanes * self.depth, max(self.lanes, in_bound if deep else self.tasks_ahead))
+        self.threads = min(self.wanted_threads, MAX_THREADS)
         # A file that is read in ranges stays open between them, while the next ones are begun.
         self.open_files = self.threads + self.lanes * (self.in_ranges and self.per_task < per_file)

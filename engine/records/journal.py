@@ -129,7 +129,7 @@ class JournalReader:
 
 
 def rewritten(path: Path, change: Callable[[bytes], bytes]) -> Iterator[bytes]:
-    """Yield a copy of a journal in which `change` has gone over each entry. It must keep an entry's length."""
+    """Yield a copy of a journal in which `change` has gone over each entry."""
     with path.open("rb") as file:
         yield file.read(len(_MAGIC))
         while len(header := file.read(_HEADER.size)) == _HEADER.size:

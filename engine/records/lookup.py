@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from feedbench.engine.records import ours, runs, sequence, upstream
 from feedbench.engine.records.record import Record
+from feedbench.engine.records.result import caveats_of
 from feedbench.engine.records.runs import Run
 from feedbench.workloads.errors import Refusal
+from feedbench.workloads.rules.training import SERIES_RUNS
 
 # Parts of mlpstorage's tree that hold no run that feedbench can judge.
 _OTHER_FOLDERS = {"datagen", "datasize", "vector_database"}
@@ -53,6 +57,19 @@ def only_run(found: FoundRuns, name: str | None) -> Record:
         example = found.records[-1].result.run_dir
         raise Refusal(f"{name} holds {len(found.records)} runs. Name one, such as {example}.")
     return found.records[0]
+
+
+def as_one(found: FoundRuns, name: str | None) -> Record:
+    """Return one run, or one record for a folder of runs that have the same settings, to be compared by their means."""
+    first, last = found.records[0], found.records[-1]
+    if first is last or any(record.settings != first.settings for record in found.records):
+        return only_run(found, name)
+    # The first of the rules' six training runs is a warm-up.
+    has_warm_up = len(found.records) == SERIES_RUNS and first.result.job == "training"
+    counted = [record.result for record in found.records[has_warm_up:]]
+    worst = max(counted, key=lambda result: (not result.finished, result.exit_code))
+    result = replace(worst, run_id=os.path.basename(os.path.abspath(name or "")), caveats=caveats_of(counted))
+    return replace(last, title=f"{last.title}, the mean of {len(counted)} runs", result=result, repeats=counted)
 
 
 def _run_folders(folder: Path, depth: int) -> Iterator[Path]:

@@ -18,6 +18,8 @@ class Brief(Struct, frozen=True):
     hosts: tuple[str, ...]
     time_budget_s: float
     max_size_bytes: int | None
+    label: str | None = None
+    endpoints: tuple[str, ...] = ()
 
 
 class ReaderTrial(Struct):

@@ -31,13 +31,16 @@ class Record(Struct, kw_only=True):
     options: dict[str, Any] = {}
     # What another tool recorded of its hosts, under the names that HostFacts has for it.
     host_facts: dict[str, list[Any]] = {}
+    # The runs that count, where it stands for a folder of another tool's runs of one plan.
+    repeats: list[Result] = []
     # It stands for all the runs of a sequence. Then `result` has their figures together.
     group: tuple[SequenceRecord, SequenceResult] | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
         if self.group and (found := self.group[0].qualification):
-            return msgspec.structs.asdict(found.brief) | {"max_bytes": found.max_bytes, "direct": found.direct}
+            asked = {key: value for key, value in msgspec.structs.asdict(found.brief).items() if key != "label"}
+            return asked | {"max_bytes": found.max_bytes, "direct": found.direct}
         if not (facts := self.facts):
             return {"command": self.title} | self.options
         own = {"model": facts.model, "accelerator": facts.accelerator, "edition": facts.edition}

@@ -162,8 +162,7 @@ def create(results_dir: Path | None, plan: Plan) -> Run:
     try:
         run.path.mkdir(0o700, parents=True)
         # So that hours of work still get their result if the disk fills meanwhile.
-        with open(_partial(run.result_file), "xb", opener=private) as room:
-            room.write(b" " * (_RESULT_BYTES + 400 * (plan.ranks if isinstance(plan, OwnPlan) else 0)))
+        set_aside(run.result_file, _RESULT_BYTES + 400 * (plan.ranks if isinstance(plan, OwnPlan) else 0))
         run.output_log.touch(0o600)
         write_json(run.plan_file, secrets.redact_plan(plan))
     except OSError as error:
@@ -180,6 +179,12 @@ def write_json(path: Path, value: object) -> None:
     _partial(path).rename(path)
 
 
+def set_aside(path: Path, size: int) -> None:
+    """Take the space for the next `write_json` of this file now."""
+    with open(_partial(path), "wb", opener=private) as room:
+        room.write(b" " * size)
+
+
 def _partial(path: Path) -> Path:
     return path.with_name(path.name + ".partial")
 
@@ -187,7 +192,7 @@ def _partial(path: Path) -> Path:
 def listed(results_dir: Path | None) -> list[Run]:
     """Oldest first: the runs in the chosen results folder, or if none is chosen, in all that this user has used."""
     chosen = results_dir or _chosen_results_dir()
-    return _runs_in([chosen.absolute() / _SUBFOLDER] if chosen else _known_folders())
+    return _runs_in([runs_folder(chosen)] if chosen else _known_folders())
 
 
 def searched_folders(results_dir: Path | None) -> list[Path]:
@@ -239,24 +244,31 @@ def _chosen_results_dir() -> Path | None:
 
 
 def results_folder(given: Path | None) -> Path:
-    return (given or _chosen_results_dir() or _state_dir()).absolute()
+    return (given or _chosen_results_dir() or state_dir()).absolute()
 
 
 def runs_folder(results_dir: Path | None) -> Path:
-    return results_folder(results_dir) / _SUBFOLDER
+    """Return the folder that holds the run folders. None is made in mlpstorage's tree, which that would spoil."""
+    folder = results_folder(results_dir) / _SUBFOLDER
+    return state_dir() / _SUBFOLDER if is_official_tree(folder.parent) and not os.path.exists(folder) else folder
 
 
-def _state_dir() -> Path:
+def is_official_tree(folder: Path) -> bool:
+    """Say whether `mlpstorage init` has claimed this folder."""
+    return os.path.exists(folder / "mlperf-results.yaml")
+
+
+def state_dir() -> Path:
     return platformdirs.user_state_path("feedbench")
 
 
 def _known_folders() -> list[Path]:
-    return [_state_dir() / _SUBFOLDER, *(_state_dir() / "results-dirs").glob("*")]
+    return [state_dir() / _SUBFOLDER, *(state_dir() / "results-dirs").glob("*")]
 
 
 def _remember(folder: Path) -> None:
     """Link to a results folder, so that its runs are found by id alone."""
-    link = _state_dir() / "results-dirs" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    link = state_dir() / "results-dirs" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
     # With no home to write in, runs are still found through --results-dir.
     with contextlib.suppress(OSError):
         link.parent.mkdir(parents=True, exist_ok=True)

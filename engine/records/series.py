@@ -134,6 +134,5 @@ def _member(record: Record) -> SeriesRun:
             workload.checkpoint.num_checkpoints_write,
             workload.checkpoint.num_checkpoints_read,
         )
-        # The validator times the hand-over between the two commands, so that starting MPI does not count.
-        member.start_s, member.end_s = record.invoked_unix_s or member.start_s, record.returned_unix_s or member.end_s
+        member.invoked_s, member.returned_s = record.invoked_unix_s, record.returned_unix_s
     return member

@@ -21,6 +21,7 @@ from feedbench.engine.jobs.verdict import Judgement
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.job import Ending, SupervisedJob
+from feedbench.engine.supervisor.official_outcome import OfficialOutcome
 from feedbench.engine.system import linux, log_reader, secrets
 from feedbench.engine.system.log_reader import Tail
 from feedbench.engine.system.logs import log
@@ -50,6 +51,7 @@ class WatchedJob(SupervisedJob):
     def __init__(self, run: Run, plan: WatchPlan, sockets_dir: Path, children: Children) -> None:
         self._run, self._plan, self._children = run, plan, children
         self._track_dir = sockets_dir / "track"
+        self._official = OfficialOutcome(Path(plan.official_results)) if plan.official_results else None
         self._launch = None if plan.pid else msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Launch)
         self._job: subprocess.Popen[bytes] | None = None
         self._ours: list[subprocess.Popen[bytes]] = []
@@ -137,6 +139,8 @@ class WatchedJob(SupervisedJob):
             self._children.wait(copier, 1)
         self._read_output()
         self._causes.settle(at_once=True)
+        if code == 0 and self._official:
+            return self._official_ending(self._official)
         if not self._causes.found and code != 0:
             self._causes.look_in_the_output(code, self._gone_at)
         if code is None:
@@ -148,6 +152,19 @@ class WatchedJob(SupervisedJob):
             message += f" It left these running: pids {', '.join(str(process.pid) for process in left[:10])}."
         return Ending("failed" if code else "completed", message, job_exit_code=code if code >= 0 else 128 - code)
 
+    def _official_ending(self, outcome: OfficialOutcome) -> Ending:
+        whole, broken = outcome.new_runs()
+        if self._plan.leaves_summary and whole and not broken:
+            return Ending("completed", f"mlpstorage has finished. Read its result with `feedbench report {whole[-1]}`.")
+        if not self._causes.found:
+            self._causes.look_in_the_output(None, self._gone_at)
+        causes = "".join(f" {deaths.describe(death)}" for death in self._causes.found[-3:])
+        if not causes and not self._plan.leaves_summary:
+            return Ending("completed", "mlpstorage has finished.")
+        lacking = f"left no summary.json in {broken[0] if broken else self._plan.official_results}"
+        why = lacking if self._plan.leaves_summary else "had an error"
+        return Ending("failed", f"mlpstorage exited with 0, but its run {why}.{causes} See {self._run.output_log}.")
+
     def interrupt(self, ending: Ending) -> Ending:
         self._interrupted, self._children.held = True, None
         if self._plan.pid:
@@ -155,7 +172,7 @@ class WatchedJob(SupervisedJob):
         self._survivors = self._children.end_all(_GRACE_S, self._spared())
         return ending
 
-    def wind_down(self) -> list[int]:
+    def wind_down(self, in_order: bool) -> list[int]:
         self._children.held = None
         for copier in self._ours:
             self._children.wait(copier, 1 if self._interrupted else 0)

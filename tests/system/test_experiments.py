@@ -27,7 +27,7 @@ def test_a_timed_run_goes_round_the_dataset_and_all_ranks_end_at_one_step(cli, t
 
 def test_a_flat_out_run_has_no_au_and_says_where_and_when_it_ran(cli, data, tmp_path):
     before = time.time()
-    job = cli.run("training run -m retinanet --flat-out --duration 3 --o-direct --label 'firmware <2>' -dd", data)
+    job = cli.run("training run -m retinanet --flat-out --duration 3 --o-direct --label 'firmware\xa0<2>' -dd", data)
     assert (job.code, job.result["status"], job.metrics["au_percent"]) == (0, "completed", None)
     (host,), storage = job.result["system"]["hosts"], job.result["system"]["storage"]
     assert (host["host"], host["kernel"], host["cores"]) == (os.uname().nodename, os.uname().release, os.cpu_count())
@@ -38,7 +38,7 @@ def test_a_flat_out_run_has_no_au_and_says_where_and_when_it_ran(cli, data, tmp_
     assert (busy["read_latency_s"]["p99"] > 0, set(busy["latency_s"])) == (True, {"open", "read", "close"})
 
     (listed,) = cli.run("runs").result["runs"]
-    assert (listed["label"], listed["metrics"]["read_bytes"]) == ("firmware <2>", job.metrics["read_bytes"])
+    assert (listed["label"], listed["metrics"]["read_bytes"]) == ("firmware\xa0<2>", job.metrics["read_bytes"])
     cli.run("report --csv", table := tmp_path / "t.csv")
     assert float([*csv.DictReader(table.open())][-1]["unix_s"]) == pytest.approx(
         job.all("progress")[-1]["unix_s"], abs=0.01
@@ -74,6 +74,8 @@ def test_a_detached_sweep_is_followed_and_stopped_by_its_id(cli, data):
         ("--vary reader.read_threads=1,x", "With reader.read_threads=x"),
         ("--vary reader.read_thread=1", "reader.read_threads"),
         ("--vary dataset.num_files_train=1,000", "part of a number"),
+        ("--flat-out --vary train.computation_time=1,2", "overrules"),
+        ("--o-direct --vary reader.odirect=yes,no", "overrules"),
         ("--vary reader.pin_memory=true,false", "no meaning here"),
         (f"--vary train.seed={','.join(map(str, range(101)))}", "at most 100"),
     ],

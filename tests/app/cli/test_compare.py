@@ -72,3 +72,11 @@ def test_systems_that_are_not_known_are_not_called_the_same(cli, tmp_path):
     page = tmp_path / "page.html"
     shown = cli.text("compare", small, training_run(tmp_path / "untold"), "--html", page).stdout
     assert all("System: not recorded in full" in text for text in (shown, page.read_text()))
+
+
+def test_a_folder_of_six_official_runs_is_compared_by_the_mean_of_the_five_that_count(cli, tmp_path):
+    for folder, scores in (("old", (85, 90, 91, 92, 93, 94)), ("new", (99, 86, 86, 86, 86, 86))):
+        for nth, au in enumerate(scores):
+            training_run(tmp_path / folder / str(nth), minute=3 * nth, au=au)
+    job = cli.run("compare", tmp_path / "old", tmp_path / "new", "--max-regression", 5)
+    assert (job.code, job.result["metrics"]["au_percent"]) == (3, [92, 86])
