@@ -1,6 +1,7 @@
 """Many hosts: real sshd, launchers and link faults, in network namespaces."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
