@@ -57,7 +57,7 @@ class KvOptions(Struct, frozen=True, kw_only=True):
         int | None,
         Option(
             "kv-run",
-            "each rank's storage tier (default: its share of 95% of the free space)",
+            "each rank's storage tier (default: its share of 100GiB, or of half the free space)",
             values.tier_size,
             metavar="GIB",
             show=values.show_gib,
@@ -106,7 +106,7 @@ class KvOptions(Struct, frozen=True, kw_only=True):
         int | None,
         Option(
             "kv-replay",
-            "each rank's block store, such as 500GB (default: its share of 95% of the free space)",
+            "each rank's block store, such as 500GB (default: its share of 100GiB, or of half the free space)",
             values.size,
             metavar="SIZE",
             saved=False,
