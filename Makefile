@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BUILT_FROM := pyproject.toml $(wildcard engine/rank/c/* workloads/*.c)
+BUILT_FROM := pyproject.toml $(wildcard engine/io/c/* engine/rank/*.c workloads/*.c)
 
 .PHONY: demo test test-quick check bench bench-qualify bench-verdicts bench-diagnosis bench-console bench-cluster bench-inputs stress
 

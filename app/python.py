@@ -54,7 +54,7 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
     """
     if job not in jobs.NAMES:
         raise Refusal(f"There is no job called {job!r}. The jobs are {', '.join(jobs.NAMES)}.")
-    command = jobs.kind_named(job).start_command
+    command = jobs.load_named(job).start_command
     words = [command.family, command.verb]
     if command.operand:
         if command.operand not in arguments:

@@ -14,15 +14,15 @@ import obstore
 import psutil
 import zmq
 from harness import Table, workspace
-from msgspec.structs import replace
 from support import objects
-from support.recordings import plan_for, ticks
+from support.recordings import group_for, ticks
 
+from feedbench.engine.launch.placement import Launching
+from feedbench.engine.plan import Plan
 from feedbench.engine.supervisor import client
 from feedbench.engine.system import procfs
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import End, Orders, ProbeReady, Sample, Sampled, ToProbe, Update
-from feedbench.workloads.plan import Launching
 
 HOSTS, RANKS, CULPRIT = 256, 10_240, 7777
 # Long enough for the diagnosis to hold all the samples that it ever does.
@@ -66,9 +66,8 @@ def supervisor(table):
             (scratch / name).write_text(text)
             (scratch / name).chmod(0o755)
         os.environ.update(cli.env | {"PATH": f"{scratch}:{os.environ['PATH']}", "ORDERS": str(scratch)})
-        plan = replace(
-            plan_for(RANKS, 1000, HOSTS), launching=Launching(program=str(scratch / "mpiexec"), address="127.0.0.1")
-        )
+        how = Launching(program=str(scratch / "mpiexec"), address="127.0.0.1")
+        plan = Plan(groups=(group_for(RANKS, 1000, HOSTS).with_placement(launching=how),))
         stalled_at = multiprocessing.Value("d", 0)
         simulator = multiprocessing.Process(target=probes, args=(plan, scratch, stalled_at), daemon=True)
         simulator.start()

@@ -17,8 +17,8 @@ from support.cli import FEEDBENCH
 from support.pilot import opened
 from support.recordings import plan_for, record, ticks
 
+from feedbench.engine.records.progress import ProgressTracker
 from feedbench.engine.records.replay import Replay
-from feedbench.engine.telemetry.progress import ProgressTracker
 from feedbench.engine.telemetry.protocol import Update
 
 STEADY_S = 20
@@ -128,7 +128,7 @@ def main():
         long = record(cli.results, 16, 8 * 3600, name="long", diagnosed=False)
         for run, rank_hours in (long, 16 * 8), (large, 4096 / 3):
             table.row(
-                f"Journal of {run.plan.ranks:,} ranks",
+                f"Journal of {run.subject.placement.ranks:,} ranks",
                 f"{run.journal_file.stat().st_size / rank_hours / 1000:.0f} KB a rank-hour",
             )
         first_paint(table, cli, "home", [], "2 runs")

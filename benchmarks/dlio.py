@@ -11,8 +11,8 @@ from harness import workspace
 from support.storage import Storage
 
 from feedbench.engine.launch import launcher
+from feedbench.engine.launch.placement import Launching
 from feedbench.workloads import catalog, params
-from feedbench.workloads.plan import Launching
 
 # The others need TensorFlow, or readers that a workload file alone does not choose.
 LOADED_BY_TORCH = ("retinanet", "unet3d")

@@ -3,17 +3,19 @@
 Functions import what is slow to load when they are called, so that `datasize` needs no ZeroMQ.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.training.options import TrainingOptions
+from feedbench.engine.options.qualify_options import QualifyOptions
 from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.options.watch_options import WatchOptions
 from feedbench.engine.planning.inspection import Inspection
 from feedbench.engine.planning.official import command as official_command
 from feedbench.engine.planning.official import installed_command
-from feedbench.engine.planning.official import settings as official_settings
 from feedbench.engine.planning.official_script import script as official_script
 from feedbench.engine.planning.planner import Planned, estimate, inspect, size
 from feedbench.engine.planning.planner import make as plan
@@ -26,11 +28,11 @@ from feedbench.engine.system import procfs
 
 if TYPE_CHECKING:
     from feedbench.engine.jobs.leftovers import Leftover
+    from feedbench.engine.plan.group import Group
     from feedbench.engine.planning.doctor import Checkup
     from feedbench.engine.planning.watching import PlannedWatch
     from feedbench.engine.sequences.qualify.intent import Intent
     from feedbench.engine.supervisor.client import Connection
-    from feedbench.workloads.plan import OwnPlan
 
 __all__ = [
     "Inspection",
@@ -48,7 +50,6 @@ __all__ = [
     "load",
     "official_command",
     "official_script",
-    "official_settings",
     "plan",
     "plan_official",
     "plan_qualification",
@@ -66,31 +67,31 @@ __all__ = [
 ]
 
 
-def doctor(options: RunOptions, notify: Notify) -> "Checkup":
+def doctor(given: Mapping[str, Any], notify: Notify) -> "Checkup":
     from feedbench.engine.planning.doctor import examine
 
-    return examine(options, notify)
+    return examine(given, notify)
 
 
-def clean(options: RunOptions, remove: bool, notify: Notify) -> "list[Leftover]":
+def clean(folder: str, options: RunOptions, remove: bool) -> "list[Leftover]":
     from feedbench.engine.planning import cleaning
 
-    return cleaning.clean(options, remove, notify)
+    return cleaning.clean(folder, options, remove)
 
 
 def plan_watch(
-    options: RunOptions, command: list[str], notify: Notify, pid: int | None = None, keep_env: bool = False
+    options: WatchOptions, command: list[str], notify: Notify, pid: int | None = None, keep_env: bool = False
 ) -> "PlannedWatch":
     from feedbench.engine.planning import watching
 
     return watching.plan(options, command, pid, keep_env, notify)
 
 
-def plan_official(plan: "OwnPlan", options: RunOptions, command: list[str]) -> "PlannedWatch":
+def plan_official(group: "Group", options: RunOptions, command: list[str]) -> "PlannedWatch":
     """Plan to watch the command that `installed_command` gave."""
     from feedbench.engine.planning import watching
 
-    return watching.plan_official(plan, options, command)
+    return watching.plan_official(group, options, command)
 
 
 def start(planned: "Planned | PlannedWatch", asked_s: float | None = None) -> Run:
@@ -115,20 +116,20 @@ def start_search(options: RunOptions, notify: Notify) -> Run:
     return search.start(options, notify)
 
 
-def start_sweep(options: RunOptions, notify: Notify) -> Run:
+def start_sweep(options: TrainingOptions, notify: Notify) -> Run:
     from feedbench.engine.sequences import sweep
 
     return sweep.start(options, notify)
 
 
-def plan_sweep(options: RunOptions, notify: Notify) -> list[sequence.Values]:
+def plan_sweep(options: TrainingOptions, notify: Notify) -> list[sequence.Values]:
     """Check every run of a sweep, and return each one's values."""
     from feedbench.engine.sequences import sweep
 
     return [values for _, values in sweep.plan_all(options, notify)]
 
 
-def plan_qualification(options: RunOptions, notify: Notify) -> "Intent":
+def plan_qualification(options: QualifyOptions, notify: Notify) -> "Intent":
     from feedbench.engine.sequences.qualify import intent
 
     return intent.examine(options, notify)

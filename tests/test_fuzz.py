@@ -13,6 +13,7 @@ from feedbench.app.cli import parser
 from feedbench.app.cli.flags import options_from
 from feedbench.app.output import printable
 from feedbench.engine.jobs import decode_plan
+from feedbench.engine.plan import Plan
 from feedbench.engine.planning.draft_plan import draft
 from feedbench.engine.records import plan_files
 from feedbench.engine.records.replay import Replay
@@ -66,7 +67,7 @@ def test_overrides_give_a_plan_that_can_be_stored(kind, data):
     command = "training run -m dlrm" if kind is Workload else "checkpointing run -m llama3-8b -np 8"
     with contextlib.suppress(Refusal):
         args, _ = parser.parse([*shlex.split(command), "-p", f"{key}={data.draw(st.sampled_from(NUMBERS) | pieces())}"])
-        plan = draft(options_from(args), print).plan
+        plan = Plan(groups=(draft(options_from(args), print).group,))
         assert decode_plan(msgspec.json.encode(plan)) == plan
 
 

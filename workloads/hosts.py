@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from msgspec import Struct
+
 from feedbench.workloads import text_file
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Host
 
 MAX_HOSTS = 4096
 _MAX_ENTRY = 20_000
@@ -28,6 +29,13 @@ _MAX_SLOTS = re.compile(r"\s+max[-_]slots\s*=\s*\d+", re.IGNORECASE)
 _ADDRESSED = re.compile(r"(?:\d+(?:\.\d+){3}|\[[\da-f:]+\]) ([a-z][\w.-]*)(?: [a-z][\w.-]*)*(:\d+)?", re.IGNORECASE)
 # An IPv6 address has at least two colons. It stands in brackets if a count follows.
 _IPV6 = re.compile(r"\[?((?:[\da-f]*:){2}[\da-f:.]*)(%[\w.-]+)?(?:\](?::([1-9]\d{0,5}))?)?", re.IGNORECASE | re.ASCII)
+
+
+class Host(Struct, frozen=True):
+    name: str
+    ranks: int
+    # As preflight measured it.
+    memory_bytes: int | None = None
 
 
 def entry(name: str, ranks: int = 0) -> str:

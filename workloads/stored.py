@@ -20,10 +20,11 @@ class TooNew(Refusal):
     """A file or a run that a later release made."""
 
 
-def decode(text: bytes, kind: Any, path: Path | str) -> Any:
+def decode(text: bytes, kind: Any, path: Path | str, newest: int = VERSION) -> Any:
+    """Decode a file whose format may be of any version up to `newest`."""
     try:
         stated = msgspec.json.decode(text, type=_Versioned)
-        if (version := max(stated.version, stated.schema)) > VERSION:
+        if (version := max(stated.version, stated.schema)) > newest:
             raise TooNew(f"{path} is in format {version}, from a newer feedbench. Upgrade to open it.")
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -2,6 +2,7 @@
 
 from feedbench.app.output import Output
 from feedbench.app.reports import json_events, live_text, sequence_summary, summary
+from feedbench.engine.plan.subject import Subject
 from feedbench.engine.records.events import (
     Event,
     FindingChange,
@@ -17,7 +18,6 @@ from feedbench.engine.system.log_reader import Tail
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.snapshot import Snapshot
 from feedbench.workloads import units
-from feedbench.workloads.plan import Plan
 
 # Plain lines come every second at first, and then often enough for a log that is hours long.
 _EAGER_S = 30
@@ -43,9 +43,9 @@ class Printer:
             case Started(run):
                 self._first_s, self._printed_s = None, 0
                 self._log = Tail(run.supervisor_log, from_end=False) if self._verbose else None
-                self._out.lines([] if self._brief else [f"started {run.id}: {run.plan.title}, in {run.path}"])
+                self._out.lines([] if self._brief else [f"started {run.id}: {run.subject.title}, in {run.path}"])
             case Ticked(run, snapshot):
-                self._progress(run.plan, snapshot)
+                self._progress(run.subject, snapshot)
             case FindingChange(finding, state, before) if not self._brief or finding.severity != "info":
                 self._out.lines(_finding_lines(finding, state, before))
             case JobOutput(lines):
@@ -60,7 +60,7 @@ class Printer:
             case SequenceEnded(outcome, record):
                 self._out.lines(["", f"{outcome.status}: {outcome.message}", *sequence_summary.lines(record, outcome)])
 
-    def _progress(self, plan: Plan, snapshot: Snapshot) -> None:
+    def _progress(self, subject: Subject, snapshot: Snapshot) -> None:
         now = snapshot.elapsed_s
         self._first_s = self._first_s or now
         due = (now - self._first_s < _EAGER_S and not self._brief) or now - self._printed_s > _LINE_EVERY_S - 0.5
@@ -68,7 +68,7 @@ class Printer:
             self._printed_s = now
             self._out.passed_on(line for line in snapshot.status_lines if line not in self._status_lines)
             self._status_lines = snapshot.status_lines
-            self._out.lines([live_text.progress_line(plan, snapshot)])
+            self._out.lines([live_text.progress_line(subject, snapshot)])
 
 
 def _finding_lines(finding: Finding, state: str, before: Finding | None) -> list[str]:

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from feedbench.app.cli import records
 from feedbench.app.output import Output
 from feedbench.app.reports import summary, verdicts
-from feedbench.engine import jobs
 from feedbench.engine.jobs.metrics import Status
 from feedbench.engine.records import ours, series
 from feedbench.engine.records.result import EXIT_CODES, caveats_of
@@ -25,7 +24,7 @@ def check(args: Namespace, out: Output) -> int:
     together = found.records if found.in_tree else ours.series_of(named)
     for record in together:
         if not record.facts:
-            if jobs.plan_type(record.result.job).watched:
+            if record.result.job == "watch":
                 raise Refusal(f"{record.result.run_id} is a watched job. Check the folder that mlpstorage wrote.")
             raise Refusal(f"{record.result.run_id} is in no division of the rules. `feedbench report` shows it.")
         record.facts = replace(record.facts, edition=args.edition or record.facts.edition)

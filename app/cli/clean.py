@@ -9,7 +9,7 @@ from feedbench.workloads import units
 
 
 def clean(args: Namespace, out: Output) -> int:
-    found = api.clean(flags.options_from(args), args.remove, out.notice)
+    found = api.clean(args.data_dir, flags.options_from(args), args.remove)
     size = sum(each.size_bytes for each in found)
     total = f"{units.counted(sum(each.files for each in found), 'file')} of feedbench's, {units.size(size)},"
     if not found:

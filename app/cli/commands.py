@@ -1,4 +1,4 @@
-"""Every command and its flags. Those of the jobs come from the kinds of job and the declared options."""
+"""Every command and its flags. Those of the jobs come from the loads and the declared options."""
 
 import argparse
 from functools import cache, partial
@@ -8,8 +8,14 @@ from feedbench import __version__
 from feedbench.app.cli import flags, mlpstorage
 from feedbench.app.cli.flags import Parser
 from feedbench.engine import jobs
-from feedbench.engine.jobs.kind import PROCESSES, SIZING, JobCommand, JobKind
+from feedbench.engine.jobs.checkpointing.options import CheckpointOptions
+from feedbench.engine.jobs.load import PROCESSES, SIZING, JobCommand, Load
+from feedbench.engine.jobs.training.options import TrainingOptions
 from feedbench.engine.options import values
+from feedbench.engine.options.qualify_options import QualifyOptions
+from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.options.watch_options import WatchOptions
+from feedbench.engine.storage import URLS
 
 FAULTS = ("oom-killed", "memory-growth", "flat-reads", "busy-poll", "crashed", "cache-overflow", "storage-hang")
 _FAMILIES = {
@@ -70,24 +76,24 @@ def build() -> Parser:
 
 
 def _jobs(top: Parser) -> dict[str, Parser]:
-    """Add each kind's commands, and return the parser of each family of them."""
+    """Add each load's commands, and return the parser of each family of them."""
     families: dict[str, Parser] = {}
-    listed = [(kind, command) for kind in jobs.all_kinds() for command in kind.commands]
+    listed = [(load, command) for load in jobs.all_loads() for command in load.commands]
     # They are listed in the order in which they are used, and sizing comes first.
-    for kind, command in sorted(listed, key=lambda each: each[1].action != "size"):
+    for load, command in sorted(listed, key=lambda each: each[1].action != "size"):
         if command.family not in families:
             families[command.family] = top.command(command.family, _FAMILIES.get(command.family, command.summary))
             families[command.family].commands()
         parser = families[command.family].command(
-            command.verb, command.summary, f"jobs.{command.action}", job=kind.name
+            command.verb, command.summary, f"jobs.{command.action}", job=load.name
         )
-        parser.when_used(partial(_job_flags, kind, command))
+        parser.when_used(partial(_job_flags, load, command))
     return families
 
 
-def _job_flags(kind: JobKind[Any], command: JobCommand, parser: Parser) -> None:
-    _plan_flags(parser, command.rank_flags, command.groups, kind.models())
-    parser.leave_out_of_help(kind.unused_options)
+def _job_flags(load: Load[Any, Any], command: JobCommand, parser: Parser) -> None:
+    parser.takes(load.options_type)
+    _plan_flags(parser, command.rank_flags, command.option_sets, load.models())
     if command.operand:
         flags.path_flag(parser, command.operand, metavar=command.operand.upper())
     if command.action != "size":
@@ -97,25 +103,30 @@ def _job_flags(kind: JobKind[Any], command: JobCommand, parser: Parser) -> None:
 
 
 def _doctor(doctor: Parser) -> None:
-    models = list(dict.fromkeys(model for kind in jobs.all_kinds() for model in kind.models()))
-    _plan_flags(doctor, ("--num-accelerators", "-na", *PROCESSES), (*SIZING, "input"), models)
+    models = list(dict.fromkeys(model for load in jobs.all_loads() for model in load.models()))
+    doctor.takes(CheckpointOptions)
+    flags.option_flag(doctor, "checkpoint_folder")
+    doctor.takes(TrainingOptions)
+    option_sets = (*SIZING, "launch", "keys", "results", "input")
+    _plan_flags(doctor, ("--num-accelerators", "-na", *PROCESSES), option_sets, models)
 
 
-def _plan_flags(parser: Parser, rank_flags: tuple[str, ...], groups: tuple[str, ...], models: list[str]) -> None:
-    parser.set_defaults(parser=parser, rank_flag=rank_flags[0], groups=groups, official=False)
+def _plan_flags(parser: Parser, rank_flags: tuple[str, ...], option_sets: tuple[str, ...], models: list[str]) -> None:
+    parser.set_defaults(
+        parser=parser, rank_flag=rank_flags[0], option_sets=option_sets, official=False, params=[], mpi_params=[]
+    )
     flags.option_flag(parser, "ranks", *rank_flags)
-    flags.option_flags(parser, groups, models)
+    flags.option_flags(parser, option_sets, models)
     parser.switch("--dry-run", "--what-if", help="show the plan, refuse it if the run would, and run nothing")
     flags.path_flag(parser, "--plan", metavar="FILE", help="a plan saved from the console; flags override it")
     flags.path_flag(parser, "--config-file", "-c", metavar="FILE", help="YAML whose settings override flags")
-    mlpstorage.add_flags(parser, kvcache="kv-run" in groups)
+    mlpstorage.add_flags(parser, kvcache="setting" in option_sets)
 
 
 def _qualify(qualify: Parser) -> None:
-    flags.option_flag(qualify, "data_dir", help="a folder on the storage, or s3://BUCKET/PREFIX")
-    flags.option_flags(qualify, ("qualifying", "label", "hosts", "results"))
-    for field in ("mpi_bin", "mpi_params", "skip_check", "instance_credentials", "no_verify_ssl"):
-        flags.option_flag(qualify, field)
+    qualify.takes(QualifyOptions)
+    flags.option_flags(qualify, ("qualifying", "label", "hosts", "launch", "keys", "results"))
+    flags.option_flag(qualify, "skip_check")
     flags.path_flag(qualify, "--html", metavar="FILE", help="write the report there at the end")
     qualify.switch("--dry-run", help="check the hosts and the storage, say what it would do, and run nothing")
     qualify.switch("--discard", help="remove what an interrupted qualification has left, and run nothing")
@@ -123,10 +134,10 @@ def _qualify(qualify: Parser) -> None:
 
 
 def _clean(clean: Parser) -> None:
-    clean.flag("data_dir", type=flags.typed(values.location), metavar="DIR", help="a folder, or s3://BUCKET/PREFIX")
+    clean.flag("data_dir", type=flags.typed(values.location), metavar="DIR", help=f"a folder, or {URLS}")
     clean.switch("--remove", help="remove them; without this they are only listed")
-    for field in ("results_dir", "instance_credentials", "no_verify_ssl"):
-        flags.option_flag(clean, field)
+    clean.takes(RunOptions)
+    flags.option_flags(clean, ("keys", "results"))
 
 
 def _maketrace(make: Parser) -> None:
@@ -142,10 +153,10 @@ def _maketrace(make: Parser) -> None:
 
 def _watch(watch: Parser) -> None:
     watch.flag("--pid", type=flags.typed(values.pid), help="watch a process that is already running, and all below it")
-    flags.option_flag(watch, "cache_dir", help="the job's node-local cache, which is only looked at")
-    flags.option_flag(watch, "cache_size")
+    watch.takes(WatchOptions)
     watch.switch("--keep-env", help="add nothing to the job's environment")
     flags.option_flags(watch, ("watching", "hosts", "stalls", "results", "label"))
+    flags.option_flag(watch, "interface")
     flags.start_flags(watch)
     watch.flag("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the job to start")
 

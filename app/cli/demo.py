@@ -11,14 +11,18 @@ from msgspec.structs import replace
 
 from feedbench.app.cli import session
 from feedbench.app.output import Output
-from feedbench.engine import api
+from feedbench.engine import api, jobs
+from feedbench.engine.jobs.training.options import TrainingOptions
 from feedbench.engine.launch import launcher
+from feedbench.engine.launch.placement import Launching
 from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.options.watch_options import WatchOptions
+from feedbench.engine.plan import Plan
+from feedbench.engine.plan.watched import WatchedJob
 from feedbench.engine.records.result import Result
 from feedbench.engine.system import mounts, new_cgroup, procfs
 from feedbench.engine.system.logs import log
 from feedbench.workloads import units
-from feedbench.workloads.plan import Launching, WatchPlan
 from feedbench.workloads.units import MIB
 
 _MOST_RANKS = 4
@@ -37,8 +41,8 @@ def demo(args: Namespace, out: Output) -> int:
         if args.fault in (None, "storage-hang"):
             options = _options(scratch)
             files = (f"dataset.num_files_train={_FILES}",)
-            generation = api.plan(replace(options, job="datagen", results_dir=scratch, params=files), log.info)
-            out.notice(f"Generating {units.size(generation.plan.total_bytes)} of retinanet files in {scratch}")
+            generation = api.plan(jobs.options_for("datagen", options, results_dir=scratch, params=files), log.info)
+            out.notice(f"Generating {units.size(generation.group.total_bytes)} of retinanet files in {scratch}")
             generated = api.wait(api.start(generation), lambda: interrupts.seen)
             if generated.status != "completed":
                 return out.not_run(generated.status, generated.message)
@@ -49,10 +53,10 @@ def demo(args: Namespace, out: Output) -> int:
                 options = replace(options, ranks=_ranks_for(options, generated))
             planned = api.plan(options, log.info)
             if args.fault:
-                _hang(planned.plan.file_path(0, _FILES // 2))
+                _hang(planned.group.file_path(0, _FILES // 2))
         else:
             planned = _faulty_job(
-                args.fault, RunOptions(job="watch", results_dir=args.results_dir), scratch, cleanup, out
+                args.fault, WatchOptions(job="watch", results_dir=args.results_dir), scratch, cleanup, out
             )
         run = api.start(planned, procfs.started_s(os.getpid()))
         # The scratch folder goes when this command does, so the run cannot be left to go on.
@@ -65,8 +69,8 @@ def _on_a_disk() -> str | None:
     return next((folder for folder in usable if mounts.holding(folder).type not in mounts.IN_MEMORY), None)
 
 
-def _options(scratch: Path) -> RunOptions:
-    return RunOptions(
+def _options(scratch: Path) -> TrainingOptions:
+    return TrainingOptions(
         job="training",
         model="retinanet",
         ranks=_MOST_RANKS,
@@ -80,7 +84,7 @@ def _options(scratch: Path) -> RunOptions:
 
 def _ranks_for(options: RunOptions, generated: Result) -> int:
     """Choose as many accelerators as this disk is likely to feed, going by half the rate at which it was written."""
-    each = api.plan(replace(options, ranks=1), log.info).plan.demanded_bytes_per_s or 1
+    each = api.plan(replace(options, ranks=1), log.info).group.demanded_bytes_per_s or 1
     return max(1, min(_MOST_RANKS, int((generated.metrics.figure("write_bytes_per_s") or 0) / 2 / each)))
 
 
@@ -90,7 +94,9 @@ def _hang(path: str) -> None:
     os.mkfifo(path)
 
 
-def _faulty_job(fault: str, options: RunOptions, scratch: Path, cleanup: ExitStack, out: Output) -> "api.PlannedWatch":
+def _faulty_job(
+    fault: str, options: WatchOptions, scratch: Path, cleanup: ExitStack, out: Output
+) -> "api.PlannedWatch":
     kind = "memory-growth" if fault == "oom-killed" else fault
     command = [sys.executable, "-P", "-m", "feedbench.app.faults", kind, str(scratch)]
     if kind == "memory-growth":
@@ -106,9 +112,8 @@ def _faulty_job(fault: str, options: RunOptions, scratch: Path, cleanup: ExitSta
     launch = planned.launch
     assert launch
     launch.environment |= {name.encode(): os.fsencode(value) for name, value in launcher.rank_variables(here).items()}
-    plan = WatchPlan(command=("demo", "--fault", fault))
-    if kind in ("flat-reads", "busy-poll"):
-        plan = replace(plan, stall_timeout_s=_STALL_TIMEOUT_S)
+    watched = WatchedJob(command=("demo", "--fault", fault))
     if kind == "cache-overflow":
-        plan = replace(plan, cache_dir=str(scratch / "cache"), cache_bytes=_CACHE_LIMIT)
-    return planned._replace(plan=plan)
+        watched = replace(watched, cache_dir=str(scratch / "cache"), cache_bytes=_CACHE_LIMIT)
+    timeout_s = _STALL_TIMEOUT_S if kind in ("flat-reads", "busy-poll") else 0
+    return planned._replace(plan=Plan(watched=watched, stall_timeout_s=timeout_s))

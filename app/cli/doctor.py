@@ -2,14 +2,13 @@
 
 from argparse import Namespace
 
-from feedbench.app.cli import flags
 from feedbench.app.output import Output, table
 from feedbench.engine import api
 from feedbench.engine.records.result import EXIT_CODES
 
 
 def doctor(args: Namespace, out: Output) -> int:
-    checks, with_storage = api.doctor(flags.options_from(args), out.notice)
+    checks, with_storage = api.doctor(vars(args), out.notice)
     lines = table([(check.name, check.outcome, check.detail) for check in checks])
     if not with_storage:
         lines.append("Give --data-dir or --checkpoint-folder, and --model, to check the storage too.")

@@ -1,11 +1,11 @@
 """Turn the declared options into flags, and parsed flags back into `RunOptions`."""
 
 import argparse
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from feedbench.engine.options import values
-from feedbench.engine.options.run_options import OPTIONS, RunOptions, default_of
+from feedbench.engine.options.run_options import RunOptions
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.words import sentence
 
@@ -27,7 +27,12 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would stop working when a flag is added.
         super().__init__(allow_abbrev=False, **options)
         self.flag = self.add_argument
+        self.options_type = RunOptions
         self._later: Callable[[Parser], None] | None = None
+
+    def takes(self, options_type: type[RunOptions]) -> None:
+        self.options_type = options_type
+        self.set_defaults(options_type=options_type)
 
     def when_used(self, add_flags: "Callable[[Parser], None]") -> None:
         """Adding every command's flags takes a quarter of the start-up, and a command line needs one command's."""
@@ -59,11 +64,6 @@ class Parser(argparse.ArgumentParser):
     def knows(self, flag: str) -> bool:
         return flag in self._option_string_actions
 
-    def leave_out_of_help(self, fields: Container[str]) -> None:
-        for action in self._actions:
-            if action.dest in fields:
-                action.help = argparse.SUPPRESS
-
     def actions(self) -> list[argparse.Action]:
         return self._actions
 
@@ -79,15 +79,16 @@ class Parser(argparse.ArgumentParser):
         return child
 
 
-def option_flags(parser: Parser, groups: Container[str], models: Sequence[str] = ()) -> None:
-    """Add a flag for each option that is in one of these groups."""
-    for field, option in OPTIONS.items():
-        if option.group in groups:
-            option_flag(parser, field, help=f"{option.help}: {', '.join(models)}" if field == "model" else None)
+def option_flags(parser: Parser, option_sets: Sequence[str], models: Sequence[str] = ()) -> None:
+    """Add a flag for each of the command's options that is in one of these sets."""
+    for name in option_sets:
+        for field, option in parser.options_type.declared().items():
+            if option.set == name:
+                option_flag(parser, field, help=f"{option.help}: {', '.join(models)}" if field == "model" else None)
 
 
 def option_flag(parser: Parser, field: str, *names: str, help: str | None = None) -> None:
-    option, default = OPTIONS[field], default_of(field)
+    default = (option := parser.options_type.declared()[field]).default
     if option.shape == "exclusive":
         for choice in option.choices:
             text = option.help.replace("this division", choice.upper())
@@ -115,11 +116,11 @@ def typed(parse: Callable[[str], Any]) -> Callable[[str], Any]:
     return parse_flag
 
 
-def options_from(args: argparse.Namespace) -> RunOptions:
-    given = {field: value for field, value in vars(args).items() if field in RunOptions.__struct_fields__}
-    frozen: dict[str, Any] = {field: tuple(v) if isinstance(v, list) else v for field, v in given.items()}
+def options_from(args: argparse.Namespace) -> Any:
+    """Return the options of the command, of the type that its parser takes."""
+    options = args.options_type.among(vars(args))
     # mlpstorage's variables count where its flags do.
-    return RunOptions(**frozen).with_variables() if "plan" in args else RunOptions(**frozen)
+    return options.with_variables() if "plan" in args else options
 
 
 def path_flag(parser: Parser, *names: str, **settings: Any) -> None:

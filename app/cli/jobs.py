@@ -12,7 +12,8 @@ from feedbench.app.cli import flags, mlpstorage, session
 from feedbench.app.output import Output, table
 from feedbench.app.reports import verdicts
 from feedbench.engine import api, jobs
-from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.plan import Plan
+from feedbench.engine.plan.group import Group
 from feedbench.engine.system import secrets
 from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
@@ -29,9 +30,9 @@ def preview(args: Namespace, out: Output) -> int:
     if args.script:
         from feedbench.app.reports import output_files
 
-        if not jobs.kind_named(args.job).folder_of(planned.options) and not planned.options.workload_file:
-            raise Refusal(f"A script needs the storage's folder. Add --{jobs.kind_named(args.job).folder_option}.")
-        text = api.official_script(planned.plan, planned.options, mlpstorage.passed_on(args), out.notice)
+        if not jobs.load_named(args.job).folder_of(planned.options) and not getattr(args, "workload_file", None):
+            raise Refusal(f"A script needs the storage's folder. Add --{jobs.load_named(args.job).folder_option}.")
+        text = api.official_script(planned.group, planned.options, mlpstorage.passed_on(args), out.notice)
         output_files.write_all([(args.script, [text])])
         if args.script.is_file():
             args.script.chmod(args.script.stat().st_mode | stat.S_IXUSR)
@@ -45,7 +46,7 @@ def start(args: Namespace, out: Output) -> int:
     planned = api.plan(_options(args), out.notice, "dry-run" if args.dry_run else "run")
     if args.dry_run:
         return _show(planned, planned.official_command, out)
-    if planned.verdict and planned.plan.scored:
+    if planned.verdict and planned.group.scored:
         out.lines(verdicts.lines(planned.verdict, everything=False))
     out.lines(_official_lines(planned, planned.official_command))
     return session.start(planned, args, out)
@@ -67,7 +68,7 @@ def sweep(args: Namespace, out: Output) -> int:
     return out.answer(message, [*table(rows, "  "), message], points=[{"values": each} for each in values])
 
 
-def _options(args: Namespace) -> RunOptions:
+def _options(args: Namespace) -> Any:
     options = flags.options_from(args)
     # On the console somebody is looking, and decides when a stalled run is to be stopped.
     attended = session.on_terminal(args) and not args.detach
@@ -77,17 +78,17 @@ def _options(args: Namespace) -> RunOptions:
 def _start_official(args: Namespace, out: Output) -> int:
     options = flags.options_from(args)
     planned = api.plan(options, out.notice, "preview")
-    words = api.installed_command(planned.plan, options, mlpstorage.passed_on(args), out.notice)
+    words = api.installed_command(planned.group, options, mlpstorage.passed_on(args), out.notice)
     if args.dry_run:
         return _show(planned, words, out)
-    return session.start(api.plan_official(planned.plan, options, words), args, out)
+    return session.start(api.plan_official(planned.group, options, words), args, out)
 
 
 def _official_lines(planned: api.Planned, words: list[str] | None) -> list[str]:
     if not words:
         return []
     lines = [f"The official command: {shlex.join(secrets.redact_own_command(words))}"]
-    if settings := api.official_settings(planned.plan):
+    if settings := _official_settings(planned.group):
         lines.append("It needs a file called .env in the folder that it is run from, with these lines:")
         keys = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "...")
         lines += (f"  {name}={value}" for name, value in (settings | keys).items())
@@ -96,19 +97,33 @@ def _official_lines(planned: api.Planned, words: list[str] | None) -> list[str]:
 
 def _show(planned: api.Planned, words: list[str] | None, out: Output) -> int:
     """The plan is shown even where a check has failed, because it may be meant for other storage."""
-    plan, verdict = planned.plan, planned.verdict
-    settings = [(key, str(v)) for key, v in params.flatten(plan.workload).items() if not isinstance(v, tuple)]
-    rows = [("folder", plan.folder), *jobs.kind_named(plan.job).plan_rows(plan), *settings]
-    lines = [plan.title, *table(rows, "  "), *(verdicts.lines(verdict, everything=True) if verdict else [])]
+    group, verdict = planned.group, planned.verdict
+    settings = [(key, str(v)) for key, v in params.flatten(group.workload).items() if not isinstance(v, tuple)]
+    rows = [("folder", group.folder), *jobs.load_named(group.job).rows(group), *settings]
+    lines = [group.title, *table(rows, "  "), *(verdicts.lines(verdict, everything=True) if verdict else [])]
     lines += _official_lines(planned, words)
     fields: dict[str, Any] = {"division": verdict and verdict.division, "verdict": verdict}
-    fields |= jobs.kind_named(plan.job).plan_fields(plan) | {
-        "plan": secrets.redact_plan(plan),
+    fields |= benchmark.preview_fields(group) if (benchmark := jobs.benchmark_of(group.job)) else {}
+    fields |= {
+        "plan": _as_one(planned.plan.redacted()),
         "official_command": words and shlex.join(secrets.redact_own_command(words)),
-        "official_settings": api.official_settings(plan) if words else None,
+        "official_settings": _official_settings(group) if words else None,
     }
     if planned.refusal:
         out.lines(lines)
         return out.not_run("refused", planned.refusal, **fields)
     outcome = f"would be {verdict.division}" if verdict else "can be run"
-    return out.answer(f"{plan.title} {outcome}. Nothing was run.", lines, **fields)
+    return out.answer(f"{group.title} {outcome}. Nothing was run.", lines, **fields)
+
+
+def _official_settings(group: Group) -> dict[str, str]:
+    return group.target.backend.official_settings(group.target)
+
+
+def _as_one(plan: Plan) -> dict[str, Any]:
+    """Return the settings of a plan of one group side by side, as in `folder` and `workload`."""
+    fields: dict[str, Any] = msgspec.to_builtins(plan)
+    fields |= fields.pop("groups")[0]
+    for part in ("target", "placement", "submission"):
+        fields |= fields.pop(part)
+    return fields

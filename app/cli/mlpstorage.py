@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from feedbench.app.cli.flags import Parser
 from feedbench.engine.options.run_options import variable
 from feedbench.workloads import params
 from feedbench.workloads.errors import Refusal
@@ -41,6 +42,19 @@ _NO_MEANING_FOR_KVCACHE: dict[tuple[str, ...], int] = {
     ("--autoscaler-mode",): 1,
     ("--enable-latency-tracing",): 0,
     ("--config",): 1,
+}
+# Likewise, in the commands that have no use for them. The others have them as options.
+_MAYBE_NO_MEANING: dict[tuple[str, ...], int] = {
+    ("--data-dir", "-dd"): 1,
+    ("--checkpoint-folder", "-cf"): 1,
+    ("--results-dir", "-rd"): 1,
+    ("--accelerator-type", "-g", "-at"): 1,
+    ("--systemname", "-sn"): 1,
+    ("--allow-invalid-params", "-aip"): 0,
+    ("--mpi-bin",): 1,
+    ("--mpi-params",): 1,
+    ("--loops",): 1,
+    ("--drop-caches-timeout-seconds",): 1,
 }
 _ALSO_THEIRS = (
     *("--mpi-bin", "--exec-type", "--loops", "--num-client-hosts", "--allow-invalid-params"),
@@ -142,12 +156,15 @@ def _with_bucket(words: list[str]) -> list[str]:
     return list(map(completed, ["", *words], words))
 
 
-def add_flags(parser: argparse.ArgumentParser, kvcache: bool) -> None:
+def add_flags(parser: Parser, kvcache: bool) -> None:
     def hidden(*names: str, **options: Any) -> None:
         parser.add_argument(*names, help=argparse.SUPPRESS, **options)
 
     for names, count in (_NO_MEANING | (_NO_MEANING_FOR_KVCACHE if kvcache else {})).items():
         hidden(*names, **({} if count else {"action": "store_const", "const": True}))
+    for names, count in _MAYBE_NO_MEANING.items():
+        if not parser.knows(names[0]):
+            hidden(*names, dest=f"unused {names[0]}", **({} if count else {"action": "store_const", "const": True}))
     hidden("--whatif", action="store_const", const="whatif", dest="division")
     hidden("--config-unset", action="append", default=[])
     hidden("--file", action="store_true")
@@ -195,6 +212,7 @@ def settle(args: argparse.Namespace) -> list[str]:
     args.storage_type = args.object or ("file" if args.file else None)
     given = (names[0] for names in _NO_MEANING | _NO_MEANING_FOR_KVCACHE if not args.official)
     unused = [flag for flag in given if _given(args, flag) not in (None, "0", "0.0")]
+    unused += [names[0] for names in _MAYBE_NO_MEANING if getattr(args, f"unused {names[0]}", None)]
     notices = [f"Accepted, but with no meaning here: {' '.join(unused)}"] if unused else []
     return notices + ["The file of --config is not read. The load is that of upstream's own config.yaml."] * (
         "--config" in unused

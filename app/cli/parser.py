@@ -59,6 +59,6 @@ def _with_saved_plan(words: list[str], args: argparse.Namespace) -> list[str]:
         # That flag adds up when it is repeated, so the plan's would not be overridden.
         plan = plan.with_settings({"mpi-params": ""})
     # A search finds its own count of ranks.
-    flags = plan.flags(args.groups, None if command[-1] == "search" else args.rank_flag)
+    flags = plan.flags(args.options_type, args.option_sets, None if command[-1] == "search" else args.rank_flag)
     at = words.index(command[-1]) + 1
     return [*words[:at], *(word for flag in flags for word in flag), *words[at:]]

@@ -97,7 +97,7 @@ def _entry(run: Run) -> dict[str, Any]:
         "run_id": run.id,
         "run_dir": str(run.path),
         "status": run.status(),
-        "title": run.plan.title,
+        "title": run.subject.title,
         "headline": (result and summary.result_headline(result)) or None,
         "caveats": result.caveats if result else [],
         "label": run.plan.label,
@@ -106,7 +106,7 @@ def _entry(run: Run) -> dict[str, Any]:
     }
 
 
-def _group_entry(group: run_groups.Group) -> dict[str, Any]:
+def _group_entry(group: run_groups.SequenceRuns) -> dict[str, Any]:
     assert group.record
     return {
         "sequence_id": group.record.id,

@@ -151,7 +151,7 @@ class Console(Shell):
     def ask_to_stop(self, run: Run) -> None:
         with self.complaining():
             more = "\nThe runs that were to follow it will not start." * bool(sequence.of(run))
-            question = Confirm("Stop this run?", f"{run.plan.title}\n{run.id}{more}", "Stop the run")
+            question = Confirm("Stop this run?", f"{run.subject.title}\n{run.id}{more}", "Stop the run")
             self.push_screen(question, lambda sure: self._stop(run) if sure else None)
 
     def _stop(self, run: Run) -> None:

@@ -20,7 +20,7 @@ _STALE_S = 4
 
 class Following:
     def __init__(self, run: Run) -> None:
-        self.run, self.plan = run, run.plan
+        self.run, self.subject = run, run.subject
         self.update: Update | None = None
         self.result: Result | None = None
         self.timeline, self.history = Timeline(), RankHistory()

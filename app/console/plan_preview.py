@@ -2,34 +2,28 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from feedbench.app.console.navigator import Starter
 from feedbench.engine import api, jobs
 from feedbench.engine.api import Inspection
-from feedbench.engine.jobs.form import Figure, Site, form_of
-from feedbench.engine.options.run_options import OPTIONS, RunOptions, default_of
+from feedbench.engine.jobs.form import Figure, Site, form_of, options_of
+from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.options.saved_plan import MEMORY, SavedPlan
 from feedbench.engine.system.logs import log
 from feedbench.workloads import params, units
-from feedbench.workloads.rules.verdict import verdict_of
-
-_DECLARED_DEFAULTS = {
-    option.name: option.to_text(default)
-    for field, option in OPTIONS.items()
-    if (default := default_of(field)) is not None
-}
 
 
 class PlanPreview:
-    def __init__(self, saved: SavedPlan, site: Inspection | None) -> None:
+    def __init__(self, saved: SavedPlan, site: Inspection[Any] | None) -> None:
         """`site` is the answer of `look`. Until it has come, the figures are those for a dataset that is not there."""
         self.job, self.settled, self._form = saved.job, bool(site), form_of(saved.job)
-        self.plan = site.plan if site else api.estimate(options_of(saved), log.info)
-        self.verdict = verdict_of(self.plan)
+        self.group = site.group if site else api.estimate(options_of(saved), log.info)
+        self.verdict = self.group.verdict()
         self._site = Site(site.free_bytes, site.obstacle) if site else None
-        self.generation = self._form.generation(saved, self.plan, self._site)
+        self.generation = self._form.generation(saved, self.group, self._site)
         # Where a dataset is still to be generated, the figures say all that the notices would.
         self.notices = site.notices if site and not self.needs_dataset and not site.obstacle else []
 
@@ -38,36 +32,36 @@ class PlanPreview:
         return bool(self.generation and self.generation.needed)
 
     def figures(self) -> list[Figure]:
-        return self._form.figures(self.plan, self._site)
+        return self._form.figures(self.group, self._site)
 
     def default(self, name: str) -> str:
         """Return what an empty field stands for."""
-        plan = self.plan
+        group = self.group
         if "." in name:
-            return params.text(params.flatten(plan.workload)[name])
+            return params.text(params.flatten(group.workload)[name])
+        declared = self._form.load.options_type.declared().values()
+        usual: dict[str, str] = {
+            option.name: option.to_text(option.default) for option in declared if option.default is not None
+        }
         return {
-            "accelerator-type": plan.accelerator or "",
-            "model": plan.model,
-            "ranks": str(plan.ranks),
+            "accelerator-type": group.accelerator or "",
+            "model": group.model,
+            "ranks": str(group.ranks),
             "hosts": "this one",
-            MEMORY: f"{plan.memory_bytes / len(plan.ranks_per_host) / units.GIB:.1f}",
-            "drop-caches": "yes" if plan.drop_caches else "no",
-            "results-dir": plan.results_dir or "",
-            "edition": plan.edition,
+            MEMORY: f"{group.placement.memory_bytes / len(group.placement.ranks_per_host) / units.GIB:.1f}",
+            "drop-caches": "yes" if group.target.drop_caches else "no",
+            "results-dir": group.submission.results_dir or "",
+            "edition": group.submission.edition,
             "division": "any",
-        }.get(name, _DECLARED_DEFAULTS.get(name, ""))
+        }.get(name, usual.get(name, ""))
 
 
 def first_plan(results_dir: Path | None) -> SavedPlan:
-    form = next(form for kind in jobs.all_kinds() if (form := kind.form()))
+    form = next(filter(None, map(jobs.form_of, jobs.NAMES)))
     return form.first_plan(os.path.abspath("feedbench-data")).with_settings({"results-dir": str(results_dir or "")})
 
 
-def options_of(saved: SavedPlan) -> RunOptions:
-    return jobs.kind_named(saved.job).options_of(saved)
-
-
-def look(saved: SavedPlan) -> Inspection:
+def look(saved: SavedPlan) -> Inspection[Any]:
     """Look at the storage. On a hung mount this takes until a deadline."""
     notices: list[str] = []
     return replace(api.inspect(options_of(saved), "preview", notices.append), notices=notices)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedbench.app.reports import live_text, run_groups, sequence_summary, summary
-from feedbench.app.reports.run_groups import Group
+from feedbench.app.reports.run_groups import SequenceRuns
 from feedbench.engine import api
 from feedbench.engine.jobs.metrics import Caveat
 from feedbench.engine.records import ours, runs
@@ -60,7 +60,7 @@ class RunList:
         groups = [self._entries(group) for group in reversed(run_groups.grouped(runs.listed(self._results_dir)))]
         return [entry for group in sorted(groups, key=lambda group: group[0].status != "running") for entry in group]
 
-    def _entries(self, group: Group) -> list[RunEntry]:
+    def _entries(self, group: SequenceRuns) -> list[RunEntry]:
         """A sequence's own entry comes before those of its runs."""
         entries = [self._ended.get(run.path) or self._entry(run) for run in group.runs]
         if not (record := group.record):
@@ -85,7 +85,7 @@ class RunList:
 
     def _entry(self, run: Run) -> RunEntry:
         try:
-            live, title = run.is_live(), run_groups.labelled(run.plan.title, run.plan.label)
+            live, title = run.is_live(), run_groups.labelled(run.subject.title, run.plan.label)
             if result := run.result():
                 entry = RunEntry(
                     run,
@@ -120,7 +120,7 @@ def _progress(run: Run) -> tuple[str, str]:
     seen, totals = received.snapshot, received.snapshot.totals
     figures = summary.headline(totals)
     alarms = [found for found in seen.findings if found.state != "cleared" and found.severity != "info"]
-    where = [seen.phase.capitalize(), *live_text.position(run.plan, totals)]
+    where = [seen.phase.capitalize(), *live_text.position(run.subject, totals)]
     where += [f"ETA {units.clock(totals.eta_s)}"] if totals.eta_s else []
     sentence = " ".join([f"{', '.join(filter(None, where))}.", *(found.summary for found in alarms)])
     return f"! {alarms[0].kind}" if alarms else figures, sentence

@@ -1,23 +1,23 @@
 """A running job's totals and hosts in words, for the batch printer and the console alike."""
 
 from feedbench.engine.jobs.training.metrics import cache_use
+from feedbench.engine.plan.subject import Subject
 from feedbench.engine.telemetry.snapshot import HostRow, Snapshot, Totals
 from feedbench.engine.watch.metrics import cache_contents
 from feedbench.workloads import units
-from feedbench.workloads.plan import Plan
 
 _SOURCES_SHOWN = 6
 
 
-def position(plan: Plan, totals: Totals) -> list[str]:
-    return plan.position(totals.epoch, totals.step, totals.steps)
+def position(subject: Subject, totals: Totals) -> list[str]:
+    return subject.position(totals.epoch, totals.step, totals.steps)
 
 
-def progress_line(plan: Plan, snapshot: Snapshot) -> str:
+def progress_line(subject: Subject, snapshot: Snapshot) -> str:
     totals, parts = snapshot.totals, [f"{units.clock(snapshot.elapsed_s):>7}", snapshot.phase]
     if snapshot.phase == "starting":
         return "  ".join(parts)
-    parts += position(plan, totals)
+    parts += position(subject, totals)
     if snapshot.phase == "resting":
         return "  ".join([*parts, "pausing before the trial, as CLOSED runs do", f"ETA {units.clock(totals.eta_s)}"])
     if snapshot.phase in ("saving", "loading") and totals.done_percent is not None:
@@ -36,7 +36,9 @@ def progress_line(plan: Plan, snapshot: Snapshot) -> str:
     if totals.cache:
         parts.append(f"cache hits {units.percent(totals.cache.hit_percent, 0)}")
     parts.append(f"{totals.memory_name} {units.size(totals.memory_bytes)}")
-    parts += map(host_rates, snapshot.hosts[:1]) if plan.watched else [f"ETA {units.clock(totals.eta_s)}"]
+    parts += (
+        map(host_rates, snapshot.hosts[:1]) if not subject.counts_requests else [f"ETA {units.clock(totals.eta_s)}"]
+    )
     return "  ".join(parts)
 
 
@@ -75,20 +77,20 @@ def host_counters(hosts: list[HostRow]) -> list[tuple[str, str]]:
     return rows
 
 
-def host_line(plan: Plan, hosts: list[HostRow], totals: Totals) -> str:
+def host_line(subject: Subject, hosts: list[HostRow], totals: Totals) -> str:
     """Describe the host that is under the most I/O pressure, and its cache."""
     if not hosts:
         return ""
     host = max(hosts, key=lambda host: host.io_pressure_percent or 0)
     name = f"busiest host {host.host}" if len(hosts) > 1 else "host"
-    line = f"{name}  CPU {units.percent(host.cpu_percent, 0)}  {host_rates(host, plan.watched)}"
+    line = f"{name}  CPU {units.percent(host.cpu_percent, 0)}  {host_rates(host, not subject.counts_requests)}"
     if totals.retries:
         line += f"\nretries {totals.retries:,}: the server has throttled, failed or not answered"
-    if host.cache and plan.watched:
-        line += f"\ncache {cache_contents(host.cache, plan.cache_bytes)}"
+    if host.cache and not subject.counts_requests:
+        line += f"\ncache {cache_contents(host.cache, subject.cache_bytes)}"
     elif use := totals.cache:
         line += f"\ncache {cache_use(use.hit_percent, use.fetched_bytes, totals.read_bytes, use.evicted_bytes)}"
         if scan := host.cache:
-            held = f"{units.size(scan.used_bytes)} of {units.size(plan.cache_bytes)}"
+            held = f"{units.size(scan.used_bytes)} of {units.size(subject.cache_bytes)}"
             line += f"\n      holds {held}, {units.size(scan.pinned_bytes)} pinned"
     return line

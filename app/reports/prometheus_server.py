@@ -43,7 +43,7 @@ class LatestTick(Collector):
         self._scraped_s.append(time.monotonic())
         run, seen = tick
         info = GaugeMetricFamily("feedbench_run_info", "The run.", labels=["run_id", "title", "label", "phase"])
-        info.add_metric([run.id, run.plan.title, run.plan.label or "", seen.phase], 1)
+        info.add_metric([run.id, run.subject.title, run.plan.label or "", seen.phase], 1)
         status = GaugeMetricFamily("feedbench_run_status", "Running, or the verdict.", labels=["run_id", "status"])
         for labels in ({run.id: "running"} | self.verdicts).items():
             status.add_metric(labels, 1)
@@ -71,7 +71,7 @@ def _totals(run: Run, seen: Snapshot) -> Iterator[Metric]:
             gauge,
             "demanded_bytes_per_second",
             "What the ranks would read if none waited.",
-            run.plan.demanded_bytes_per_s,
+            run.subject.demanded_bytes_per_s,
         ),
     ):
         metric = family(f"feedbench_{name}", meaning, labels=["run_id"])

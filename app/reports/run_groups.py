@@ -11,7 +11,7 @@ from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 
 
-class Group(NamedTuple):
+class SequenceRuns(NamedTuple):
     # None for a run on its own.
     record: SequenceRecord | None
     runs: list[Run]
@@ -27,16 +27,16 @@ class Group(NamedTuple):
         return f"{self.record.title(self.runs[-1])} ({units.counted(len(self.runs), 'run')})"
 
 
-def grouped(runs: Iterable[Run]) -> list[Group]:
+def grouped(runs: Iterable[Run]) -> list[SequenceRuns]:
     """Keep the order of the groups' first runs. A run whose sequence cannot be read stands alone."""
-    groups: dict[object, Group] = {}
+    groups: dict[object, SequenceRuns] = {}
     for run in runs:
         key: object = run.path
         with suppress(Refusal, OSError):
             if (name := sequence.id_of(run)) and name not in groups and (record := sequence.of(run)):
-                groups[name] = Group(record, [])
+                groups[name] = SequenceRuns(record, [])
             key = name if name in groups else key
-        groups.setdefault(key, Group(None, [])).runs.append(run)
+        groups.setdefault(key, SequenceRuns(None, [])).runs.append(run)
     return list(groups.values())
 
 

@@ -114,11 +114,8 @@ def rows(result: Result) -> list[Row]:
 
 def stack_lines(finding: Finding, every_thread: bool = False) -> list[str]:
     """Each stack in a finding. Unless told otherwise, the last calls of its telling thread and of its workers."""
-    stacks = finding.evidence.get("stacks") or {}
-    if text := finding.evidence.get("stack"):
-        stacks = {finding.evidence["rank"]: text}
     lines = []
-    for rank, stack in stacks.items():
+    for rank, stack in finding.stacks.items():
         if not every_thread and not stack.startswith("Traceback"):
             blocks = stack.split("\n\n")
             # faulthandler names the fault, and then marks its thread.

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.telemetry.samples import RankSample
+from feedbench.engine.telemetry.samples import RankSample, Stack
 
 _COLLECTIVE = re.compile(r"\b(?:P?MPI_[A-Z]\w+|MPIR_\w+_impl|ompi_\w+|c10d::\w+|gloo::\w+|nccl\w+)|distributed_c10d")
 # A rank that waits for DistributedDataParallel's gradients has this in place of a collective.
@@ -21,13 +20,11 @@ class Blame(NamedTuple):
     mismatched: bool = False
 
 
-def blame(window: Window, live: list[RankSample], spinning: list[int]) -> Blame:
-    if not window.watched:
-        return Blame(_behind(window, live))
+def by_stacks(live: list[RankSample], spinning: list[int], stacks: Mapping[int, Stack]) -> Blame:
     if len(live) == 1:
         return Blame([live[0].rank])
     # Only the main thread's: a library's helper threads are always inside it.
-    places = {rank: stack.main_thread for rank, stack in window.stacks.items() if stack.captured}
+    places = {rank: stack.main_thread for rank, stack in stacks.items() if stack.captured}
     inside = {rank for rank, text in places.items() if _COLLECTIVE.search(text)}
     inside |= {rank for rank, text in places.items() if _BACKWARD.search(text) and rank not in spinning}
     if inside and (outside := sorted(places.keys() - inside)):
@@ -43,10 +40,9 @@ def blame(window: Window, live: list[RankSample], spinning: list[int]) -> Blame:
     return Blame(_minority(calls) or _last(positions), mismatched)
 
 
-def _behind(window: Window, live: list[RankSample]) -> list[int]:
-    """A rank that holds the GIL still shows the wait that it last entered, so its step count has to tell."""
-    in_step = window.now.phase == "training"
-    return _last({rank.rank: (rank.step or 0 if in_step else 0, rank.state == "sync-wait") for rank in live})
+def by_steps(live: list[RankSample], in_step: bool) -> Blame:
+    """Blame the ranks that are behind. One that holds the GIL still shows its last wait, so its steps must tell."""
+    return Blame(_last({rank.rank: (rank.step or 0 if in_step else 0, rank.state == "sync-wait") for rank in live}))
 
 
 def _last(positions: Mapping[int, tuple[int, bool]]) -> list[int]:

@@ -3,11 +3,10 @@
 import errno
 import signal
 
-import msgspec
-
+from feedbench.engine.diagnosis.observation import Died, Observation
 from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.system.linux import FAULT_SIGNALS, how_it_ended, signal_name
-from feedbench.engine.telemetry.finding import FindingKind, Observation
+from feedbench.engine.telemetry.finding import FindingKind
 from feedbench.engine.telemetry.samples import Death
 from feedbench.workloads import units
 
@@ -20,23 +19,20 @@ _ADVICE: dict[FindingKind, str] = {
 }
 
 
-def examine(window: Window) -> list[Observation]:
+def examine(window: Window) -> list[Observation[Died]]:
     return [_observed(window, death) for death in window.deaths]
 
 
-def _observed(window: Window, death: Death) -> Observation:
+def _observed(window: Window, death: Death) -> Observation[Died]:
     kind = _kind(death)
-    evidence = {name: value for name, value in msgspec.structs.asdict(death).items() if value is not None}
-    # The last tick before the end.
     earlier = [tick for tick in window.ticks if tick.phase != "ending"]
-    evidence["phase"] = earlier[-1].phase if earlier else "starting"
-    if death.signal:
-        evidence["signal_name"] = signal_name(death.signal)
+    evidence = Died(death=death, phase=earlier[-1].phase if earlier else "starting")
+    evidence.signal_name = signal_name(death.signal) if death.signal else None
     # From when it still lived: afterwards its cgroup is no longer looked at.
     hosts = (host for tick in reversed(earlier) for host in tick.hosts if host.host == death.host)
     memory = next((h.memory for h in hosts if any(r.rank == death.rank and r.rss_bytes for r in h.ranks)), None)
     if kind == "oom-killed" and memory:
-        evidence |= {"limit_bytes": memory.limit_bytes, "cgroup": memory.cgroup}
+        evidence.limit_bytes, evidence.cgroup = memory.limit_bytes, memory.cgroup
     advice = _ADVICE[kind]
     if death.signal == signal.SIGBUS:
         advice = "A bus error often means that /dev/shm is full, or that a mapped file was cut short. " + advice

@@ -8,21 +8,14 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from feedbench.engine.diagnosis import thresholds
 from feedbench.engine.telemetry.conclusion import TRY_QUALIFY, Conclusion
 from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.workloads import units
 from feedbench.workloads.units import KIB
 
-# A step in depth or in request size shows something only if it is by this factor.
-_STEP = 1.8
-# Past the first gain the rate still follows the depth, and below the second it has stopped.
-_GROWING, LEVEL = 1.4, 1.15
-# One rate is clearly above another if it is this many times as high.
-_CLEARLY = 1.25
 # The sizes to which clients cut large requests, such as FUSE's, a cloud disk's and NFS's.
 _SPLITS = (128 * KIB, 256 * KIB, 512 * KIB, 1024 * KIB)
-# A shorter run may owe its rate to the burst that a rate limiter allows.
-_LEAST_S = 1
 
 
 def compare(runs: Sequence[Evidence], later: Sequence[Evidence], alone: Callable[[Evidence], Conclusion]) -> Conclusion:
@@ -43,9 +36,15 @@ def compare(runs: Sequence[Evidence], later: Sequence[Evidence], alone: Callable
         )
         found.evidence.insert(0, f"The best rate by request size was: {sizes}.")
     for run in later:
-        same_size = max(run.request_bytes, best.request_bytes) < _STEP * min(run.request_bytes, best.request_bytes)
+        same_size = max(run.request_bytes, best.request_bytes) < thresholds.STEP_TIMES * min(
+            run.request_bytes, best.request_bytes
+        )
         applies = found.limit in ("storage-bandwidth", "network") or (same_size and found.limit != "requests-in-flight")
-        if applies and run.seconds >= _LEAST_S and run.read_bytes_per_s > _CLEARLY * best.bytes_per_s:
+        if (
+            applies
+            and run.seconds >= thresholds.LEAST_EXPERIMENT_S
+            and run.read_bytes_per_s > thresholds.CLEARLY_TIMES * best.bytes_per_s
+        ):
             return _unsteady(best, run)
     return found
 
@@ -55,7 +54,7 @@ def _by_request_size(runs: Sequence[Evidence]) -> list[list[Evidence]]:
     ordered = sorted(runs, key=lambda run: run.request_bytes)
     shapes = [[ordered[0]]]
     for smaller, run in pairwise(ordered):
-        if run.request_bytes >= _STEP * smaller.request_bytes:
+        if run.request_bytes >= thresholds.STEP_TIMES * smaller.request_bytes:
             shapes.append([])
         shapes[-1].append(run)
     return [sorted(shape, key=lambda run: run.in_flight or 0) for shape in shapes]
@@ -71,17 +70,19 @@ def _at_one_size(usual: list[Evidence], peaks: list[Evidence], alone: Callable[[
         return own
     larger = [run.bytes_per_s for run in peaks if run.request_bytes > best.request_bytes]
     # Past the knee everything queues, opens too. Nor are they the limit if far fewer of them move no more bytes.
-    knee = alone(next(run for run in usual if run.bytes_per_s * LEVEL >= best.bytes_per_s))
-    if knee.limit == "slow-opens" and (not larger or max(larger) > LEVEL * best.bytes_per_s):
+    knee = alone(next(run for run in usual if run.bytes_per_s * thresholds.LEVEL_TIMES >= best.bytes_per_s))
+    if knee.limit == "slow-opens" and (not larger or max(larger) > thresholds.LEVEL_TIMES * best.bytes_per_s):
         return knee
 
     deepest = usual[-1]
-    shallower = [run.bytes_per_s for run in usual if (run.in_flight or 0) * _STEP <= (deepest.in_flight or 0)]
+    shallower = [
+        run.bytes_per_s for run in usual if (run.in_flight or 0) * thresholds.STEP_TIMES <= (deepest.in_flight or 0)
+    ]
     gain = deepest.bytes_per_s / max(shallower) if shallower else None
-    if gain and gain >= _GROWING:
+    if gain and gain >= thresholds.GROWING_TIMES:
         text = "The limit is too few requests in flight: the rate was still rising with them."
         return Conclusion("requests-in-flight", text, own.evidence, "Raise reader.read_threads, or use more ranks.")
-    if not gain or gain >= LEVEL:
+    if not gain or gain >= thresholds.LEVEL_TIMES:
         text = "The limit is on the storage's side. These runs cannot tell whether more requests in flight would help."
         return Conclusion("storage", text, own.evidence, "Try two and four times as many as the most here.")
     return _saturated(best, peaks, own.evidence)
@@ -98,14 +99,14 @@ def _saturated(best: Evidence, peaks: list[Evidence], facts: list[str]) -> Concl
             "Look for a limit on IOPS, in the volume's settings, a quota or the drives. Or read in larger requests."
         )
         return Conclusion("storage-iops", text, facts, advice)
-    if fastest.bytes_per_s > _CLEARLY * best.bytes_per_s:
+    if fastest.bytes_per_s > thresholds.CLEARLY_TIMES * best.bytes_per_s:
         text = (
             f"The limit is on the storage's side, and is not its bandwidth: requests of {size} stop at {rate}, and "
             f"those of {units.size(fastest.request_bytes)} reach {units.rate(fastest.bytes_per_s)}."
         )
         return Conclusion("storage", text, facts, "Look at what each request and each file costs on the servers.")
     most_possible = _split_rate(best, math.inf if best.passed_on == "whole" else _SPLITS[0])
-    if any((run.requests_per_s or 0) >= _CLEARLY * most_possible for run in seen):
+    if any((run.requests_per_s or 0) >= thresholds.CLEARLY_TIMES * most_possible for run in seen):
         text = f"The limit is the storage's bandwidth, at {rate}: smaller requests come faster, but move no more bytes."
         return Conclusion("storage-bandwidth", text, facts, "Look at the servers, their drives and their links.")
     text = (
@@ -134,7 +135,7 @@ def _split_rate(run: Evidence, split: float) -> float:
 
 
 def _are_level(rates: list[float]) -> bool:
-    return max(rates) < LEVEL * min(rates)
+    return max(rates) < thresholds.LEVEL_TIMES * min(rates)
 
 
 def _unsteady(best: Evidence, faster: Evidence) -> Conclusion:

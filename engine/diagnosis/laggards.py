@@ -6,15 +6,10 @@ from collections.abc import Callable, Iterator
 from statistics import fmean, median
 from typing import NamedTuple
 
+from feedbench.engine.diagnosis import thresholds
+from feedbench.engine.plan.group import Group
 from feedbench.engine.telemetry.evidence import Laggard
 from feedbench.engine.telemetry.samples import ReaderLoad
-from feedbench.workloads.plan import OwnPlan
-
-_STEPS_TO_COMPARE = 4
-# A rank has slow reads of its own only if they take this many times as long as the others'.
-_SLOWER_REQUESTS = 2
-# A group of ranks stands out if it loses this many times as much time as the others.
-_STANDS_OUT = 3
 
 
 class Spent(NamedTuple):
@@ -40,29 +35,25 @@ class Spent(NamedTuple):
         return self.io_wait > self.own_wait / 2
 
 
-def endpoint_of(plan: OwnPlan, rank: int) -> str | None:
-    return plan.endpoints[rank % len(plan.endpoints)] if plan.endpoints else None
-
-
-def find(plan: OwnPlan, ranks: list[Spent], steps: float) -> Laggard | None:
-    hosts = [host.name for host in plan.hosts for _ in range(host.ranks)]
+def find(group: Group, ranks: list[Spent], steps: float) -> Laggard | None:
+    hosts = [host.name for host in group.placement.hosts for _ in range(host.ranks)]
     by_host = _grouped(ranks, lambda rank: hosts[rank] if hosts else None)
-    by_endpoint = _grouped(ranks, lambda rank: endpoint_of(plan, rank))
-    groupings = [list(groups.values()) for groups in (by_endpoint, by_host) if len(groups) > 1]
+    by_endpoint = _grouped(ranks, lambda rank: group.target.endpoint_of(rank))
+    groupings = [list(sets.values()) for sets in (by_endpoint, by_host) if len(sets) > 1]
     candidates: list[list[Spent]] = []
-    if not plan.has_au:
-        candidates = [_with_slow_requests(groups) for groups in groupings]
-    elif steps >= _STEPS_TO_COMPARE:
-        candidates = [_last_to_arrive(ranks), *(_waited_for(ranks, groups) for groups in groupings)]
+    if not group.has_au:
+        candidates = [_with_slow_requests(sets) for sets in groupings]
+    elif steps >= thresholds.COMPARED_STEPS:
+        candidates = [_last_to_arrive(ranks), *(_waited_for(ranks, sets) for sets in groupings)]
     if not (slow := next(filter(None, candidates), None)):
         return None
     blamed, on_io = {rank.rank for rank in slow}, all(rank.waits_on_io for rank in slow)
     if on_io and len(by_endpoint) > 1:
         blamed |= _beside_them(blamed, ranks, by_endpoint)
 
-    def sharing(groups: dict[str, list[Spent]], holds: Callable[[Iterator[bool]], bool]) -> list[str]:
-        names = [name for name, group in groups.items() if holds(rank.rank in blamed for rank in group)]
-        return names if len(names) < len(groups) else []
+    def sharing(sets: dict[str, list[Spent]], holds: Callable[[Iterator[bool]], bool]) -> list[str]:
+        names = [name for name, peers in sets.items() if holds(rank.rank in blamed for rank in peers)]
+        return names if len(names) < len(sets) else []
 
     endpoints = sharing(by_endpoint, all) if on_io and sharing(by_endpoint, all) == sharing(by_endpoint, any) else []
     # An endpoint is to blame, and not the host, if other ranks of that host are quick.
@@ -72,36 +63,43 @@ def find(plan: OwnPlan, ranks: list[Spent], steps: float) -> Laggard | None:
 
 
 def _grouped(ranks: list[Spent], name_of: Callable[[int], str | None]) -> dict[str, list[Spent]]:
-    groups = defaultdict(list)
+    sets = defaultdict(list)
     for rank in ranks:
         if name := name_of(rank.rank):
-            groups[name].append(rank)
-    return groups
+            sets[name].append(rank)
+    return sets
 
 
 def _beside_them(blamed: set[int], ranks: list[Spent], by_endpoint: dict[str, list[Spent]]) -> set[int]:
     """Return the ranks on the same endpoints whose requests are slow too, though their read-ahead hides it."""
-    beside = [rank for group in by_endpoint.values() if any(each.rank in blamed for each in group) for rank in group]
+    beside = [rank for peers in by_endpoint.values() if any(each.rank in blamed for each in peers) for rank in peers]
     numbers = {rank.rank for rank in beside}
     others = [rank.readers.request_s for rank in ranks if rank.readers and rank.rank not in numbers]
-    least_s = _SLOWER_REQUESTS * median(others) if others else math.inf
+    least_s = thresholds.SLOWER_REQUESTS_TIMES * median(others) if others else math.inf
     return {rank.rank for rank in beside if rank.readers and rank.readers.request_s > least_s}
 
 
-def _with_slow_requests(groups: list[list[Spent]]) -> list[Spent]:
+def _with_slow_requests(sets: list[list[Spent]]) -> list[Spent]:
     """Where ranks do not wait for each other, only the time that each byte takes can be compared."""
-    if not all(sum(rank.bytes_per_s for rank in group) for group in groups):
+    if not all(sum(rank.bytes_per_s for rank in peers) for peers in sets):
         return []
-    costs = [sum(rank.in_flight for rank in group) / sum(rank.bytes_per_s for rank in group) for group in groups]
+    costs = [sum(rank.in_flight for rank in peers) / sum(rank.bytes_per_s for rank in peers) for peers in sets]
     usual = sorted(costs)[(len(costs) - 1) // 2]
-    return [rank for group, cost in zip(groups, costs, strict=True) if cost > _STANDS_OUT * usual for rank in group]
+    return [
+        rank
+        for peers, cost in zip(sets, costs, strict=True)
+        if cost > thresholds.STANDS_OUT_TIMES * usual
+        for rank in peers
+    ]
 
 
-def _waited_for(ranks: list[Spent], groups: list[list[Spent]]) -> list[Spent]:
+def _waited_for(ranks: list[Spent], sets: list[list[Spent]]) -> list[Spent]:
     """The ranks of a slow host or endpoint take turns at being the last, so no one of them stands out."""
-    *others, worst = sorted(groups, key=lambda group: fmean(rank.own_wait for rank in group))
-    stands_out = fmean(rank.own_wait for rank in worst) > _STANDS_OUT * fmean(rank.own_wait for rank in others[-1])
-    return worst if stands_out and _holds_up(worst, [rank for group in others for rank in group]) else []
+    *others, worst = sorted(sets, key=lambda peers: fmean(rank.own_wait for rank in peers))
+    stands_out = fmean(rank.own_wait for rank in worst) > thresholds.STANDS_OUT_TIMES * fmean(
+        rank.own_wait for rank in others[-1]
+    )
+    return worst if stands_out and _holds_up(worst, [rank for peers in others for rank in peers]) else []
 
 
 def _last_to_arrive(ranks: list[Spent]) -> list[Spent]:
@@ -114,16 +112,18 @@ def _last_to_arrive(ranks: list[Spent]) -> list[Spent]:
     slow, rest = ([rank for rank in ranks if (rank.rank in blamed) == wanted] for wanted in (True, False))
     if not slow or len(slow) > len(ranks) / 2:
         return []
-    stands_out = min(rank.own_wait for rank in slow) > _STANDS_OUT * median(rank.own_wait for rank in rest)
+    stands_out = min(rank.own_wait for rank in slow) > thresholds.STANDS_OUT_TIMES * median(
+        rank.own_wait for rank in rest
+    )
     return slow if stands_out and _holds_up(slow, rest) else []
 
 
 def _holds_up(slow: list[Spent], rest: list[Spent]) -> bool:
     """Say whether the rest lose their time to these ranks, for a cause that only these have."""
-    if median(rank.sync_wait for rank in rest) <= 0.6 * median(1 - rank.compute for rank in rest):
+    if median(rank.sync_wait for rank in rest) <= thresholds.HELD_UP_SHARE * median(1 - rank.compute for rank in rest):
         return False
     # At saturated storage, one rank may be last in the queue at every step. Its requests are no slower for that.
-    theirs, others = ([rank.readers.request_s for rank in group if rank.readers] for group in (slow, rest))
+    theirs, others = ([rank.readers.request_s for rank in peers if rank.readers] for peers in (slow, rest))
     if theirs and others and all(rank.waits_on_io for rank in slow):
-        return median(theirs) > _SLOWER_REQUESTS * median(others)
+        return median(theirs) > thresholds.SLOWER_REQUESTS_TIMES * median(others)
     return True

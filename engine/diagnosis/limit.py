@@ -10,24 +10,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from feedbench.engine.diagnosis import experiments
+from feedbench.engine.diagnosis import experiments, thresholds
 from feedbench.engine.telemetry.conclusion import TRY_QUALIFY, Conclusion
 from feedbench.engine.telemetry.evidence import Evidence, HostCpu, Laggard, Outage
 from feedbench.engine.telemetry.finding import name_ranks
 from feedbench.workloads import units
 from feedbench.workloads.words import some_of
-
-_CPUS_FULL = 0.85
-# On a full host, the CPU is the limit only if moving the data takes this share of it. Otherwise other work fills it.
-_PATH_SHARE = 0.3
-# Requests that need a CPU for this share of their time do not wait for the storage. On a full host, less is enough.
-_REQUEST_CPU_SHARE, _REQUEST_CPU_SHARE_WHEN_FULL = 0.5, 0.3
-# Python runs on one core at a time, and passes through the kernel for the rest of it.
-_INTERPRETER_CORES = 0.6
-_OPENS_SHARE, _OPENS_WORTH_TELLING = 0.6, 0.2
-# A shorter outage is the limit only if the target was met, or would have been without it.
-_OUTAGE_SHARE = 0.1
-_ALL_CACHED_PERCENT = 95
 
 
 def name_limit(runs: Sequence[Evidence], later: Sequence[Evidence] = ()) -> Conclusion:
@@ -58,7 +46,7 @@ def outage_sentence(outages: Sequence[Outage]) -> str:
 
 def _outage_decides(run: Evidence) -> bool:
     share = sum(outage.duration_s for outage in run.outages) / run.seconds
-    return bool(share) and (share >= _OUTAGE_SHARE or (run.target_share or 0) >= 1 - share)
+    return bool(share) and (share >= thresholds.OUTAGE_SHARE or (run.target_share or 0) >= 1 - share)
 
 
 def _outage(run: Evidence) -> Conclusion:
@@ -72,7 +60,7 @@ def _of_one_run(run: Evidence) -> Conclusion:
         return Conclusion(None, "Cannot tell what limits the storage from epochs of one step.", [], "Use more files.")
     missed = run.target_share is not None and not run.met_target
     if run.doubtful and not missed:
-        cached = (run.cached_percent or 0) > _ALL_CACHED_PERCENT
+        cached = (run.cached_percent or 0) > thresholds.ALL_CACHED_PERCENT
         why = "the reads came from the client's memory" if cached else "the run is inconclusive"
         return Conclusion(None, f"Cannot tell what limits the storage, because {why}.", [], "Do as the verdict says.")
     if run.met_target:
@@ -102,7 +90,7 @@ def _of_one_run(run: Evidence) -> Conclusion:
     if run.lacks_threads:
         text = "The limit is too few requests in flight: the storage was no slower with all of them than with one."
         return Conclusion("requests-in-flight", text, facts, "Spread the same load over more ranks.")
-    if run.opens_share >= _OPENS_SHARE:
+    if run.opens_share >= thresholds.OPENS_SHARE:
         advice = "Look at the metadata server and the client's lookups. More readers help only if opens can overlap."
         return Conclusion("slow-opens", "The limit is metadata: files take longer to open than to read.", facts, advice)
     text = (
@@ -132,16 +120,24 @@ def _slow_part(slow: Laggard, facts: list[str]) -> Conclusion:
 def _lacks_cpu(run: Evidence) -> str | None:
     """Return the evidence that the client's CPU is the limit, if it is."""
     cpu, wanted = run.cpu, run.request_cpu_share or 0
-    full = bool(cpu and (cpu.busy_share or 0) >= _CPUS_FULL)
+    full = bool(cpu and (cpu.busy_share or 0) >= thresholds.CPUS_FULL_SHARE)
     if cpu:
         path = cpu.ranks_share + (cpu.helpers_share or 0)
-        if path >= _CPUS_FULL or (full and (path >= _PATH_SHARE or cpu.helpers_share is None)):
+        if path >= thresholds.CPUS_FULL_SHARE or (
+            full and (path >= thresholds.PATH_SHARE or cpu.helpers_share is None)
+        ):
             return _cpu_use(cpu)
     # A thread that has many requests in flight waits for the storage until it is nearly always on a CPU.
-    most = _CPUS_FULL if run.shares_threads else _REQUEST_CPU_SHARE_WHEN_FULL if full else _REQUEST_CPU_SHARE
+    most = (
+        thresholds.CPUS_FULL_SHARE
+        if run.shares_threads
+        else thresholds.REQUEST_CPU_WHEN_FULL_SHARE
+        if full
+        else thresholds.REQUEST_CPU_SHARE
+    )
     if wanted >= most:
         return f"For {min(100, 100 * wanted):.0f}% of their time, requests were using a CPU or waiting for one."
-    if (run.cached_percent or 0) > _ALL_CACHED_PERCENT:
+    if (run.cached_percent or 0) > thresholds.ALL_CACHED_PERCENT:
         return "The reads came from memory, so they waited for nothing else."
     return None if run.waits_for_requests else "The ranks lost most of their time outside any request."
 
@@ -149,10 +145,10 @@ def _lacks_cpu(run: Evidence) -> str | None:
 def _may_lack_cpu(run: Evidence, facts: list[str]) -> Conclusion | None:
     """A program that works on one core at a time can be the limit on a host that has idle cores."""
     cpu = run.cpu
-    if cpu and run.on_fuse and (cores := (cpu.helpers_share or 0) * cpu.cpus) >= _CPUS_FULL:
+    if cpu and run.on_fuse and (cores := (cpu.helpers_share or 0) * cpu.cpus) >= thresholds.CPUS_FULL_SHARE:
         suspect, used = "its FUSE daemon", f"On {cpu.host}, the FUSE daemon used {cores:.1f} cores."
         advice = "Run it from two client hosts at once. If the rate doubles, the daemon is the limit."
-    elif (cores := run.interpreter_cores or 0) >= _INTERPRETER_CORES:
+    elif (cores := run.interpreter_cores or 0) >= thresholds.INTERPRETER_CORES:
         suspect, used = "feedbench's own ranks", f"One rank used {cores:.1f} cores outside the kernel."
         advice = "Run it with more ranks. If the rate rises with them, they were the limit."
     else:
@@ -170,7 +166,7 @@ def _cpu_use(cpu: HostCpu) -> str:
 
 
 def _requests(run: Evidence) -> Iterator[str]:
-    if run.opens_share >= _OPENS_WORTH_TELLING and run.median_open_s:
+    if run.opens_share >= thresholds.OPENS_WORTH_TELLING_SHARE and run.median_open_s:
         median = units.duration(run.median_open_s)
         yield f"Opens took {100 * run.opens_share:.0f}% of the time in requests, at a median of {median}."
     if run.requests_per_s and run.in_flight:

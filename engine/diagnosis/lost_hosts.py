@@ -1,13 +1,14 @@
 """Hosts that have gone silent."""
 
-from feedbench.engine.diagnosis.window import STALL_S, Window
-from feedbench.engine.telemetry.finding import Observation, name_ranks
+from feedbench.engine.diagnosis import thresholds
+from feedbench.engine.diagnosis.observation import Observation, Silence
+from feedbench.engine.diagnosis.window import Window
+from feedbench.engine.telemetry.finding import name_ranks
 from feedbench.workloads.words import some_of
 
 
-def examine(window: Window) -> Observation | None:
-    # At the end of a run that went wrong there is no time to wait.
-    limit_s = 3 if window.now.phase == "ending" else STALL_S
+def examine(window: Window) -> Observation[Silence] | None:
+    limit_s = thresholds.LOST_AT_THE_END_S if window.now.phase == "ending" else thresholds.STALL_S
     if not (lost := [host for host in window.now.hosts if host.gone or host.silent_s >= limit_s]):
         return None
     names = [host.host for host in lost]
@@ -21,5 +22,5 @@ def examine(window: Window) -> Observation | None:
         advice=f"Try `ssh {names[0]}`, and look at its console and its network link.",
         ranks=[rank.rank for rank in window.now.ranks],
         culprits=ranks,
-        evidence={"hosts": names, "silent_s": round(silent_s, 1)},
+        evidence=Silence(hosts=names, silent_s=round(silent_s, 1)),
     )

@@ -2,19 +2,21 @@
 
 from statistics import fmean, median
 
-from feedbench.engine.diagnosis import cached_reads
+from feedbench.engine.diagnosis import cached_reads, thresholds
 from feedbench.engine.diagnosis.laggards import Spent
 from feedbench.engine.diagnosis.limit import name_limit
+from feedbench.engine.diagnosis.observation import Grounds, Observation, Shortfall
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.stretch import Stretch, evidence_of, share_of_target
 from feedbench.engine.diagnosis.timeline import Timeline
 from feedbench.engine.diagnosis.window import Window
+from feedbench.engine.plan.group import Group
+from feedbench.engine.system.time_scale import TICK_S
 from feedbench.engine.telemetry.conclusion import STORAGE_SIDE, Conclusion
 from feedbench.engine.telemetry.evidence import Evidence
-from feedbench.engine.telemetry.finding import Observation, subject
+from feedbench.engine.telemetry.finding import subject
 from feedbench.engine.telemetry.samples import RankSample, ReaderLoad, Tick, from_server
 from feedbench.workloads import units
-from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.words import sentence, some_of
 
 # The kinds of finding that are made here. A stall can be a straggler too.
@@ -23,55 +25,54 @@ FEWER_REQUESTS = (
     "If it throttles, more readers will make that worse: lower storage.storage_options.prefetch_window, "
     "or raise the server's limit."
 )
-_SHORT_TICKS, _LEAST_S = 9, 5
 
 
-def examine(window: Window) -> list[Observation]:
-    plan = window.plan
-    if not isinstance(plan, OwnPlan):
-        return []
+def examine(window: Window) -> list[Observation[Grounds]]:
+    group = window.plan.groups[0]
     # Only while the run was moving: a stall, or the start of one, says nothing of its pace.
     steady = [
         t for t in window.ticks if t.phase == "training" and window.calm_since <= t.elapsed_s < window.progressed_s
     ]
-    if not steady or steady[-1].elapsed_s - steady[0].elapsed_s < _LEAST_S - 0.5:
+    if not steady or steady[-1].elapsed_s - steady[0].elapsed_s < thresholds.LEAST_STEADY_S - TICK_S / 2:
         return []
-    since, now = steady[-_SHORT_TICKS:][0], steady[-1]
-    longer = _stretch(plan, steady[0], now)
-    cached = cached_reads.observe(plan, longer.cached_percent)
+    since, now = steady[-thresholds.RECENT_TICKS :][0], steady[-1]
+    longer = _stretch(group, steady[0], now)
+    cached = cached_reads.observe(group, longer.cached_percent)
     # A dip that the last half minute makes up for is no shortfall. Nor is a first step whose reads run well ahead.
     read = sum(rank.bytes_per_s for rank in longer.ranks)
-    if longer.target_share is None or longer.target_share >= 1 or read >= (plan.demanded_bytes_per_s or 0):
+    if longer.target_share is None or longer.target_share >= 1 or read >= (group.demanded_bytes_per_s or 0):
         return cached
-    recent, timeline = _stretch(plan, since, now)._replace(cached_percent=longer.cached_percent), Timeline(plan)
+    recent, timeline = _stretch(group, since, now)._replace(cached_percent=longer.cached_percent), Timeline(group)
     timeline.add(since, now)
-    evidence = evidence_of(plan, recent, timeline)
-    return [*shortfall(plan, recent, evidence, name_limit([evidence])), *cached]
+    evidence = evidence_of(group, recent, timeline)
+    return [*shortfall(group, recent, evidence, name_limit([evidence])), *cached]
 
 
-def shortfall(plan: OwnPlan, stretch: Stretch, evidence: Evidence, conclusion: Conclusion) -> list[Observation]:
+def shortfall(group: Group, stretch: Stretch, evidence: Evidence, conclusion: Conclusion) -> list[Observation[Grounds]]:
     """Word the limit of a run that misses its AU target as a finding. An outage is told as a stall instead."""
     limit, slow = conclusion.limit, evidence.laggard
-    if not plan.has_au or evidence.target_share is None or evidence.met_target or limit == "outage":
+    if not group.has_au or evidence.target_share is None or evidence.met_target or limit == "outage":
         return []
     au = "Steps are late" if stretch.au_percent is None else f"AU is {stretch.au_percent:.0f}%"
-    rates = f"{units.rate(evidence.bytes_per_s)} of the {units.rate(plan.demanded_bytes_per_s)} demanded"
+    rates = f"{units.rate(evidence.bytes_per_s)} of the {units.rate(group.demanded_bytes_per_s)} demanded"
     figures = {
         "au_percent": stretch.au_percent,
         "read_bytes_per_s": evidence.bytes_per_s,
-        "demanded_bytes_per_s": plan.demanded_bytes_per_s,
+        "demanded_bytes_per_s": group.demanded_bytes_per_s,
         "io_wait_percent": 100 * fmean(rank.io_wait for rank in stretch.ranks),
         "sync_wait_percent": 100 * fmean(rank.sync_wait for rank in stretch.ranks),
         "reader_cpu_percent": evidence.request_cpu_share and 100 * evidence.request_cpu_share,
     }
+    rounded = {name: value and round(value, 1) for name, value in figures.items()}
+    grounds = Shortfall(limit=limit, **rounded)  # type: ignore[arg-type]
     part = "link" if limit == "network" else "CPU"
-    found = Observation(
+    found: Observation[Grounds] = Observation(
         kind="client-bound",
         severity="info",
         summary=f"{au} because of this client's {part}, not the storage: it reads {rates}.",
         advice=conclusion.advice,
         ranks=[rank.rank for rank in stretch.ranks],
-        evidence={"limit": limit} | {name: value and round(value, 1) for name, value in figures.items()},
+        evidence=grounds,
     )
     if slow:
         blamed = set(slow.ranks)
@@ -86,11 +87,11 @@ def shortfall(plan: OwnPlan, stretch: Stretch, evidence: Evidence, conclusion: C
         found.kind, found.summary = "storage-bound", f"{au} because of the storage: it delivers {rates}."
         if stretch.retries:
             found.summary += f" It made feedbench send {units.counted(round(stretch.retries), 'request')} again."
-            found.advice, found.evidence["retries"] = FEWER_REQUESTS, round(stretch.retries)
+            found.advice, grounds.retries = FEWER_REQUESTS, round(stretch.retries)
     return [found] if limit or slow else []
 
 
-def _stretch(plan: OwnPlan, before: Tick, now: Tick) -> Stretch:
+def _stretch(group: Group, before: Tick, now: Tick) -> Stretch:
     span, spent = Span(before, now), []
     for old, new in span.pairs:
         if old.times and new.times:
@@ -113,8 +114,8 @@ def _stretch(plan: OwnPlan, before: Tick, now: Tick) -> Stretch:
         spent,
         steps=min(span.by_rank(lambda rank: rank.step).values()) * span.seconds,
         au_percent=au_percent,
-        target_share=share_of_target(plan, au_percent),
-        cached_percent=cached_reads.cached_percent(plan, span.rate(lambda rank: rank.read_bytes), fetched, served),
+        target_share=share_of_target(group, au_percent),
+        cached_percent=cached_reads.cached_percent(group, span.rate(lambda rank: rank.read_bytes), fetched, served),
         retries=span.rate(lambda rank: rank.retries) * span.seconds,
     )
 

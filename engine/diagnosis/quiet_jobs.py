@@ -1,17 +1,39 @@
-"""Grade a watched job's stall by its evidence. A job that is quiet may only be validating or compiling."""
+"""Find a watched job's stall, and grade it by its evidence. A job that is quiet may only be validating or compiling."""
 
+import math
 import re
 
-from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.telemetry.finding import Observation, subject
+from feedbench.engine.diagnosis import stalls, thresholds
+from feedbench.engine.diagnosis.observation import Observation, Stall
+from feedbench.engine.diagnosis.window import WatchedWindow
+from feedbench.engine.telemetry.finding import subject
 from feedbench.workloads.words import sentence
 
+_STACKS_COMPARED = 16
 _PREPARING = re.compile(r"_dynamo/|_inductor/|cpp_extension|/numba/|/jax/_src/compil|importlib\._bootstrap")
 
 
-def graded(window: Window, found: Observation) -> Observation:
-    if found.kind == "storage-hang" or {"stopped_pids", "mismatched"} & found.evidence.keys():
-        return found
+def examine(window: WatchedWindow) -> Observation[Stall] | None:
+    if not (found := stalls.cause(window)):
+        return None
+    # Its culprit is known only from its stacks, so it is worth a short wait for them.
+    patient = window.idle_s < min(window.limit_s + thresholds.STACKS_HEAD_START_S, window.timeout_s or math.inf)
+    certain = found.kind == "storage-hang" or found.evidence.stopped_pids
+    if patient and not certain and set(_telling(found)).difference(window.stacks):
+        return None
+    return stalls.with_evidence(window, found if certain or found.evidence.mismatched else _graded(window, found))
+
+
+def stacks_wanted(window: WatchedWindow) -> list[int]:
+    return _telling(found) if (found := stalls.cause(window, thresholds.STACKS_HEAD_START_S)) else []
+
+
+def _telling(found: Observation[Stall]) -> list[int]:
+    compared = found.ranks[:_STACKS_COMPARED] if found.kind != "storage-hang" else []
+    return list(dict.fromkeys([*stalls.telling(found), *compared]))
+
+
+def _graded(window: WatchedWindow, found: Observation[Stall]) -> Observation[Stall]:
     others = sorted(set(found.ranks).difference(found.culprits))
     idle = f"{window.idle_s:.0f} s"
     if found.culprits and others and window.lately(lambda rank: rank.outside.parked).issuperset(found.culprits):
@@ -20,7 +42,7 @@ def graded(window: Window, found: Observation) -> Observation:
 
     found.severity = "warning"
     stacks = [window.stacks[rank].main_thread for rank in found.culprits or found.ranks if rank in window.stacks]
-    spinning = set(found.evidence.get("spinning_ranks", ()))
+    spinning = set(found.evidence.spinning_ranks or ())
     if stacks and all(map(_PREPARING.search, stacks)):
         found.severity = "info"
         found.summary = sentence(

@@ -4,39 +4,28 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
-import msgspec
-
+from feedbench.engine.diagnosis import thresholds
+from feedbench.engine.diagnosis.observation import CacheGrowth, DiskSpace, Grounds, MemoryGrowth, Observation
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.telemetry.finding import Observation, name_ranks
+from feedbench.engine.telemetry.finding import name_ranks
 from feedbench.engine.telemetry.samples import HostSample, RankSample, Space, Tick
 from feedbench.workloads import units
-from feedbench.workloads.plan import OwnPlan
-from feedbench.workloads.units import MIB
-
-# Imports, buffers and a dataset that is being loaded all climb for a while and then stop. So the younger a climb is,
-# the nearer the limit has to be. Each pair is a climb's age in ticks, and the most seconds that may be left.
-_YOUNG_CLIMBS = ((3, 12), (10, 20), (30, 60))
-# In points of the trend, which are 10 s apart: how long a climb has to last across steps, and without any.
-_LASTING_WITH_STEPS, _LASTING = 6, 24
-_HORIZON_S = 24 * 3600
-_LEAST_GROWTH = 24 * MIB
-_FULL_BYTES = MIB
-# Without a plan we cannot know when a job's writing ends, so only a near end of space counts.
-_FILLING_S, _FILLING_TICKS = 45, 7
-# litdata fetches a few shards before it evicts.
-_CACHE_SLACK = 1.25
 
 
-def memory(window: Window) -> Observation | None:
+def memory(window: Window) -> Observation[Grounds] | None:
     # Our own ranks grow only while they start.
     ticks = [tick for tick in window.ticks if tick.phase != "starting"]
     trend = [tick for tick in window.trend if tick.phase != "starting"]
-    stepping = len(trend) > _LASTING_WITH_STEPS and 0 < (trend[-_LASTING_WITH_STEPS - 1].step or 0) < (
-        trend[-1].step or 0
+    stepping = len(trend) > thresholds.LASTING_WITH_STEPS_POINTS and 0 < (
+        trend[-thresholds.LASTING_WITH_STEPS_POINTS - 1].step or 0
+    ) < (trend[-1].step or 0)
+    lasting = (
+        trend,
+        thresholds.LASTING_WITH_STEPS_POINTS if stepping else thresholds.LASTING_POINTS,
+        thresholds.HORIZON_S,
     )
-    lasting = (trend, _LASTING_WITH_STEPS if stepping else _LASTING, _HORIZON_S)
-    for history, points, horizon_s in (lasting, *((ticks, *climb) for climb in reversed(_YOUNG_CLIMBS))):
+    for history, points, horizon_s in (lasting, *((ticks, *climb) for climb in reversed(thresholds.YOUNG_CLIMBS))):
         if len(history) <= points:
             continue
         recent = history[-points - 1 :]
@@ -49,9 +38,9 @@ def memory(window: Window) -> Observation | None:
 
 def _growth(
     ticks: Sequence[Tick], series: list[list[RankSample]], host: HostSample, horizon_s: float
-) -> Observation | None:
+) -> Observation[Grounds] | None:
     grown = _private(series[-1]) - _private(series[0])
-    if not host.memory or grown < _LEAST_GROWTH * (2 if horizon_s == _HORIZON_S else 1):
+    if not host.memory or grown < thresholds.LEAST_GROWTH_BYTES * (2 if horizon_s == thresholds.HORIZON_S else 1):
         return None
     private = list(map(_private, series))
     rises = [after - before > grown / len(ticks) / 4 for before, after in pairwise(private)]
@@ -66,7 +55,7 @@ def _growth(
     here = {rank.rank for rank in host.ranks}
     read = sum(value for rank, value in span.by_rank(lambda rank: rank.read_bytes).items() if rank in here)
     # Memory that grows as fast as the reads is a dataset being loaded, which ends when the dataset does.
-    if horizon_s == _HORIZON_S and 0.7 < rate / (read or math.inf) < 1.5:
+    if horizon_s == thresholds.HORIZON_S and 0.7 < rate / (read or math.inf) < 1.5:
         return None
     rates = {rank: value for rank, value in span.by_rank(lambda rank: rank.private_bytes).items() if rank in here}
     fastest = max(rates.values())
@@ -74,14 +63,15 @@ def _growth(
     whose = "its cgroup's" if limit.cgroup else f"{host.host}'s"
     return Observation(
         kind="memory-growth",
-        severity="critical" if left_s < 300 else "warning",
+        severity="critical" if left_s < thresholds.URGENT_S else "warning",
         summary=f"The memory of {name_ranks(culprits)} grows by {units.rate(rate)}, and will reach {whose} limit "
         f"of {units.size(limit.limit_bytes)} in {units.duration(left_s)}.",
         advice="Look for a list, an index or a cache that grows with the dataset or with the steps.",
         ranks=sorted(here),
         culprits=culprits,
-        evidence={"growth_bytes_per_s": round(rate), "time_to_limit_s": round(left_s, 1), "private_bytes": private[-1]}
-        | msgspec.structs.asdict(limit),
+        evidence=MemoryGrowth(
+            growth_bytes_per_s=round(rate), time_to_limit_s=round(left_s, 1), private_bytes=private[-1], limit=limit
+        ),
     )
 
 
@@ -89,31 +79,31 @@ def _private(ranks: list[RankSample]) -> int:
     return sum([rank.private_bytes or 0 for rank in ranks])
 
 
-def disk(window: Window) -> Observation | None:
+def disk(window: Window) -> Observation[Grounds] | None:
     for host in window.now.hosts:
         for space in host.spaces:
             if problem := _space_problem(window, host.host, space):
                 return Observation(
                     kind="disk-full",
-                    severity="critical" if space.free_bytes < _FULL_BYTES else "warning",
+                    severity="critical" if space.free_bytes < thresholds.FULL_BYTES else "warning",
                     summary=f"The file system of {space.path} on {host.host} {problem}.",
                     advice="Free space there, or write elsewhere.",
                     ranks=[rank.rank for rank in host.ranks],
-                    evidence=msgspec.structs.asdict(space),
+                    evidence=DiskSpace(space=space),
                 )
     return None
 
 
 def _space_problem(window: Window, name: str, space: Space) -> str | None:
-    plan, free = window.plan, units.size(space.free_bytes)
-    if isinstance(plan, OwnPlan) and space.path == plan.data_folder:
-        left = (plan.lacking_bytes or 0) - sum(rank.written_bytes or 0 for rank in window.now.ranks)
+    free = units.size(space.free_bytes)
+    if group := next((group for group in window.plan.groups if space.path == group.data_folder), None):
+        left = (group.lacking_bytes or 0) - sum(rank.written_bytes or 0 for rank in window.now.ranks)
         return f"has {free} free, and {units.size(left)} is still to be written" if left > space.free_bytes else None
-    if space.free_bytes < _FULL_BYTES or space.free_inodes == 0:
-        return "is full" if space.free_bytes < _FULL_BYTES else "has no inodes left"
+    if space.free_bytes < thresholds.FULL_BYTES or space.free_inodes == 0:
+        return "is full" if space.free_bytes < thresholds.FULL_BYTES else "has no inodes left"
     seen = [
         (tick.elapsed_s, other.free_bytes)
-        for tick in list(window.ticks)[-_FILLING_TICKS - 1 :]
+        for tick in list(window.ticks)[-thresholds.FILLING_TICKS - 1 :]
         for host in tick.hosts
         for other in host.spaces
         if (host.host, other.path) == (name, space.path)
@@ -125,30 +115,30 @@ def _space_problem(window: Window, name: str, space: Space) -> str | None:
     rate = used / seconds
     left_s = space.free_bytes / rate
     return (
-        f"has {free} free, which at {units.rate(rate)} lasts {units.duration(left_s)}" if left_s < _FILLING_S else None
+        f"has {free} free, which at {units.rate(rate)} lasts {units.duration(left_s)}"
+        if left_s < thresholds.FILLING_S
+        else None
     )
 
 
-def cache(window: Window) -> Observation | None:
-    plan, ended = window.plan, window.now.phase == "ending"
-    if not plan.watched or not plan.cache_bytes:
+def cache(window: Window) -> Observation[Grounds] | None:
+    job, ended = window.plan.subject, window.now.phase == "ending"
+    if not job.cache_bytes:
         return None
     for host in window.now.hosts:
         scan = host.cache
-        if not scan or scan.used_bytes <= plan.cache_bytes * (1 if ended else _CACHE_SLACK):
+        if not scan or scan.used_bytes <= job.cache_bytes * (1 if ended else thresholds.CACHE_SLACK_TIMES):
             continue
         first = next(h.cache for tick in window.ticks for h in tick.hosts if h.host == host.host and h.cache)
         rate = (scan.used_bytes - first.used_bytes) / (scan.clock_s - first.clock_s) if scan != first else None
-        summary = f"The cache in {plan.cache_dir} {'was left with' if ended else 'holds'} {units.size(scan.used_bytes)}"
-        summary += f", over its limit of {units.size(plan.cache_bytes)}"
+        summary = f"The cache in {job.cache_dir} {'was left with' if ended else 'holds'} {units.size(scan.used_bytes)}"
+        summary += f", over its limit of {units.size(job.cache_bytes)}"
         summary += f", and grows by {units.rate(rate)}" if rate and rate > 0 and not ended else ""
         advice = "Check that the job was given the same limit, and that it has the cache to itself."
         if scan.orphaned_shards:
             summary += f"; {units.counted(scan.orphaned_shards, 'shard')} ({units.size(scan.orphaned_bytes)}) "
             summary += f"{'has' if scan.orphaned_shards == 1 else 'have'} a reader count but no reader"
             advice = "A count that a dead reader left is never lowered. Clear the cache once no job uses it."
-        evidence = msgspec.structs.asdict(scan) | {"limit_bytes": plan.cache_bytes, "growth_bytes_per_s": rate}
-        del evidence["clock_s"]
         ranks = [rank.rank for rank in host.ranks]
         return Observation(
             kind="cache-overflow",
@@ -156,6 +146,6 @@ def cache(window: Window) -> Observation | None:
             summary=f"{summary}.",
             advice=advice,
             ranks=ranks,
-            evidence=evidence,
+            evidence=CacheGrowth(scan=scan, limit_bytes=job.cache_bytes, growth_bytes_per_s=rate),
         )
     return None

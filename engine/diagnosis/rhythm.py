@@ -4,15 +4,14 @@ from collections import Counter, deque
 from statistics import median
 from typing import NamedTuple
 
+from feedbench.engine.diagnosis import thresholds
 from feedbench.engine.diagnosis.signs_of_life import new_reads
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.telemetry.samples import Activity, RankSample, Tick
 
-# Samples that decide where a rank's time goes. A long validation must not fill them, so one step gives only a few.
-SAMPLES, _SAMPLES_KEPT, _SAMPLES_A_BEAT = 12, 16, 4
-# A job is far below its usual rate when it takes this many times as long.
-_SLOWER = 3
-_USUAL_KEPT, _LEAST_USUAL, _LEAST_SLOW = 600, 4, 2
+# A long validation must not fill a rank's samples, so one step gives only a few.
+_SAMPLES_KEPT, _SAMPLES_A_BEAT = 16, 4
+_USUAL_KEPT = 600
 
 
 class Interval(NamedTuple):
@@ -48,16 +47,18 @@ class Rhythm:
 
     @property
     def undecided(self) -> bool:
-        return any(len(seen) < SAMPLES for seen in self.samples.values())
+        return any(len(seen) < thresholds.DECIDING_SAMPLES for seen in self.samples.values())
 
     @property
     def wants_samples(self) -> bool:
         """Say whether there is a suspicion that more stack samples would settle."""
-        short = [rank for rank, seen in self.samples.items() if len(seen) < SAMPLES]
+        short = [rank for rank, seen in self.samples.items() if len(seen) < thresholds.DECIDING_SAMPLES]
         if not any(self._taken[rank] < _SAMPLES_A_BEAT for rank in short):
             return False
         waits = [seen.count("sync_wait") / len(seen) for seen in self.samples.values() if len(seen) > 1]
-        return self._suspicious or (self._beats > 2 and bool(waits) and max(waits) - min(waits) > 0.6)
+        return self._suspicious or (
+            self._beats > 2 and bool(waits) and max(waits) - min(waits) > thresholds.SUSPICIOUS_SHARE
+        )
 
     def add(self, before: Tick, tick: Tick, span: Span) -> None:
         counter = tick.counter if tick.step else None
@@ -83,16 +84,19 @@ class Rhythm:
             self._taken[rank.rank] += len(taken)
 
     def _add_interval(self, interval: Interval) -> None:
-        if len(self.usual) >= _LEAST_USUAL and interval.rate * _SLOWER < self.usual_rate:
+        if (
+            len(self.usual) >= thresholds.LEAST_USUAL_INTERVALS
+            and interval.rate * thresholds.SLOWER_TIMES < self.usual_rate
+        ):
             self.slow.append(interval)
             self._fast_in_a_row = 0
-            if len(self.slow) == _LEAST_SLOW:
+            if len(self.slow) == thresholds.SUSPICIOUS_INTERVALS:
                 self.samples, self._suspicious = {}, True
             return
         self.usual.append(interval)
         self._fast_in_a_row += 1
         # One fast interval among slow ones is no recovery: a loader delivers in bursts.
-        if len(self.slow) < _LEAST_SLOW:
+        if len(self.slow) < thresholds.SUSPICIOUS_INTERVALS:
             self.slow.clear()
         elif self._fast_in_a_row > 2:
             self._start_afresh()

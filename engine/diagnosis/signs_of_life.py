@@ -1,15 +1,9 @@
 """Decide whether a watched job has made progress in a tick, from its own counters and never its host's."""
 
+from feedbench.engine.diagnosis import thresholds
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.telemetry.samples import RankSample, Tick
-from feedbench.workloads.units import KIB, MIB
-
-# Reads are a trickle below this share of a rate that the job has kept up for some ticks,
-_TRICKLE_SHARE, _SUSTAINED_TICKS = 0.01, 10
-# or below this rate while it keeps a CPU busy, or at a rate that is only a rank polling some lock file.
-_BUSY_TRICKLE, _POLLING = 256 * KIB, KIB
-# Heartbeats, metrics and a bar's animation stay below this.
-_CHATTER = 16 * KIB
+from feedbench.workloads.units import MIB
 
 
 def new_reads(rank: RankSample) -> int:
@@ -27,10 +21,15 @@ class SignsOfLife:
             # It is another user's job, whose counters we may not read. Unknown is not zero.
             return bool(cpu) or tick.news != before.news
         read = span.rate(new_reads)
-        self._best_rates = sorted([*self._best_rates, read], reverse=True)[:_SUSTAINED_TICKS]
-        sustained = self._best_rates[-1] if len(self._best_rates) == _SUSTAINED_TICKS else 0
-        busy = cpu > 0.5 or any(rank.spinning or (rank.workers and rank.workers.spinning) for rank in ranks)
-        floor = max(_TRICKLE_SHARE * sustained, _BUSY_TRICKLE if busy else _POLLING * len(ranks))
+        self._best_rates = sorted([*self._best_rates, read], reverse=True)[: thresholds.SUSTAINED_TICKS]
+        sustained = self._best_rates[-1] if len(self._best_rates) == thresholds.SUSTAINED_TICKS else 0
+        busy = cpu > thresholds.BUSY_CORES or any(
+            rank.spinning or (rank.workers and rank.workers.spinning) for rank in ranks
+        )
+        floor = max(
+            thresholds.TRICKLE_SHARE * sustained,
+            thresholds.BUSY_TRICKLE_BYTES_PER_S if busy else thresholds.POLLING_BYTES_PER_S * len(ranks),
+        )
         rereading = any(rank.outside.reread_file for rank in ranks)
         # Reads through mmap of what is cached show only as page faults.
         faulted = 0 if rereading else span.rate(lambda rank: rank.faulted_bytes)
@@ -39,11 +38,11 @@ class SignsOfLife:
         self._most_memory = max(memory, most)
         preparing = not tick.step and not rereading and memory > most + MIB
         # With no steps to go by, a log line or a message to a loader's worker is the only sign of one.
-        least_output = _CHATTER if tick.step or tick.repeating else 0
+        least_output = thresholds.CHATTER_BYTES_PER_S if tick.step or tick.repeating else 0
         return (
             max(read, faulted) > floor
             or preparing
             or tick.news != before.news
             or span.rate(lambda rank: rank.outside.output_bytes) > least_output
-            or span.rate(lambda rank: rank.outside.socket_bytes) > _CHATTER
+            or span.rate(lambda rank: rank.outside.socket_bytes) > thresholds.CHATTER_BYTES_PER_S
         )

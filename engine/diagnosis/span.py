@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from feedbench.engine.telemetry.samples import Load, RankSample, Tick, earlier_samples
+from feedbench.engine.diagnosis.observation import Rates
+from feedbench.engine.telemetry.samples import HostLoad, RankSample, Tick, earlier_samples
 
 
 class Span:
@@ -24,13 +25,12 @@ class Span:
         changes = [(counter(new) or 0) - (counter(old) or 0) for old, new in self.pairs]
         return sum([change for change in changes if change > 0]) / self.seconds
 
-    def host_rate(self, counter: Callable[[Load], float | None]) -> float | None:
+    def host_rate(self, counter: Callable[[HostLoad], float | None]) -> float | None:
         values = [(counter(old), counter(new)) for old, new in self._loads]
         known = [max(0, new - old) for old, new in values if old is not None and new is not None]
         return sum(known) / self.seconds if known else None
 
-    def evidence(self) -> dict[str, float | None]:
-        """The ranks' counters, and beside them the hosts', which also see mmap and sockets."""
+    def rates(self) -> Rates:
         stalled = self.host_rate(lambda load: load.io_stalled_s)
         measured = any(rank.read_bytes is not None for rank in self._new)
         found = {
@@ -40,4 +40,4 @@ class Span:
             "net_received_bytes_per_s": self.host_rate(lambda load: load.net_received_bytes),
             "io_pressure_percent": None if stalled is None else 100 * stalled / len(self._loads),
         }
-        return {name: None if value is None else round(value, 1) for name, value in found.items()}
+        return Rates(**{name: None if value is None else round(value, 1) for name, value in found.items()})

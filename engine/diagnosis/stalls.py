@@ -1,54 +1,37 @@
 """Why a run has stopped. One stall gets one finding: the most specific that fits."""
 
-import math
 from typing import Any
 
-from feedbench.engine.diagnosis import pace, quiet_jobs
-from feedbench.engine.diagnosis.blame import blame
-from feedbench.engine.diagnosis.window import FLUSH_S, STALL_S, Window
-from feedbench.engine.telemetry.finding import FindingKind, Observation, name_ranks, subject
+from feedbench.engine.diagnosis import pace, thresholds
+from feedbench.engine.diagnosis.observation import Observation, Stall
+from feedbench.engine.diagnosis.window import Window
+from feedbench.engine.system.time_scale import TICK_S
+from feedbench.engine.telemetry.finding import FindingKind, name_ranks, subject
 from feedbench.engine.telemetry.samples import RankSample
 from feedbench.workloads import units
 from feedbench.workloads.words import sentence
 
-# Stacks are asked for this long before a finding is due, so that it names the right rank at once.
-_HEAD_START_S = 4
 _CULPRIT_STACKS = 4
-_STACKS_COMPARED = 16
-_BUSY_CORES = 0.5
-_TRICKLE_SHARE = 0.01
 
 
-def examine(window: Window) -> Observation | None:
-    if found := _cause(window, early_s=0):
-        # A watched job's culprit is known only from its stacks, so it is worth a short wait for them.
-        awaited = window.watched and set(_wanted(window, found)).difference(window.stacks)
-        if (
-            awaited
-            and window.idle_s < min(window.limit_s + _HEAD_START_S, window.timeout_s or math.inf)
-            and found.kind != "storage-hang"
-            and "stopped_pids" not in found.evidence
-        ):
-            return None
-        found = quiet_jobs.graded(window, found) if window.watched else found
-        shown = [rank for rank in _telling(found) if rank in window.stacks]
-        found.evidence |= {"idle_s": round(window.idle_s, 1), "limit_s": round(window.limit_s, 1)}
-        found.evidence |= window.span(max(window.idle_s - 1, 3)).evidence()
-        found.evidence["stacks"] = {str(rank): window.stacks[rank].text for rank in shown}
-    return found
+def examine(window: Window) -> Observation[Stall] | None:
+    return with_evidence(window, found) if (found := cause(window)) else None
 
 
 def stacks_wanted(window: Window) -> list[int]:
-    return _wanted(window, found) if (found := _cause(window, _HEAD_START_S)) else []
+    return telling(found) if (found := cause(window, thresholds.STACKS_HEAD_START_S)) else []
 
 
-def _wanted(window: Window, found: Observation) -> list[int]:
-    # A watched job's stacks are also how its culprits are found.
-    compared = found.ranks[:_STACKS_COMPARED] if window.watched and found.kind != "storage-hang" else []
-    return list(dict.fromkeys([*_telling(found), *compared]))
+def with_evidence(window: Window, found: Observation[Stall]) -> Observation[Stall]:
+    stall = found.evidence
+    stall.idle_s, stall.limit_s = round(window.idle_s, 1), round(window.limit_s, 1)
+    stall.rates = window.span(max(window.idle_s - TICK_S, 3 * TICK_S)).rates()
+    stall.stacks = {str(rank): window.stacks[rank].text for rank in telling(found) if rank in window.stacks}
+    return found
 
 
-def _cause(window: Window, early_s: float) -> Observation | None:
+def cause(window: Window, early_s: float = 0) -> Observation[Stall] | None:
+    """Return the stall that there is, or that there will be in `early_s` if nothing moves."""
     live = [rank for rank in window.now.ranks if rank.state not in ("done", "dead", "unknown")]
     if not live:
         return None
@@ -58,24 +41,25 @@ def _cause(window: Window, early_s: float) -> Observation | None:
     return found or (_standstill(window, live) if stalled else _trickle(window, live))
 
 
-def _telling(found: Observation) -> list[int]:
+def telling(found: Observation[Stall]) -> list[int]:
     """The culprits and one rank that waits for them, or two of those if no culprit is known."""
     blamed = set(found.culprits)
     waiting = [rank for rank in found.ranks if rank not in blamed]
     return found.culprits[:_CULPRIT_STACKS] + waiting[: 1 if found.culprits else 2]
 
 
-def _hang(window: Window, live: list[RankSample], stalled: bool, early_s: float) -> Observation | None:
+def _hang(window: Window, live: list[RankSample], stalled: bool, early_s: float) -> Observation[Stall] | None:
     def overdue(rank: RankSample) -> bool:
         request = rank.oldest_request
         if not request or not request.blocked:
             return False
-        # In a run that has stalled, any request that is more than a moment old is the reason.
-        return (stalled and request.age_s > 2) or (not rank.flushing and request.age_s >= STALL_S - early_s)
+        return (stalled and request.age_s > thresholds.SUSPECT_S) or (
+            not rank.flushing and request.age_s >= thresholds.STALL_S - early_s
+        )
 
     requests = {rank.rank: rank.oldest_request for rank in live if rank.oldest_request and overdue(rank)}
     flushing = [rank.rank for rank in live if rank.flushing]
-    if not requests and stalled and flushing and window.idle_s >= FLUSH_S:
+    if not requests and stalled and flushing and window.idle_s >= thresholds.FLUSH_S:
         summary = f"{subject(flushing, 'has', 'have')} been flushing for {window.idle_s:.0f} s with no traffic"
         return _stall("storage-hang", live, flushing, summary, "Check the mount and its server with dmesg.")
     if not requests:
@@ -98,10 +82,9 @@ def _hang(window: Window, live: list[RankSample], stalled: bool, early_s: float)
     )
 
 
-def _stopped(window: Window, live: list[RankSample], stalled: bool, early_s: float) -> Observation | None:
+def _stopped(window: Window, live: list[RankSample], stalled: bool, early_s: float) -> Observation[Stall] | None:
     ages = {rank: window.now.elapsed_s - since for rank, since in window.stopped_since.items()}
-    # A moment's stop may be a profiler's, or our own for a stack.
-    least_s = min(2, window.idle_s - 1) if stalled else STALL_S - early_s
+    least_s = min(thresholds.SUSPECT_S, window.idle_s - TICK_S) if stalled else thresholds.STALL_S - early_s
     stopped = [rank for rank in live if ages.get(rank.rank, 0) >= least_s > 0]
     if not stopped:
         return None
@@ -115,18 +98,18 @@ def _stopped(window: Window, live: list[RankSample], stalled: bool, early_s: flo
     return _stall("straggler", live, culprits, summary + _others_wait(live, culprits), advice, stopped_pids=pids)
 
 
-def _standstill(window: Window, live: list[RankSample]) -> Observation:
-    span, idle = window.span(window.idle_s - 1), f"{window.idle_s:.0f} s"
+def _standstill(window: Window, live: list[RankSample]) -> Observation[Stall]:
+    span, idle = window.span(window.idle_s - TICK_S), f"{window.idle_s:.0f} s"
     cpu = span.by_rank(lambda rank: rank.cpu_s)
     workers_cpu = span.by_rank(lambda rank: rank.workers.cpu_s if rank.workers else 0)
     # With more spinners than cores each gets little CPU, but is always queued for it.
     restless = window.lately(lambda rank: rank.spinning)
     restless_workers = window.lately(lambda rank: rank.workers and rank.workers.spinning)
-    spinning = [r.rank for r in live if cpu[r.rank] - workers_cpu[r.rank] > _BUSY_CORES or r.rank in restless]
+    spinning = [r.rank for r in live if cpu[r.rank] - workers_cpu[r.rank] > thresholds.BUSY_CORES or r.rank in restless]
     # The later half only: a job that was slow already has its last reads in the first.
     read = window.span(window.idle_s / 2).rate(lambda rank: rank.read_bytes)
-    decoding = [r.rank for r in live if workers_cpu[r.rank] > _BUSY_CORES / 2 or r.rank in restless_workers]
-    decoding = decoding or (spinning if read > 1000 else [])
+    decoding = [r.rank for r in live if workers_cpu[r.rank] > thresholds.BUSY_CORES / 2 or r.rank in restless_workers]
+    decoding = decoding or (spinning if read > thresholds.DECODING_BYTES_PER_S else [])
     if files := {rank.rank: rank.outside.reread_file for rank in live if rank.outside.reread_file}:
         file = next(iter(files.values()))
         return _stall(
@@ -147,7 +130,7 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation:
             f"{100 * sum(cpu[rank] for rank in decoding):.0f}% CPU, so the client is the limit and not the storage",
             "The stack shows what the readers compute. Stop decoding what is not used; faster storage will not help.",
         )
-    culprits, mismatched = blame(window, live, spinning)
+    culprits, mismatched = window.blame(live, spinning)
     if mismatched:
         which = (
             f"{subject(culprits, 'is', 'are')} in another collective than the rest"
@@ -183,13 +166,18 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation:
     )
 
 
-def _trickle(window: Window, live: list[RankSample]) -> Observation | None:
-    demanded = window.plan.demanded_bytes_per_s
-    if not demanded or window.now.phase != "training" or window.stepless_s < window.limit_s or window.idle_s > 3:
+def _trickle(window: Window, live: list[RankSample]) -> Observation[Stall] | None:
+    demanded = window.plan.subject.demanded_bytes_per_s
+    if (
+        not demanded
+        or window.now.phase != "training"
+        or window.stepless_s < window.limit_s
+        or window.idle_s > 3 * TICK_S
+    ):
         return None
-    span = window.span(window.stepless_s - 1)
+    span = window.span(window.stepless_s - TICK_S)
     read = span.rate(lambda rank: (rank.read_bytes or 0) + (rank.cache.fetched_bytes if rank.cache else 0))
-    if read >= _TRICKLE_SHARE * demanded:
+    if read >= thresholds.TRICKLE_SHARE * demanded:
         return None
     return _stall(
         "flat-reads",
@@ -208,7 +196,7 @@ def _others_wait(live: list[RankSample], culprits: list[int]) -> str:
 
 def _stall(
     kind: FindingKind, live: list[RankSample], culprits: list[int], summary: str, advice: str, **evidence: Any
-) -> Observation:
+) -> Observation[Stall]:
     return Observation(
         kind=kind,
         severity="critical",
@@ -216,5 +204,5 @@ def _stall(
         advice=advice,
         ranks=[rank.rank for rank in live],
         culprits=culprits,
-        evidence=evidence,
+        evidence=Stall(**evidence),
     )

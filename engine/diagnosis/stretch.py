@@ -3,15 +3,12 @@
 from itertools import islice
 from typing import NamedTuple
 
-from feedbench.engine.diagnosis import laggards
+from feedbench.engine.diagnosis import laggards, thresholds
 from feedbench.engine.diagnosis.laggards import Spent
 from feedbench.engine.diagnosis.timeline import Timeline
+from feedbench.engine.plan.group import Group
 from feedbench.engine.system import mounts
 from feedbench.engine.telemetry.evidence import Evidence, HostCpu
-from feedbench.workloads.plan import OwnPlan
-
-# A run with metric.au=0 passes whatever happens, but has not kept up for that.
-_USUAL_TARGET_PERCENT = 90
 
 
 class Stretch(NamedTuple):
@@ -27,12 +24,12 @@ class Stretch(NamedTuple):
     retries: float = 0
 
 
-def share_of_target(plan: OwnPlan, au_percent: float | None) -> float | None:
+def share_of_target(group: Group, au_percent: float | None) -> float | None:
     """Return an AU as a share of its target. A run with no compute time has none."""
-    return (au_percent or 0) / (plan.au_threshold_percent or _USUAL_TARGET_PERCENT) if plan.step_s else None
+    return (au_percent or 0) / (group.au_threshold_percent or thresholds.USUAL_TARGET_PERCENT) if group.step_s else None
 
 
-def evidence_of(plan: OwnPlan, stretch: Stretch, timeline: Timeline) -> Evidence:
+def evidence_of(group: Group, stretch: Stretch, timeline: Timeline) -> Evidence:
     ranks = stretch.ranks
     return Evidence(
         seconds=stretch.seconds,
@@ -40,16 +37,16 @@ def evidence_of(plan: OwnPlan, stretch: Stretch, timeline: Timeline) -> Evidence
         target_share=stretch.target_share,
         lacks_threads=stretch.lacks_threads,
         paces_itself=stretch.paces_itself,
-        through_node_cache=bool(plan.cache_dir),
+        through_node_cache=bool(group.cache_dir),
         cached_percent=stretch.cached_percent,
-        in_memory=plan.file_system in mounts.IN_MEMORY,
-        on_fuse=mounts.is_fuse(plan.file_system),
+        in_memory=group.target.in_memory,
+        on_fuse=mounts.is_fuse(group.target.file_system),
         waits_for_requests=sum(rank.io_wait for rank in ranks) > sum(rank.own_wait for rank in ranks) / 2,
         request_cpu_share=_request_cpu_share(ranks),
         shares_threads=any(rank.readers and rank.readers.requests_a_thread > 1 for rank in ranks),
-        cpu=_busiest_host(plan, ranks, timeline),
+        cpu=_busiest_host(group, ranks, timeline),
         full_links=timeline.full_links(),
-        laggard=laggards.find(plan, ranks, stretch.steps),
+        laggard=laggards.find(group, ranks, stretch.steps),
     )
 
 
@@ -61,11 +58,11 @@ def _request_cpu_share(ranks: list[Spent]) -> float | None:
     return sum(load.wanted_cpu_s for load in loads) / request_s if request_s else None
 
 
-def _busiest_host(plan: OwnPlan, ranks: list[Spent], timeline: Timeline) -> HostCpu | None:
+def _busiest_host(group: Group, ranks: list[Spent], timeline: Timeline) -> HostCpu | None:
     left = iter(ranks)
-    groups = [list(islice(left, count)) for count in plan.ranks_per_host]
+    sets = [list(islice(left, count)) for count in group.placement.ranks_per_host]
     hosts = (
-        timeline.cpu_of(nth, sum(rank.cpu for rank in group), sum(rank.bytes_per_s for rank in group))
-        for nth, group in enumerate(groups)
+        timeline.cpu_of(nth, sum(rank.cpu for rank in peers), sum(rank.bytes_per_s for rank in peers))
+        for nth, peers in enumerate(sets)
     )
     return max(filter(None, hosts), key=lambda cpu: cpu.ranks_share + (cpu.helpers_share or 0), default=None)

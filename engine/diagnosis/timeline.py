@@ -7,23 +7,14 @@ in which it moved data count.
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from feedbench.engine.diagnosis.laggards import endpoint_of
-from feedbench.engine.diagnosis.window import DISK_NOISE, NETWORK_NOISE
-from feedbench.engine.storage import backend_of
+from feedbench.engine.diagnosis import thresholds
+from feedbench.engine.plan.group import Group
 from feedbench.engine.storage.own_caches import OwnCache, own_cache
 from feedbench.engine.system import mounts
 from feedbench.engine.telemetry.evidence import FullLink, HostCpu, Outage
 from feedbench.engine.telemetry.rates import Change
 from feedbench.engine.telemetry.samples import HostSample, Tick
 from feedbench.engine.telemetry.snapshot import HostRow
-from feedbench.workloads.plan import OwnPlan
-
-# Headers take up to a tenth of a link. One that carries more than its stated speed does not have that speed.
-_FULL_PERCENT, _TOO_FULL_PERCENT = 85, 105
-# Links carry a host's requests if their traffic is between these multiples of the requests' bytes.
-_CARRIES = 0.8, 1.4
-# A silence is an outage if it lasts this long, and as long as this many usual requests one after another.
-_SHORTEST_OUTAGE_S, _REQUESTS_IN_AN_OUTAGE = 2, 5
 
 
 @dataclass
@@ -42,8 +33,8 @@ class _HostSums:
 
 
 class Timeline:
-    def __init__(self, plan: OwnPlan) -> None:
-        self._plan = plan
+    def __init__(self, group: Group) -> None:
+        self._group = group
         self._hosts: defaultdict[str, _HostSums] = defaultdict(_HostSums)
         self._silences: list[Outage] = []
         # The last request that came back did so after this time.
@@ -69,12 +60,12 @@ class Timeline:
 
     def outages(self, usual_request_s: float) -> list[Outage]:
         """On slow storage whose requests all end together, a long silence is only the usual wait."""
-        least_s = max(_SHORTEST_OUTAGE_S, _REQUESTS_IN_AN_OUTAGE * usual_request_s)
+        least_s = max(thresholds.SHORTEST_OUTAGE_S, thresholds.OUTAGE_REQUESTS * usual_request_s)
         return [silence for silence in self._silences if silence.duration_s >= least_s]
 
     def cpu_of(self, nth: int, ranks_cores: float, bytes_per_s: float) -> HostCpu | None:
         """Return the CPU use of the plan's nth host, whose ranks used so many cores to move data at this rate."""
-        name = self._plan.hosts[nth].name if self._plan.hosts else next(iter(self._hosts), "")
+        name = self._group.placement.hosts[nth].name if self._group.placement.hosts else next(iter(self._hosts), "")
         if not (sums := self._hosts.get(name)) or not sums.moved:
             return None
         cpu = HostCpu(host=name, cpus=sums.cpus, ranks_share=ranks_cores / sums.cpus)
@@ -92,12 +83,12 @@ class Timeline:
             links = []
             for name, samples in sums.full.items():
                 rate, used = (sum(column) / len(samples) for column in zip(*samples, strict=True))
-                if 2 * len(samples) >= sums.intervals and used <= _TOO_FULL_PERCENT:
+                if 2 * len(samples) >= sums.intervals and used <= thresholds.LINK_TOO_FULL_PERCENT:
                     links.append(FullLink(host, name, rate, used, 100 * len(samples) / sums.intervals))
             if (
-                _CARRIES[0] * sums.moved
+                thresholds.CARRIES_TIMES[0] * sums.moved
                 <= sum(sums.link_bytes[link.name] for link in links)
-                <= _CARRIES[1] * sums.moved
+                <= thresholds.CARRIES_TIMES[1] * sums.moved
             ):
                 found += links
         return found
@@ -113,7 +104,7 @@ class Timeline:
             # On loopback each byte is both sent and received.
             both = link.received_bytes_per_s + link.sent_bytes_per_s * (link.name != "lo")
             sums.link_bytes[link.name] += round(both * seconds)
-            if inside and (used := link.used_percent or 0) >= _FULL_PERCENT:
+            if inside and (used := link.used_percent or 0) >= thresholds.LINK_FULL_PERCENT:
                 sums.full[link.name].append((link.bytes_per_s, used))
         sums.intervals += inside
         if inside and row.cpu_percent is not None:
@@ -122,13 +113,13 @@ class Timeline:
 
     def _helpers_cpu_s(self, host: HostSample) -> float | None:
         """Return the CPU time that the storage's client software has used outside the ranks, if it can be told."""
-        plan, interrupts_s = self._plan, host.load.cpu_interrupt_s or 0
-        if mounts.is_fuse(plan.file_system):
+        group, interrupts_s = self._group, host.load.cpu_interrupt_s or 0
+        if mounts.is_fuse(group.target.file_system):
             return None if host.daemon_cpu_s is None else host.daemon_cpu_s + interrupts_s
-        if plan.file_system in (*mounts.ON_A_DEVICE, *mounts.IN_MEMORY) or not backend_of(plan.folder).is_mounted:
+        if group.target.file_system in (*mounts.ON_A_DEVICE, *mounts.IN_MEMORY) or not group.target.backend.is_mounted:
             return interrupts_s
         # A network file system works in kernel threads. One with a cache of its own has a daemon unknown to us.
-        if own_cache(plan) is not OwnCache.NONE:
+        if own_cache(group.target) is not OwnCache.NONE:
             return None
         # The kernel's time includes the ranks' own, which is nearly all that they use.
         return interrupts_s + (host.load.cpu_system_s or 0) - sum(rank.cpu_s or 0 for rank in host.ranks)
@@ -149,8 +140,8 @@ class Timeline:
             last.duration_s, last.only_on = now.elapsed_s - last.start_s, self._only_on(now, set(ages))
 
     def _only_on(self, now: Tick, waiting: set[int]) -> list[str]:
-        endpoints = {endpoint_of(self._plan, rank) or "" for rank in waiting}
-        if len(endpoints) < min(self._plan.ranks, len(self._plan.endpoints)):
+        endpoints = {self._group.target.endpoint_of(rank) or "" for rank in waiting}
+        if len(endpoints) < min(self._group.ranks, len(self._group.target.endpoints)):
             return sorted(endpoints)
         hosts = [host.host for host in now.hosts if any(rank.rank in waiting for rank in host.ranks)]
         return hosts if len(hosts) < len(now.hosts) else []
@@ -180,4 +171,4 @@ def _traffic(row: HostRow) -> float:
 
 def _has_traffic(row: HostRow) -> bool:
     sent, written = row.net_sent_bytes_per_s or 0, row.disk_write_bytes_per_s or 0
-    return _is_served(row) or sent > NETWORK_NOISE or written > DISK_NOISE
+    return _is_served(row) or sent > thresholds.NETWORK_NOISE_BYTES_PER_S or written > thresholds.DISK_NOISE_BYTES_PER_S

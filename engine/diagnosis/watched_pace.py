@@ -3,20 +3,18 @@
 from collections import Counter
 from statistics import median_high
 
-from feedbench.engine.diagnosis.rhythm import SAMPLES, Rhythm
-from feedbench.engine.diagnosis.window import Window
-from feedbench.engine.telemetry.finding import Observation, subject, time_shares
+from msgspec import UNSET
+
+from feedbench.engine.diagnosis import thresholds
+from feedbench.engine.diagnosis.observation import Grounds, LateRank, Observation, Slowdown, TimeShares
+from feedbench.engine.diagnosis.rhythm import Rhythm
+from feedbench.engine.diagnosis.window import WatchedWindow
+from feedbench.engine.system.time_scale import TICK_S
+from feedbench.engine.telemetry.finding import subject, time_shares
 from feedbench.engine.telemetry.samples import Activity
 from feedbench.workloads import units
 from feedbench.workloads.words import sentence
 
-# The shares of two ranks' samples have to differ by this much. With 12 samples, chance does that once in 10,000 times.
-_APART = 0.75
-_SLOW_INTERVALS, _SLOW_S = 4, 10
-# A slowdown waits this long for the stack samples that may show one rank to be its cause.
-_PATIENCE_S = 30
-# Without steps, imports and loading could pass for the job's earlier rate.
-_LEAST_USUAL_READS = 15
 _DOING: dict[Activity, str] = {
     "data_wait": "waits for its data",
     "decoding": "decodes its data",
@@ -24,13 +22,13 @@ _DOING: dict[Activity, str] = {
 }
 
 
-def examine(window: Window) -> list[Observation]:
+def examine(window: WatchedWindow) -> list[Observation[Grounds]]:
     found = _straggler(window) or _slowdown(window)
     return [found] if found else []
 
 
-def _straggler(window: Window) -> Observation | None:
-    samples = {rank: seen for rank, seen in window.rhythm.samples.items() if len(seen) >= SAMPLES}
+def _straggler(window: WatchedWindow) -> Observation[Grounds] | None:
+    samples = {rank: seen for rank, seen in window.rhythm.samples.items() if len(seen) >= thresholds.DECIDING_SAMPLES}
     if len(samples) < 2 or window.idle_s > window.limit_s:
         return None
     waits = {rank: seen.count("sync_wait") / len(seen) for rank, seen in samples.items()}
@@ -38,7 +36,7 @@ def _straggler(window: Window) -> Observation | None:
     fed = {rank: 1 - (seen.count("data_wait") + seen.count("decoding")) / len(seen) for rank, seen in samples.items()}
     for shares in (waits, fed):
         usual = median_high(shares.values())
-        if late := sorted(rank for rank, share in shares.items() if usual - share >= _APART):
+        if late := sorted(rank for rank, share in shares.items() if usual - share >= thresholds.APART_SHARE):
             break
     else:
         return None
@@ -54,19 +52,23 @@ def _straggler(window: Window) -> Observation | None:
         advice=f"The late rank mostly {_DOING[doing]}. Compare its files, its CPU and its host with the others'.",
         ranks=[rank.rank for rank in window.now.ranks],
         culprits=late,
-        evidence={"stack_samples": sum(map(len, samples.values())), **_percent(theirs, "_percent")},
+        evidence=LateRank(stack_samples=sum(map(len, samples.values())), shares=_shares(theirs)),
     )
 
 
-def _slowdown(window: Window) -> Observation | None:
+def _slowdown(window: WatchedWindow) -> Observation[Grounds] | None:
     rhythm = window.rhythm
     slow_s = sum(interval.seconds for interval in rhythm.slow)
-    if len(rhythm.slow) < _SLOW_INTERVALS or slow_s < (_PATIENCE_S if rhythm.undecided else _SLOW_S):
+    if len(rhythm.slow) < thresholds.SLOW_INTERVALS or slow_s < (
+        thresholds.SAMPLING_PATIENCE_S if rhythm.undecided else thresholds.SLOW_S
+    ):
         return None
-    if window.idle_s > window.limit_s or (not rhythm.by_steps and len(rhythm.usual) < _LEAST_USUAL_READS):
+    if window.idle_s > window.limit_s or (
+        not rhythm.by_steps and len(rhythm.usual) < thresholds.LEAST_USUAL_READ_INTERVALS
+    ):
         return None
     seen = Counter(activity for samples in rhythm.samples.values() for activity in samples)
-    known = seen.total() >= SAMPLES
+    known = seen.total() >= thresholds.DECIDING_SAMPLES
     where = (
         f"Its time now goes to: {time_shares(_percent(seen))}."
         if known
@@ -79,11 +81,11 @@ def _slowdown(window: Window) -> Observation | None:
         summary=f"{_fall(rhythm)}. {where}",
         advice="If it waits for data, look at the storage and its other users. If not, look at the host's CPU.",
         ranks=[rank.rank for rank in window.now.ranks],
-        evidence={
-            "slow_for_s": round(slow_s, 1),
-            **window.span(10).evidence(),
-            **(_percent(seen, "_percent") if known else {}),
-        },
+        evidence=Slowdown(
+            slow_for_s=round(slow_s, 1),
+            rates=window.span(10 * TICK_S).rates(),
+            shares=_shares(seen) if known else UNSET,
+        ),
     )
 
 
@@ -95,5 +97,9 @@ def _fall(rhythm: Rhythm) -> str:
     return f"The job's reads have fallen from {units.rate(rhythm.usual_rate)} to {units.rate(rate)}"
 
 
-def _percent(seen: Counter[Activity], suffix: str = "") -> dict[str, float]:
-    return {f"{name}{suffix}": round(100 * count / seen.total(), 1) for name, count in seen.items()}
+def _percent(seen: Counter[Activity]) -> dict[str, float]:
+    return {name: round(100 * count / seen.total(), 1) for name, count in seen.items()}
+
+
+def _shares(seen: Counter[Activity]) -> TimeShares:
+    return TimeShares(**{f"{name}_percent": value for name, value in _percent(seen).items()})

@@ -3,40 +3,29 @@
 from collections import Counter, deque
 from collections.abc import Callable
 
+from feedbench.engine.diagnosis import blame, thresholds
+from feedbench.engine.diagnosis.blame import Blame
 from feedbench.engine.diagnosis.rhythm import Rhythm
 from feedbench.engine.diagnosis.signs_of_life import SignsOfLife
 from feedbench.engine.diagnosis.span import Span
+from feedbench.engine.plan import Plan
+from feedbench.engine.system.time_scale import TICK_S
 from feedbench.engine.telemetry.samples import Death, RankSample, Stack, Tick
-from feedbench.workloads.plan import Plan, WatchPlan
-from feedbench.workloads.units import KIB, MIB
 
 _TICKS = 31
-_TREND_EVERY_S, _TREND_POINTS = 10, 25
-
-# How long nothing may happen before it is a stall.
-STALL_S = 8
-_WATCHED_STALL_S = 10
-_START_UP_S = 60
-FLUSH_S = 120
-_STEPS_OF_GRACE = 3
-_LONG_GAP_S = 2
-
-# A host's ssh sessions and daemons stay below this.
-NETWORK_NOISE = 64 * KIB
-# Its logs, and our own journal, stay below this.
-DISK_NOISE = 2 * MIB
+_TREND_POINTS = thresholds.LASTING_POINTS + 1
 
 
 class Window:
+    """The window of a group of our own ranks, whose counters tell all that they do."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.watched = plan.watched
+        self._least_limit_s = thresholds.STALL_S
         self.ticks: deque[Tick] = deque(maxlen=_TICKS)
         # Far apart, for what grows slowly.
         self.trend: deque[Tick] = deque(maxlen=_TREND_POINTS)
         self.deaths: list[Death] = []
-        self.quiet_limit_s = plan.quiet_limit_s if isinstance(plan, WatchPlan) else 0
-        self.rhythm, self._signs = Rhythm(), SignsOfLife()
         self.stacks: dict[int, Stack] = {}
         # When each rank that is stopped, or has a stopped worker, was last seen otherwise.
         self.stopped_since: dict[int, float] = {}
@@ -56,7 +45,7 @@ class Window:
     @property
     def just_halted(self) -> bool:
         """The first tick at which a pause is longer than a step."""
-        return 0 <= self.idle_s - self.plan.step_s - 0.5 < 1
+        return 0 <= self.idle_s - self.plan.subject.step_s - TICK_S / 2 < TICK_S
 
     @property
     def stepless_s(self) -> float:
@@ -65,12 +54,11 @@ class Window:
     @property
     def limit_s(self) -> float:
         """How long this run, in this phase, may show no progress."""
-        base = min(_WATCHED_STALL_S, max(3, self.quiet_limit_s)) if self.watched else STALL_S
-        limit = max(base, _STEPS_OF_GRACE * self.plan.step_s, 2 * self._usual_gap_s)
+        limit = max(self._least_limit_s, thresholds.GRACE_STEPS * self.plan.subject.step_s, 2 * self._usual_gap_s)
         if self.now.phase == "starting":
-            limit = _START_UP_S
+            limit = thresholds.START_UP_S
         if any(rank.flushing for rank in self.now.ranks):
-            limit = max(limit, FLUSH_S)
+            limit = max(limit, thresholds.FLUSH_S)
         # A run that is stopped for a stall is always told why.
         return min(limit, self.timeout_s or limit)
 
@@ -78,21 +66,24 @@ class Window:
     def _usual_gap_s(self) -> float:
         """One long gap may have been a stall. Two are the job's habit."""
         longest = sorted((0.0, 0.0, *self._gaps))
-        return longest[-1] if longest[-1] < STALL_S and not self.watched else longest[-2]
+        return longest[-1] if longest[-1] < thresholds.STALL_S else longest[-2]
 
     @property
     def timeout_s(self) -> float:
-        return self.plan.stall_timeout_s and self.plan.stall_timeout_s + self.plan.step_s
+        return self.plan.stall_timeout_s and self.plan.stall_timeout_s + self.plan.subject.step_s
 
     def span(self, seconds: float) -> Span:
         """The last `seconds`, or as much of them as is kept."""
-        since = self.now.elapsed_s - seconds - 0.5
+        since = self.now.elapsed_s - seconds - TICK_S / 2
         return Span(next(tick for tick in self.ticks if tick.elapsed_s >= since), self.now)
 
     def lately(self, holds: Callable[[RankSample], object]) -> set[int]:
         """The ranks of which this was true in three of the last four ticks."""
         counts = Counter(rank.rank for tick in list(self.ticks)[-4:] for rank in tick.ranks if holds(rank))
         return {rank for rank, count in counts.items() if count >= 3}
+
+    def blame(self, live: list[RankSample], spinning: list[int]) -> Blame:
+        return blame.by_steps(live, in_step=self.now.phase == "training")
 
     def add(self, tick: Tick) -> None:
         before = self.ticks[-1] if self.ticks else None
@@ -103,32 +94,30 @@ class Window:
             span = Span(before, tick)
             stepped = tick.phase != before.phase or tick.logged != before.logged
             stepped = stepped or any(old.step != new.step or old.pid != new.pid for old, new in span.pairs)
-            if self.watched:
-                self.rhythm.add(before, tick, span)
             if stepped:
                 self._stepped_s = now_s
-            if self._moved(span, tick) or stepped:
+            if self._is_flushing(span, tick) or self._moved(span, tick) or stepped:
                 if self.idle_s >= self.limit_s / 2 and now_s - self.progressed_s > 1.5 * self._usual_gap_s:
                     self.calm_since = now_s
-                if (gap := now_s - self.progressed_s) > _LONG_GAP_S:
+                if (gap := now_s - self.progressed_s) > thresholds.LONG_GAP_S:
                     self._gaps.append(gap)
                 self.progressed_s = now_s
         stopped = (r.rank for r in tick.ranks if r.state == "stopped" or (r.workers and r.workers.stopped_pid))
         self.stopped_since = {rank: self.stopped_since.get(rank, now_s) for rank in stopped}
         self.ticks.append(tick)
-        if not self.trend or now_s - self.trend[-1].elapsed_s >= _TREND_EVERY_S:
+        if not self.trend or now_s - self.trend[-1].elapsed_s >= thresholds.TREND_EVERY_S:
             self.trend.append(tick)
 
-    def _moved(self, span: Span, tick: Tick) -> bool:
-        ranks = tick.ranks
-        if any(rank.flushing for rank in ranks):
+    def _is_flushing(self, span: Span, tick: Tick) -> bool:
+        if any(rank.flushing for rank in tick.ranks):
             sent = span.host_rate(lambda load: load.net_sent_bytes) or 0
             written = span.host_rate(lambda load: load.disk_written_bytes) or 0
-            if sent > NETWORK_NOISE or written > DISK_NOISE:
+            if sent > thresholds.NETWORK_NOISE_BYTES_PER_S or written > thresholds.DISK_NOISE_BYTES_PER_S:
                 return True
-        if self.watched:
-            return self._signs.seen(self.now, tick, span)
-        if any(rank.resting for rank in ranks):
+        return False
+
+    def _moved(self, span: Span, tick: Tick) -> bool:
+        if any(rank.resting for rank in tick.ranks):
             return True
         if tick.phase == "starting":
             return bool(span.rate(lambda rank: rank.rss_bytes))
@@ -139,3 +128,28 @@ class Window:
                 )
             )
         )
+
+
+class WatchedWindow(Window):
+    """The window of somebody else's job, whose progress has to be told from the outside."""
+
+    def __init__(self, plan: Plan, quiet_limit_s: float) -> None:
+        super().__init__(plan)
+        self.quiet_limit_s = quiet_limit_s
+        self._least_limit_s = min(thresholds.WATCHED_STALL_S, max(thresholds.LEAST_WATCHED_STALL_S, quiet_limit_s))
+        self.rhythm, self._signs = Rhythm(), SignsOfLife()
+
+    def blame(self, live: list[RankSample], spinning: list[int]) -> Blame:
+        return blame.by_stacks(live, spinning, self.stacks)
+
+    def add(self, tick: Tick) -> None:
+        if self.ticks:
+            self.rhythm.add(self.now, tick, Span(self.now, tick))
+        super().add(tick)
+
+    @property
+    def _usual_gap_s(self) -> float:
+        return sorted((0.0, 0.0, *self._gaps))[-2]
+
+    def _moved(self, span: Span, tick: Tick) -> bool:
+        return self._signs.seen(self.now, tick, span)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from feedbench.engine.diagnosis import pace
 from feedbench.engine.diagnosis.limit import outage_sentence
 from feedbench.engine.jobs.metrics import Caveat, Status
+from feedbench.engine.plan.group import Group
 from feedbench.engine.telemetry.evidence import Outage
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.workloads import units
-from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.words import sentence
 
 
@@ -22,29 +22,29 @@ def with_doubts(status: Status, message: str, caveats: Iterable[Caveat]) -> tupl
     return "inconclusive", f"The figures do not show what the storage can do. {reason} {message}"
 
 
-def of_connection(plan: OwnPlan, retries: float | None) -> Iterator[Caveat]:
+def of_connection(group: Group, retries: float | None) -> Iterator[Caveat]:
     if retries:
         yield Caveat(
             "retries",
             f"Requests were sent again {units.counted(int(retries), 'time')}, because the server throttled, failed or "
             f"did not answer. The waits count in the figures. {pace.FEWER_REQUESTS}",
         )
-    if plan.proxy:
+    if group.target.proxy:
         yield Caveat(
             "proxy",
-            f"Requests went through the proxy {plan.proxy}, so it is part of what was measured. "
+            f"Requests went through the proxy {group.target.proxy}, so it is part of what was measured. "
             "To go round it, add the server to no_proxy.",
         )
-    if not plan.verifies_tls:
+    if not group.target.verifies_tls:
         yield Caveat("unverified-tls", "The server's certificate was not checked, because of --no-verify-ssl.")
 
 
-def of_interruptions(outages: Sequence[Outage], findings: Iterable[Finding]) -> Iterator[Caveat]:
+def of_interruptions(outages: Sequence[Outage], stalls: Sequence[Finding]) -> Iterator[Caveat]:
     if outages:
         yield Caveat(
             "interrupted", sentence(f"{outage_sentence(outages)}, so the figures are not those of a steady run")
         )
-    if stalls := [found for found in findings if found.is_stall]:
+    if stalls:
         text = f"The run stalled at {units.clock(stalls[0].raised_s)} ({stalls[0].kind})"
         yield Caveat("interrupted", f"{text}, so its figures are not those of a steady run.")
 

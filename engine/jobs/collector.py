@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, NamedTuple
 from feedbench.engine.diagnosis.laggards import Spent
 from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.dlio_summary import DlioPart
-from feedbench.engine.jobs.kind import JobPlan
+from feedbench.engine.jobs.load import AnyGroup
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
 from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.engine.telemetry.evidence import Evidence
@@ -45,12 +45,12 @@ class LastSeen(NamedTuple):
         return float(after - before) / seconds
 
 
-class Collector(ABC, Generic[JobPlan]):
+class Collector(ABC, Generic[AnyGroup]):
     # Added to the caveat of a run that did not reach its end.
     partial_note = ""
 
-    def __init__(self, plan: JobPlan) -> None:
-        self.plan = plan
+    def __init__(self, group: AnyGroup) -> None:
+        self.group = group
 
     @abstractmethod
     def phase(self) -> Phase:

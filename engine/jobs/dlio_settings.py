@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
+from feedbench.engine.jobs.dlio_options import DlioOptions
 from feedbench.engine.options import values
-from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.options.run_options import Notify
 from feedbench.engine.storage import backend_of, s3_settings
 from feedbench.engine.system import secrets
 from feedbench.workloads import dlio, params
@@ -29,15 +30,16 @@ class DlioSettings(NamedTuple):
 
 
 def read_settings(
-    options: RunOptions,
+    options: DlioOptions,
     kind: type[Workload | Checkpointing],
     flagged_folder: str | None,
     flagged_keys: dict[str, str],
     notify: Notify,
+    default_model: str | None = None,
 ) -> DlioSettings:
     """`flagged_keys` are the parameters that flags of their own have set."""
     file = _workload_file(options, kind)
-    model = options.model or (file.model if file else None) or (dlio.CUSTOM if options.index else None)
+    model = options.model or (file.model if file else None) or default_model
     if not model:
         raise Refusal("Name a workload with --model or --workload-file.")
     overrides = dlio.sort(kind, params.split(options.params) | flagged_keys, to_run=not options.official)
@@ -54,7 +56,7 @@ def read_settings(
     return DlioSettings(model, file, overrides.values, kept, folder)
 
 
-def _workload_file(options: RunOptions, kind: type[Workload | Checkpointing]) -> dlio.File | None:
+def _workload_file(options: DlioOptions, kind: type[Workload | Checkpointing]) -> dlio.File | None:
     if not options.workload_file:
         return None
     file = dlio.load(options.workload_file, to_run=not options.official)
@@ -89,7 +91,7 @@ def _path(text: str, key: str) -> str:
         raise Refusal(f"Cannot use {key}: {error}.") from None
 
 
-def _check_storage_type(options: RunOptions, folder: str, keys: dict[str, str]) -> None:
+def _check_storage_type(options: DlioOptions, folder: str, keys: dict[str, str]) -> None:
     backend = backend_of(folder)
     if "s3" in (options.storage_type, keys.get("storage.storage_type")) and backend.name != "s3":
         raise Refusal(
@@ -97,8 +99,6 @@ def _check_storage_type(options: RunOptions, folder: str, keys: dict[str, str]) 
         )
     if options.storage_type == "file" and not backend.is_mounted:
         raise Refusal(f"{folder} is object storage. Leave out `file`.")
-    if options.o_direct and not backend.has_direct_io:
-        raise Refusal(f"{folder} is object storage. Leave out --o-direct.")
-    names_a_server = "storage.storage_options.endpoint_url" in keys and not backend.is_mounted
+    names_a_server = "storage.storage_options.endpoint_url" in keys and backend.name == "s3"
     if names_a_server and not (options.official or s3_settings.endpoints()):
         raise Refusal("feedbench takes the S3 server from AWS_ENDPOINT_URL. Set that to the workload's endpoint_url.")

@@ -6,8 +6,8 @@ from statistics import fmean, pstdev
 from typing import Any, NamedTuple
 
 from feedbench import __version__
+from feedbench.engine.plan.group import Group
 from feedbench.engine.system import procfs
-from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.units import GIB
 
 
@@ -21,18 +21,18 @@ class DlioPart(NamedTuple):
     metric: dict[str, Any]
 
 
-def summary(plan: OwnPlan, part: DlioPart, start_unix_s: float, end_unix_s: float) -> dict[str, Any]:
-    memory_gib = [(host.memory_bytes or 0) / GIB for host in plan.hosts] or [procfs.memory_bytes() / GIB]
+def summary(group: Group, part: DlioPart, start_unix_s: float, end_unix_s: float) -> dict[str, Any]:
+    memory_gib = [(host.memory_bytes or 0) / GIB for host in group.placement.hosts] or [procfs.memory_bytes() / GIB]
     per_host_gib = part.data_bytes / GIB / len(memory_gib)
     return {
         "producer": f"feedbench {__version__} (not an MLPerf result)",
         "start": datetime.fromtimestamp(start_unix_s).isoformat(timespec="microseconds"),
         "end": datetime.fromtimestamp(end_unix_s).isoformat(timespec="microseconds"),
-        "num_accelerators": plan.ranks,
+        "num_accelerators": group.ranks,
         "num_hosts": len(memory_gib),
         "hostname": os.uname().nodename,
         "host_processor_name": os.uname().machine,
-        **({} if plan.hosts else {"host_cpu_count": [os.cpu_count()]}),
+        **({} if group.placement.hosts else {"host_cpu_count": [os.cpu_count()]}),
         "host_memory_GB": memory_gib,
         "num_files_eval": 0,
         "num_files_train": part.num_files_train,

@@ -67,7 +67,7 @@ def remove(store: Store, folder: str, keep: tuple[str, ...] = ()) -> None:
 
 
 def _own_files(store: Store, folder: str, threads: ThreadPoolExecutor) -> Iterator[list[tuple[str, Made]]]:
-    kinds = [kind.preflight() for kind in jobs.all_kinds()]
+    loads = list(map(jobs.preflight_of, jobs.NAMES))
 
     def owner_of(path: str) -> Made | None:
         holder, _, name = path.rpartition("/")
@@ -76,7 +76,7 @@ def _own_files(store: Store, folder: str, threads: ThreadPoolExecutor) -> Iterat
         if path.endswith(f"/{QUALIFY_FOLDER}/{QUALIFY_MARKER}"):
             return Made("qualification", holder)
         with contextlib.suppress(PermissionError):
-            return next(filter(None, (kind.owner_of(path, store) for kind in kinds)), None)
+            return next(filter(None, (load.owner_of(path, store) for load in loads)), None)
         return None
 
     files = store.files_below(folder)

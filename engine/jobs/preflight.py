@@ -5,7 +5,7 @@ from typing import Generic, Literal, NamedTuple
 
 from msgspec import Struct
 
-from feedbench.engine.jobs.kind import JobPlan
+from feedbench.engine.jobs.load import AnyGroup
 from feedbench.engine.storage.base import Store
 from feedbench.workloads.units import MIB
 
@@ -49,25 +49,25 @@ class Made(NamedTuple):
     empty_folders: tuple[str, ...] = ()
 
 
-class Preflight(Generic[JobPlan]):
+class Preflight(Generic[AnyGroup]):
     """Only `assumed` and `footprint` are called outside the child process that may touch the storage."""
 
-    def settle(self, plan: JobPlan, lookup: Lookup) -> JobPlan:
+    def settle(self, group: AnyGroup, lookup: Lookup) -> AnyGroup:
         """Fill in what a draft leaves open, or refuse it."""
-        return plan
+        return group
 
-    def assumed(self, plan: JobPlan) -> JobPlan:
+    def assumed(self, group: AnyGroup) -> AnyGroup:
         """Fill in a draft by arithmetic alone, as if the storage were empty."""
-        return plan
+        return group
 
-    def checks(self, plan: JobPlan, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
+    def checks(self, group: AnyGroup, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
         """Return the job's own checks, for a host that has this many ranks."""
         return {}
 
-    def footprint(self, plan: JobPlan) -> Footprint:
+    def footprint(self, group: AnyGroup) -> Footprint:
         return Footprint()
 
-    def lacks_data(self, plan: JobPlan) -> bool:
+    def lacks_data(self, group: AnyGroup) -> bool:
         """Say whether what the job reads has yet to be generated."""
         return False
 
@@ -75,13 +75,13 @@ class Preflight(Generic[JobPlan]):
         """Say what a file is part of, if a job of this kind made it. A name alone is never enough."""
         return None
 
-    def sample_sizes(self, plan: JobPlan) -> list[int | None]:
+    def sample_sizes(self, group: AnyGroup) -> list[int | None]:
         """Return the sizes of a few files, by which hosts can tell whether they see the same data."""
         return []
 
 
 def compiled_reads() -> CheckOutcome:
-    from feedbench.engine.rank import HAS_C_READS
+    from feedbench.engine.io import HAS_C_READS
 
     if HAS_C_READS:
         return "ok", "the compiled read loop is there"

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from feedbench.engine.diagnosis import cached_reads, pace
-from feedbench.engine.diagnosis.finding_tracker import RuleGuard
 from feedbench.engine.diagnosis.limit import name_limit
+from feedbench.engine.diagnosis.observation import Grounds, Observation
+from feedbench.engine.diagnosis.rule_guard import RuleGuard
 from feedbench.engine.diagnosis.stretch import Stretch, evidence_of
 from feedbench.engine.diagnosis.timeline import Timeline
 from feedbench.engine.jobs import caveats, coldness
 from feedbench.engine.jobs.collector import Collector
 from feedbench.engine.jobs.metrics import Caveat, Metrics, ReadingMetrics, Status, one_of_each
-from feedbench.engine.storage import backend_of
+from feedbench.engine.plan.group import Group
 from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.engine.telemetry.evidence import Evidence
-from feedbench.engine.telemetry.finding import Finding, Observation
+from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.operations import READS, WRITES
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Tick
-from feedbench.workloads.plan import OwnPlan
 
 
 class Judgement(NamedTuple):
@@ -28,7 +28,7 @@ class Judgement(NamedTuple):
     conclusion: Conclusion | None = None
     evidence: Evidence | None = None
     # What the whole of a finished run shows of its pace. None for any other.
-    observations: list[Observation] | None = None
+    observations: Sequence[Observation[Grounds]] | None = None
 
 
 class RunFacts(NamedTuple):
@@ -39,19 +39,19 @@ class RunFacts(NamedTuple):
     finished: Sequence[Finished]
     last: Tick | None
     timeline: Timeline
-    findings: Sequence[Finding]
+    stalls: Sequence[Finding]
 
 
 def judge(collector: Collector[Any], claimed: Judgement, record: RunFacts, guard: RuleGuard) -> Judgement:
     """Hold what the job claims by its own figures to the evidence, and add that evidence to the figures."""
-    plan, figures, finished = collector.plan, record.figures, record.finished
+    group, figures, finished = collector.group, record.figures, record.finished
     doubts = [] if finished else [caveats.partial(claimed.status, collector.partial_note)]
     if isinstance(figures, ReadingMetrics):
-        figures.page_cache_percent, figures.cold_by, warm = coldness.judge(plan, figures, finished, record.last)
+        figures.page_cache_percent, figures.cold_by, warm = coldness.judge(group, figures, finished, record.last)
         doubts += [warm] if warm else []
     figures.outages = record.timeline.outages(max(_median_request_s(figures).values(), default=0))
-    doubts += [*caveats.of_connection(plan, figures.figure("retries")), *claimed.caveats]
-    doubts = one_of_each([*doubts, *caveats.of_interruptions(figures.outages, record.findings)])
+    doubts += [*caveats.of_connection(group, figures.figure("retries")), *claimed.caveats]
+    doubts = one_of_each([*doubts, *caveats.of_interruptions(figures.outages, record.stalls)])
 
     if not finished:
         # An outage is the one limit that a part of a run can show.
@@ -60,23 +60,23 @@ def judge(collector: Collector[Any], claimed: Judgement, record: RunFacts, guard
         return claimed._replace(caveats=doubts, conclusion=name_limit([broken]) if figures.outages else None)
 
     message, cached = claimed.message, figures.figure("page_cache_percent")
-    conclusion, evidence, observed = None, None, cached_reads.observe(plan, cached)
+    conclusion, evidence, observed = None, None, cached_reads.observe(group, cached)
     if stretch := collector.stretch(figures, finished):
         stretch = stretch._replace(cached_percent=cached, retries=figures.figure("retries") or 0)
-        if evidence := guard(_evidence, plan, stretch, record):
+        if evidence := guard(_evidence, group, stretch, record):
             evidence.doubtful = any(caveat.inconclusive for caveat in doubts)
             conclusion = guard(name_limit, [evidence])
         if evidence and conclusion:
             message += collector.concluded(figures, evidence, conclusion)
-            observed += guard(pace.shortfall, plan, stretch, evidence, conclusion) or []
+            observed += guard(pace.shortfall, group, stretch, evidence, conclusion) or []
     return Judgement(*caveats.with_doubts(claimed.status, message, doubts), doubts, conclusion, evidence, observed)
 
 
-def _evidence(plan: OwnPlan, stretch: Stretch, record: RunFacts) -> Evidence:
+def _evidence(group: Group, stretch: Stretch, record: RunFacts) -> Evidence:
     """Add what only a whole run shows to what any stretch of it does."""
-    figures, evidence = record.figures, evidence_of(plan, stretch, record.timeline)
+    figures, evidence = record.figures, evidence_of(group, stretch, record.timeline)
     operations, medians = figures.operations or {}, _median_request_s(figures)
-    evidence.lacks_au = plan.has_au and bool(plan.step_s) and stretch.au_percent is None
+    evidence.lacks_au = group.has_au and bool(group.step_s) and stretch.au_percent is None
     evidence.outages, evidence.in_flight = figures.outages or [], figures.figure("mean_in_flight")
     evidence.read_bytes_per_s = (figures.figure("read_bytes") or 0) / (figures.measured_s("read") or stretch.seconds)
     if medians:
@@ -85,11 +85,11 @@ def _evidence(plan: OwnPlan, stretch: Stretch, record: RunFacts) -> Evidence:
     if (opens := operations.get("open")) and opens.latency_s:
         evidence.opens_share = (opens.total_s or 0) / sum(each.total_s or 0 for each in operations.values())
         evidence.median_open_s = opens.latency_s["p50"]
-    if not backend_of(plan.folder).is_mounted:
+    if not group.target.backend.is_mounted:
         evidence.passed_on = "whole"
     elif figures.figure("read_bytes") and getattr(figures, "cold_by", None) == "direct":
         evidence.passed_on = "split"
-    if not plan.has_au or figures.io_engine in ("python", "obstore"):
+    if not group.has_au or figures.io_engine in ("python", "obstore"):
         evidence.interpreter_cores = (
             max((rank.cpu_s or 0) * rank.user_share for rank in record.finished) / stretch.seconds
         )

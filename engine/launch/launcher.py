@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from feedbench.engine.launch import ipv6_login, slurm
+from feedbench.engine.launch.placement import Launching
+from feedbench.engine.storage import SCHEMES
 from feedbench.engine.system import installed
 from feedbench.workloads import hosts as host_lists
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Host, Launching
+from feedbench.workloads.hosts import Host
 
 RANK_VARIABLES = {"mpich": "PMI_RANK", "openmpi": "OMPI_COMM_WORLD_RANK", "slurm": "SLURM_PROCID"}
 _SSH_OPTIONS = ("-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=15")
@@ -106,7 +108,8 @@ def _slots(hosts: Sequence[Host], known_as: dict[str, str]) -> str:
 
 def environment() -> dict[str, str]:
     """Return the environment for what starts processes on other hosts. Keys in it would travel in the clear."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("AWS_") and not slurm.is_request(k)}
+    secret = tuple(scheme.variables for scheme in SCHEMES.values())
+    return {k: v for k, v in os.environ.items() if not k.startswith(secret) and not slurm.is_request(k)}
 
 
 def rank_variables(how: Launching) -> dict[str, str]:

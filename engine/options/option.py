@@ -12,8 +12,8 @@ Shape = Literal["value", "switch", "toggle", "words", "pairs", "repeated", "text
 
 
 class Option(NamedTuple):
-    # A command takes whole groups of options.
-    group: str
+    # A command takes whole sets of options.
+    set: str
     help: str
     parse: Callable[[str], Any] = str
     shape: Shape = "value"
@@ -31,6 +31,8 @@ class Option(NamedTuple):
     variable: str | None = None
     # The flag, less its dashes. It defaults to the field's name.
     name: str = ""
+    # `RunOptions.declared` takes this from the field.
+    default: Any = None
 
     @property
     def flag(self) -> str:

@@ -3,11 +3,11 @@
 from collections.abc import Container
 from typing import Any, NamedTuple
 
-from feedbench.engine.options.run_options import OPTIONS, RunOptions
+from feedbench.engine.options.run_options import RunOptions
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.words import sentence
 
-MEMORY = OPTIONS["host_memory_bytes"].name
+MEMORY = RunOptions.declared()["host_memory_bytes"].name
 
 
 class SavedPlan(NamedTuple):
@@ -24,26 +24,28 @@ class SavedPlan(NamedTuple):
     def with_params(self, params: dict[str, str]) -> "SavedPlan":
         return self._replace(params=self.params | params)
 
-    def flags(self, groups: Container[str], rank_flag: str | None) -> list[list[str]]:
-        """Return the words of each option that is in one of these groups."""
+    def flags(
+        self, options_type: type[RunOptions], option_sets: Container[str], rank_flag: str | None
+    ) -> list[list[str]]:
+        """Return the words of each option that is in one of these sets."""
         if any(host.startswith("-") for host in self.settings.get("hosts", "").split()):
             raise Refusal("A host's name cannot begin with a dash.")
-        options = [option for option in OPTIONS.values() if option.group in groups]
+        options = [option for option in options_type.declared().values() if option.set in option_sets]
         found = [option.to_words(text) for option in options if (text := self.settings.get(option.name))]
         if rank_flag and (text := self.settings.get("ranks")):
-            found.append(OPTIONS["ranks"]._replace(name=rank_flag[2:]).to_words(text))
+            found.append(options_type.declared()["ranks"]._replace(name=rank_flag[2:]).to_words(text))
         return [*filter(None, found), *([["--params", *self._pairs]] if self._pairs else [])]
 
-    def options(self, groups: Container[str]) -> RunOptions:
-        """Read the options that are in one of these groups."""
+    def options(self, options_type: type[RunOptions], option_sets: Container[str]) -> RunOptions:
+        """Read the options that are in one of these sets."""
         found: dict[str, Any] = {}
-        for field, option in OPTIONS.items():
-            if (option.group in groups or field == "ranks") and (text := self.settings.get(option.name)):
+        for field, option in options_type.declared().items():
+            if (option.set in option_sets or field == "ranks") and (text := self.settings.get(option.name)):
                 try:
                     found[field] = option.from_text(text)
                 except ValueError as error:
                     raise Refusal(sentence(str(error))) from None
-        return RunOptions(job=self.job, params=self._pairs, **found).with_variables()
+        return options_type.among(found | {"job": self.job, "params": self._pairs}).with_variables()
 
     @property
     def _pairs(self) -> tuple[str, ...]:

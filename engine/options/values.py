@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from feedbench.engine.storage import SCHEMES, URLS
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
 
@@ -113,9 +114,7 @@ def path(text: str) -> Path:
     if "://" in text:
         raise ValueError("that is a URL, and this takes a path")
     if _BROKEN_URL.match(text):
-        raise ValueError(
-            f"{text} looks like a URL with a part missing. Write s3://BUCKET/PREFIX, or ./{text} for a folder"
-        )
+        raise ValueError(f"{text} looks like a URL with a part missing. Write {URLS}, or ./{text} for a folder")
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -124,16 +123,16 @@ def path(text: str) -> Path:
 
 
 def location(text: str) -> str:
-    """Of the storage under test: a path, or s3://BUCKET/PREFIX."""
+    """Read the location of the storage under test: a path, or an object store's URL."""
     if "://" not in text:
         return str(path(text))
     scheme, _, rest = text.partition("://")
     bucket, *parts = rest.split("/")
-    if scheme.lower() != "s3" or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
-        raise ValueError("the only URL that can be used is s3://BUCKET/PREFIX, with keys in AWS_* variables")
+    if scheme.lower() not in SCHEMES or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
+        raise ValueError(f"a URL must be {URLS}, with the keys in environment variables")
     if {".", ".."} & set(parts) or not rest.isprintable():
         raise ValueError("an object's prefix cannot hold . or .. or control characters")
-    return "/".join([f"s3://{bucket}", *filter(None, parts)])
+    return "/".join([f"{scheme.lower()}://{bucket}", *filter(None, parts)])
 
 
 def typed_path(text: str) -> Path:

@@ -2,39 +2,36 @@
 
 import contextlib
 import os
+from functools import partial
 
 from feedbench.engine.jobs import leftovers
 from feedbench.engine.jobs.leftovers import Leftover
-from feedbench.engine.options.run_options import Notify, RunOptions
-from feedbench.engine.planning import planner
+from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.planning import storage_child
 from feedbench.engine.records import runs, sequence
-from feedbench.engine.storage import backend_of, store_of
-from feedbench.workloads import catalog
+from feedbench.engine.storage import backend_of
+from feedbench.engine.storage.target import Target
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
 
 
-def clean(options: RunOptions, remove: bool, notify: Notify) -> list[Leftover]:
-    """Return what was there. `options.data_dir` is the folder."""
-    folder = (options.data_dir or "").rstrip("/")
-    # Any plan on this storage says how to reach it.
-    any_job = RunOptions(
-        job="datagen",
-        model=catalog.models()[0],
-        data_dir=folder,
-        instance_credentials=options.instance_credentials,
-        no_verify_ssl=options.no_verify_ssl,
+def clean(folder: str, options: RunOptions, remove: bool) -> list[Leftover]:
+    """Return what was there."""
+    folder = folder.rstrip("/")
+    _refuse_if_in_use(folder, options)
+    target = Target(
+        folder=folder, instance_credentials=options.instance_credentials, verifies_tls=not options.no_verify_ssl
     )
-    try:
-        store = store_of(planner.estimate(any_job, notify))
-        if backend_of(folder).is_mounted and not store.is_folder(folder):
-            raise Refusal(f"{folder or '/'} is not a folder that feedbench can have written in. Check the path.")
-        _refuse_if_in_use(folder, options)
-        found = leftovers.survey(store, folder)
-        if remove:
-            leftovers.remove(store, folder)
-    except OSError as error:
-        raise Refusal(f"Cannot clean {error.filename or folder}: {error.strerror}.") from None
+    # It takes as long as there are files, and somebody is there to interrupt it.
+    return storage_child.ask(target, partial(_clean, target, remove), list[Leftover], deadline_s=None)
+
+
+def _clean(target: Target, remove: bool) -> list[Leftover]:
+    store = target.store()
+    if target.backend.is_mounted and not (target.folder and store.is_folder(target.folder)):
+        raise Refusal(f"{target.folder or '/'} is not a folder that feedbench can have written in. Check the path.")
+    found = leftovers.survey(store, target.folder)
+    if remove:
+        leftovers.remove(store, target.folder)
     return found
 
 
@@ -43,7 +40,7 @@ def _refuse_if_in_use(folder: str, options: RunOptions) -> None:
     for run in {run.path: run for run in (*runs.everywhere(), *runs.listed(options.results_dir))}.values():
         live = False
         with contextlib.suppress(Refusal, OSError):
-            if isinstance(run.plan, OwnPlan) and _overlap(folder, run.plan.folder):
+            if any(_overlap(folder, group.folder) for group in run.plan.groups):
                 live = run.is_live() or bool((record := sequence.of(run)) and record.is_live())
         if live:
             name = sequence.id_of(run) or run.id

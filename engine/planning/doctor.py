@@ -1,15 +1,15 @@
 """`doctor`: preflight on its own, for a workload or for whatever could be written to the storage."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from feedbench.engine import jobs
-from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.options.run_options import Notify
+from feedbench.engine.plan.group import Check, Group
 from feedbench.engine.planning import placement, planner, refusals
 from feedbench.engine.planning.draft_plan import draft
-from feedbench.workloads.plan import Check, OwnPlan
 from feedbench.workloads.rules.verdict import judge
 
 _OF_THE_HOST = (
@@ -24,29 +24,35 @@ class Checkup(NamedTuple):
     with_storage: bool
 
 
-def examine(options: RunOptions, notify: Notify) -> Checkup:
-    """The kind of job is the one that the model belongs to, or else the one whose folder was named."""
-    kinds = [kind for kind in jobs.all_kinds() if jobs.plan_type(kind.name).scored]
-    by_model = [kind for kind in kinds if options.model in kind.models()]
-    kind = (by_model or [kind for kind in kinds if kind.folder_of(options)] or kinds)[0]
-    options = replace(options, job=kind.name)
-    if not (options.model or options.workload_file or options.index):
-        options = kind.write_trial(options)
+def examine(given: Mapping[str, Any], notify: Notify) -> Checkup:
+    """Check the benchmark that the model belongs to, or else the one whose folder was named.
+
+    `given` has the values of the flags, which are those of several loads.
+    """
+    loads = {load: load.options_type.among({**given, "job": load.name}).with_variables() for load in jobs.all_loads()}
+    scored = [load for load in loads if jobs.subject_type(load.name).scored]
+    by_model = [load for load in scored if given["model"] in load.models()]
+    load = (by_model or [load for load in scored if load.folder_of(loads[load])] or scored)[0]
+    options, benchmark = loads[load], jobs.benchmark_of(load.name)
+    if benchmark and not (given["model"] or given["workload_file"] or given["index"]):
+        options = benchmark.write_trial(options)
     drafted = draft(options, notify, usual_ranks=len(placement.allocated(options)) or 1)
-    plan = planner.inspect(options, "doctor", notify, drafted).plan
+    group = planner.inspect(options, "doctor", notify, drafted).group
     if drafted.has_folder:
-        return Checkup([*plan.checks, *_rules_as_checks(plan)], with_storage=True)
-    return Checkup([check for check in plan.checks if check.name in _OF_THE_HOST], with_storage=False)
+        return Checkup([*group.checks, *_rules_as_checks(group)], with_storage=True)
+    return Checkup([check for check in group.checks if check.name in _OF_THE_HOST], with_storage=False)
 
 
-def _rules_as_checks(plan: OwnPlan) -> Iterator[Check]:
-    facts = plan.facts()
-    for line in judge(replace(facts, separate_file_systems=plan.separate_file_systems)).lines if facts else ():
+def _rules_as_checks(group: Group) -> Iterator[Check]:
+    facts = group.facts()
+    for line in (
+        judge(replace(facts, separate_file_systems=group.submission.separate_file_systems)).lines if facts else ()
+    ):
         if name := refusals.RULE_CHECKS.get(line.check):
             detail = f"Rule {line.rule}. {line.described}"
-            if name in plan.skipped_checks:
+            if name in group.skipped_checks:
                 yield Check(name, "skipped", "on request")
             elif line.outcome == "met":
                 yield Check(name, "ok", detail)
             else:
-                yield Check(name, "failed" if plan.follows_rules else "warning", detail)
+                yield Check(name, "failed" if group.follows_rules else "warning", detail)

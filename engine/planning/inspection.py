@@ -3,26 +3,15 @@
 The looking is done in a child process with a deadline, so that a hung mount freezes nothing.
 """
 
-import contextlib
-import os
-import shlex
-import signal
-import subprocess
+from functools import partial
+from typing import Any, Generic, cast
 
-import msgspec
-from msgspec import Raw, Struct
-from msgspec.structs import replace
+from msgspec import Struct
 
-from feedbench.engine import jobs
+from feedbench.engine.jobs.load import AnyGroup
 from feedbench.engine.jobs.preflight import Purpose
-from feedbench.engine.launch import launcher
-from feedbench.engine.system import linux, secrets
-from feedbench.engine.system.logs import log
-from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
-
-DEADLINE_S = 60
-
+from feedbench.engine.plan.group import Group
+from feedbench.engine.planning import storage_child
 
 # Those that any job may have. A kind of job adds its own.
 COMMON_CHECKS = (
@@ -33,7 +22,7 @@ COMMON_CHECKS = (
 
 
 class InspectionRequest(Struct, kw_only=True):
-    plan: OwnPlan
+    group: Group
     # The keys that were set outright. The others give way to what the dataset says.
     given: list[str] = []
     purpose: Purpose = "run"
@@ -42,12 +31,10 @@ class InspectionRequest(Struct, kw_only=True):
     settled: bool = False
     # The first host makes a file of this name, and the others look for it at this path.
     marker: str | None = None
-    # For another host. It may hold secrets.
-    environment: dict[str, str] = {}
 
 
-class Inspection(Struct, tag=True):
-    plan: OwnPlan
+class Inspection(Struct, Generic[AnyGroup]):
+    group: AnyGroup
     notices: list[str] = []
     # None where the file system does not tell.
     free_bytes: int | None = None
@@ -60,53 +47,14 @@ class Inspection(Struct, tag=True):
     sizes: list[int | None] = []
 
 
-class Refused(Struct, tag=True):
-    message: str
+def inspect_storage(request: InspectionRequest) -> Inspection[Any]:
+    answer_type = cast(Any, Inspection)[type(request.group)]
+    target, how = request.group.target, request.group.placement.launching
+    return storage_child.ask(target, partial(_in_the_child, request), answer_type, request.host, how)
 
 
-class _UnreadPlan(Struct):
-    plan: Raw
+def _in_the_child(request: InspectionRequest) -> Inspection[Any]:
+    # Only the child has a use for all that this imports.
+    from feedbench.engine.planning import inspector
 
-
-def plan_in(message: bytes) -> OwnPlan:
-    """Read the plan in a request or an answer as the type that its job has."""
-    plan = jobs.decode_plan(bytes(msgspec.json.decode(message, type=_UnreadPlan).plan))
-    assert isinstance(plan, OwnPlan)
-    return plan
-
-
-def inspect_storage(request: InspectionRequest) -> Inspection:
-    where, command = request.plan.folder, linux.python_module("planning.inspector")
-    if request.host:
-        where, command = f"{where} on {request.host}", launcher.on_host(request.plan.launching, request.host, command)
-    try:
-        code, output, errors = run_briefly(
-            command, msgspec.json.encode(request), DEADLINE_S, None if request.host else dict(os.environ)
-        )
-    except subprocess.TimeoutExpired:
-        raise Refusal(f"{where} has not answered for {DEADLINE_S} s. Check its mount or its server.") from None
-    if code or not output.strip():
-        raise Refusal(f"Looking at {where} failed with code {code}. {errors.strip().rpartition(chr(10))[2]}")
-    # The last line, because a shell's start-up files may print before it.
-    line = output.rstrip("\n").rpartition("\n")[2].encode()
-    answer: Inspection | Refused = msgspec.json.decode(line, type=Inspection | Refused)
-    if isinstance(answer, Refused):
-        raise Refusal(f"On {request.host}: {answer.message}" if request.host else answer.message)
-    return replace(answer, plan=plan_in(line))
-
-
-def run_briefly(
-    command: list[str], given: bytes, deadline_s: float, environment: dict[str, str] | None = None
-) -> tuple[int, str, str]:
-    """Return a command's exit code, output and errors. It gets no terminal to ask a question on."""
-    log.info("Running: %s", shlex.join(secrets.redact_own_command(command)))
-    pipe, environment = subprocess.PIPE, environment or launcher.environment()
-    child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True)
-    try:
-        output, errors = child.communicate(given, deadline_s)
-    finally:
-        # Not waited for: stuck in the kernel, it may never end.
-        if child.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
-    return child.returncode, output.decode(errors="replace"), errors.decode(errors="replace")
+    return inspector.answer(request)

@@ -1,38 +1,32 @@
-"""The child that looks at the storage. A request comes on standard input, and the answer goes to standard output."""
+"""Settle a group, check it, and say what this host sees of its storage. This runs in a child with a deadline."""
 
 import os
-import sys
+from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from feedbench.engine import jobs
-from feedbench.engine.planning import preflight
-from feedbench.engine.planning.inspection import Inspection, InspectionRequest, Refused, plan_in
-from feedbench.engine.planning.settling import make_plan
-from feedbench.engine.storage import backend_of
+from feedbench.engine.planning import preflight, settling
+from feedbench.engine.planning.inspection import Inspection, InspectionRequest
 from feedbench.engine.storage.sampling import nearest_existing
-from feedbench.engine.system import linux
-from feedbench.workloads.errors import Refusal
 
 
-def answer(request: InspectionRequest) -> Inspection:
-    linux.set_variables(request.environment)
-    found = Inspection(request.plan) if request.settled else make_plan(request)
+def answer(request: InspectionRequest) -> Inspection[Any]:
+    found = Inspection(request.group) if request.settled else settling.settle(request)
     if request.purpose != "preview":
-        found.plan = replace(found.plan, checks=preflight.run_checks(found.plan, found.new_files, request))
-    plan = found.plan
+        found.group = replace(found.group, checks=preflight.run_checks(found.group, found.new_files, request))
+    group = found.group
     if request.host:
-        found.sizes = jobs.kind_named(plan.job).preflight().sample_sizes(plan)
-    if not backend_of(plan.folder).is_mounted:
+        found.sizes = jobs.preflight_of(group.job).sample_sizes(group)
+    if not group.target.backend.is_mounted:
         return found
-    nearest = nearest_existing(plan.data_folder)
+    nearest = nearest_existing(group.data_folder)
     room = os.statvfs(nearest)
     found.free_bytes = room.f_bavail * room.f_frsize if room.f_blocks else None
     if request.marker and request.settled:
         found.marker = request.marker if os.path.exists(request.marker) else None
     elif request.marker:
-        nearest = nearest_existing(plan.folder)
+        nearest = nearest_existing(group.folder)
         try:
             (nearest / request.marker).touch(exist_ok=False)
             found.marker = str(nearest / request.marker)
@@ -40,20 +34,3 @@ def answer(request: InspectionRequest) -> Inspection:
             # On a read-only mount, the sample has to do.
             pass
     return found
-
-
-def main() -> None:
-    text = sys.stdin.buffer.read()
-    request = replace(msgspec.json.decode(text, type=InspectionRequest), plan=plan_in(text))
-    found: Inspection | Refused
-    try:
-        found = answer(request)
-    except Refusal as refusal:
-        found = Refused(str(refusal))
-    except OSError as error:
-        advice = " Check the path." * backend_of(request.plan.folder).is_mounted
-        found = Refused(f"Cannot use {error.filename or request.plan.folder}: {error.strerror}.{advice}")
-    sys.stdout.buffer.write(b"\n" + msgspec.json.encode(found) + b"\n")
-
-
-main()

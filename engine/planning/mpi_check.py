@@ -11,17 +11,17 @@ from msgspec.structs import replace
 
 from feedbench.engine.jobs.preflight import CheckOutcome
 from feedbench.engine.launch import launcher
-from feedbench.engine.planning.inspection import run_briefly
+from feedbench.engine.plan.group import Group
 from feedbench.engine.system import linux, secrets
+from feedbench.engine.system.child import run_briefly
 from feedbench.workloads import units
-from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.words import some_of
 
 _DEADLINE_S = 30
 
 
-def meet(plan: OwnPlan) -> CheckOutcome:
-    how, hosts = plan.launching, [replace(host, ranks=1) for host in plan.hosts]
+def meet(group: Group) -> CheckOutcome:
+    how, hosts = group.placement.launching, [replace(host, ranks=1) for host in group.placement.hosts]
     count, started = len(hosts) or 2, time.monotonic()
     # The ranks have no use for the launcher's flags, which may hold secrets.
     told = msgspec.json.encode(replace(how, params=())).decode()

@@ -6,9 +6,9 @@ import sys
 import msgspec
 
 from feedbench.engine.launch import launcher
+from feedbench.engine.launch.placement import Launching
 from feedbench.engine.system import linux
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Launching
 
 # MPI may wait for ever, on a host that its launcher no longer reaches.
 linux.libc.alarm(60)

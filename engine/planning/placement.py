@@ -6,14 +6,14 @@ import shutil
 import subprocess
 from typing import Literal
 
-from msgspec.structs import replace
-
 from feedbench.engine.launch import slurm
+from feedbench.engine.launch.placement import Launching, Placement
 from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.system import secrets
+from feedbench.engine.system.child import run_briefly
 from feedbench.workloads import hosts
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Host, Launching, WatchPlan
+from feedbench.workloads.hosts import Host
 
 _OPEN_MPI_ONLY = ("--mca", "-mca", "--map-by", "--bind-to", "--rank-by", "-x", "--oversubscribe", "--allow-run-as-root")
 _VERSION_DEADLINE_S = 20
@@ -80,14 +80,14 @@ def launching(options: RunOptions) -> Launching:
     return Launching(kind, program, params, options.interface)
 
 
-def for_watch(plan: WatchPlan, options: RunOptions) -> WatchPlan:
+def for_watch(options: RunOptions) -> Placement:
     names = dict.fromkeys(map(hosts.name_of, entries(options)))
     if not (others := [name for name in names if not hosts.is_this_one(name)]):
-        return plan
+        return Placement()
     from feedbench.engine.planning import cluster
 
     how = Launching("slurm" if _uses_slurm(options) else "mpich", interface=options.interface)
-    return cluster.reached(replace(plan, hosts=hosts.spread(others, len(others)), launching=how))
+    return cluster.reached(Placement(hosts=hosts.spread(others, len(others)), launching=how))
 
 
 def _uses_slurm(options: RunOptions) -> bool:
@@ -97,13 +97,11 @@ def _uses_slurm(options: RunOptions) -> bool:
 
 def _kind_of(program: str) -> Literal["mpich", "openmpi"]:
     try:
-        done = subprocess.run(
-            [program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_DEADLINE_S
-        )
+        printed = run_briefly([program, "--version"], b"", _VERSION_DEADLINE_S)[1]
     except subprocess.TimeoutExpired:
         raise Refusal(f"{program} --version has not answered for {_VERSION_DEADLINE_S} s.") from None
-    if b"HYDRA" in done.stdout:
+    if "HYDRA" in printed:
         return "mpich"
-    if b"open-mpi" in done.stdout or b"Open MPI" in done.stdout:
+    if "open-mpi" in printed or "Open MPI" in printed:
         return "openmpi"
     raise Refusal(f"{program} is neither Open MPI's launcher nor MPICH's. Leave --mpi-bin out, for the embedded one.")

@@ -9,78 +9,77 @@ from typing import Literal
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.preflight import RANK_BYTES, CheckOutcome, Footprint, compiled_reads
+from feedbench.engine.plan.group import Check, Group
 from feedbench.engine.planning import cold_reads, direct_io, mpi_check
 from feedbench.engine.planning.inspection import InspectionRequest
-from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Caller
 from feedbench.engine.storage.sampling import nearest_existing
 from feedbench.engine.system import cgroup, limits, linux, mounts, page_cache
 from feedbench.workloads import hosts, manifest, units
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Check, OwnPlan
 
 
-def run_checks(plan: OwnPlan, new_files: int, request: InspectionRequest) -> tuple[Check, ...]:
+def run_checks(group: Group, new_files: int, request: InspectionRequest) -> tuple[Check, ...]:
     """Make the checks that one host can make by itself."""
-    thorough, backend = request.purpose == "doctor", backend_of(plan.folder)
-    writes = backend.is_mounted and plan.lacking_bytes is not None and (plan.lacking_bytes > 0 or new_files > 0)
-    numbers, job = plan.ranks_of(request.host or ""), jobs.kind_named(plan.job).preflight()
-    ranks, footprint = len(numbers), job.footprint(plan)
+    thorough, backend = request.purpose == "doctor", group.target.backend
+    writes = backend.is_mounted and group.lacking_bytes is not None and (group.lacking_bytes > 0 or new_files > 0)
+    numbers, job = group.placement.ranks_of(request.host or ""), jobs.preflight_of(group.job)
+    ranks, footprint = len(numbers), job.footprint(group)
     # On a host that is reached by ssh, nothing of ours runs before the launcher's helper, to raise its limit.
-    by_ssh = request.host and not hosts.is_this_one(request.host) and plan.launching.kind != "slurm"
+    by_ssh = request.host and not hosts.is_this_one(request.host) and group.placement.launching.kind != "slurm"
     launcher_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0 if by_ssh else 1]
     linux.raise_limits()
     # A dry run may come before `datagen`, and has said so.
-    tries_direct = (plan.direct or thorough) and not (request.purpose == "dry-run" and job.lacks_data(plan))
-    tries_cold = request.purpose == "run" and cold_reads.needs_trial(plan)
+    tries_direct = (group.target.direct or thorough) and not (request.purpose == "dry-run" and job.lacks_data(group))
+    tries_cold = request.purpose == "run" and cold_reads.needs_trial(group)
     tests: dict[str, Callable[[], CheckOutcome] | None] = {
-        "mpi": None if request.host else partial(_mpi, plan, thorough),
-        **job.checks(plan, ranks, request.purpose),
+        "mpi": None if request.host else partial(_mpi, group, thorough),
+        **job.checks(group, ranks, request.purpose),
         **({"c-reads": compiled_reads} if thorough else {}),
-        "space": partial(_space, plan, new_files) if writes else None,
-        "inodes": partial(_inodes, plan, new_files) if writes else None,
+        "space": partial(_space, group, new_files) if writes else None,
+        "inodes": partial(_inodes, group, new_files) if writes else None,
         "cpus": partial(_cpus, ranks, thorough),
         "memory": partial(_memory, footprint, ranks),
         "descriptors": partial(_descriptors, footprint, ranks, launcher_files),
         "processes": _processes(footprint, ranks, thorough),
-        "direct-io": partial(direct_io.check, plan) if backend.has_direct_io and tries_direct else None,
-        "cold-reads": partial(cold_reads.check, plan) if tries_cold else None,
-        "endpoints": partial(_endpoints, plan, numbers, thorough) if len(plan.endpoints) > 1 else None,
-        "drop-caches": _drop_caches if plan.drop_caches or thorough else None,
+        "direct-io": partial(direct_io.check, group) if backend.has_direct_io and tries_direct else None,
+        "cold-reads": partial(cold_reads.check, group) if tries_cold else None,
+        "endpoints": partial(_endpoints, group, numbers, thorough) if len(group.target.endpoints) > 1 else None,
+        "drop-caches": _drop_caches if group.target.drop_caches or thorough else None,
     }
     skipped: tuple[Literal["skipped"], str] = ("skipped", "on request")
     return tuple(
-        Check(name, *(skipped if name in plan.skipped_checks else test())) for name, test in tests.items() if test
+        Check(name, *(skipped if name in group.skipped_checks else test())) for name, test in tests.items() if test
     )
 
 
-def _mpi(plan: OwnPlan, thorough: bool) -> CheckOutcome:
+def _mpi(group: Group, thorough: bool) -> CheckOutcome:
     """A run on one host starts MPI at once anyway, and checks the size of its world."""
     try:
         return (
-            mpi_check.meet(plan)
+            mpi_check.meet(group)
             if thorough
-            else ("ok", f"the launcher is {plan.launching.program or plan.launching.kind}")
+            else ("ok", f"the launcher is {group.placement.launching.program or group.placement.launching.kind}")
         )
     except Refusal as refusal:
         return "failed", str(refusal).removesuffix(".")
 
 
-def _space(plan: OwnPlan, files: int) -> CheckOutcome:
-    folder = nearest_existing(plan.data_folder)
+def _space(group: Group, files: int) -> CheckOutcome:
+    folder = nearest_existing(group.data_folder)
     if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         return "failed", f"cannot write in {folder}. Choose another folder, or change its permissions"
     room = os.statvfs(folder)
     if not room.f_blocks:
         return "warning", f"{folder} does not tell its size"
     # A file leaves half of its last block empty, on average.
-    needed, free = (plan.lacking_bytes or 0) + files * min(room.f_frsize, 4096) / 2, room.f_bavail * room.f_frsize
+    needed, free = (group.lacking_bytes or 0) + files * min(room.f_frsize, 4096) / 2, room.f_bavail * room.f_frsize
     detail = f"{units.size(needed)} is to be written, and {folder} has {units.size(free)} free"
     return ("ok", detail) if needed <= free else ("failed", f"Not enough space: {detail}. Free some, or write less")
 
 
-def _inodes(plan: OwnPlan, files: int) -> CheckOutcome:
-    folder = nearest_existing(plan.data_folder)
+def _inodes(group: Group, files: int) -> CheckOutcome:
+    folder = nearest_existing(group.data_folder)
     room = os.statvfs(folder)
     if (free := mounts.free_inodes(room.f_files, room.f_favail)) is None:
         return "ok", f"{folder} has no fixed number"
@@ -97,12 +96,12 @@ def _cpus(ranks: int, thorough: bool) -> CheckOutcome:
     return "warning", f"{detail}, because of {held_by}. They may run short of CPU before the storage is busy. {remedy}"
 
 
-def _endpoints(plan: OwnPlan, ranks: range, thorough: bool) -> CheckOutcome:
-    count = len(plan.endpoints)
+def _endpoints(group: Group, ranks: range, thorough: bool) -> CheckOutcome:
+    count = len(group.target.endpoints)
 
     def trouble(number: int) -> str | None:
         try:
-            store_of(plan, Caller(rank=number)).load(f"{plan.folder}/{manifest.COMPLETE}", 1)
+            group.target.store(Caller(rank=number)).load(f"{group.folder}/{manifest.COMPLETE}", 1)
         except OSError as error:
             return error.strerror
         return None
@@ -111,8 +110,8 @@ def _endpoints(plan: OwnPlan, ranks: range, thorough: bool) -> CheckOutcome:
     with ThreadPoolExecutor(len(asked)) as threads:
         if first := next(filter(None, threads.map(trouble, asked)), None):
             return "failed", first
-    if plan.ranks < count and not thorough:
-        return "warning", f"each rank uses one endpoint, so only {plan.ranks} of the {count} are used. Use more ranks"
+    if group.ranks < count and not thorough:
+        return "warning", f"each rank uses one endpoint, so only {group.ranks} of the {count} are used. Use more ranks"
     return "ok", f"{len(asked)} of {count} endpoints were asked from here, and answered"
 
 

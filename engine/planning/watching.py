@@ -9,22 +9,25 @@ from msgspec.structs import replace
 
 from feedbench.engine.launch import launcher
 from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.options.watch_options import WatchOptions
+from feedbench.engine.plan import Plan
+from feedbench.engine.plan.group import Group
+from feedbench.engine.plan.watched import WatchedJob
 from feedbench.engine.planning import official, placement
 from feedbench.engine.records import runs
 from feedbench.engine.system import procfs, secrets
 from feedbench.engine.telemetry.protocol import Launch
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan, WatchPlan
 
 
 class PlannedWatch(NamedTuple):
-    plan: WatchPlan
+    plan: Plan
     options: RunOptions
     # None for a job that is already running.
     launch: Launch | None
 
 
-def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: bool, notify: Notify) -> PlannedWatch:
+def plan(options: WatchOptions, command: list[str], pid: int | None, keep_env: bool, notify: Notify) -> PlannedWatch:
     if bool(command) == bool(pid):
         raise Refusal("Give either a command, as in `feedbench watch -- python train.py`, or --pid.")
     if pid and options.step_pattern:
@@ -35,14 +38,12 @@ def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: boo
         notify("Without --cache-size the cache is shown, but cannot be found to be over its limit.")
     launch = _launch_of(command) if command else None
     _warn_of_hidden_mpi(command, notify)
-    drafted = WatchPlan(
+    drafted = WatchedJob(
         command=secrets.shown_command(_command_of(pid) if pid else command),
         pid=pid,
-        label=options.label and secrets.redact(options.label, ()),
         adds_environment=not keep_env,
         cache_dir=str(options.cache_dir) if options.cache_dir else None,
         cache_bytes=options.cache_size,
-        stall_timeout_s=options.stall_timeout or 0,
         quiet_limit_s=options.quiet_limit,
         step_pattern=options.step_pattern,
         unseen=tuple(_unseen(pid)),
@@ -51,26 +52,29 @@ def plan(options: RunOptions, command: list[str], pid: int | None, keep_env: boo
         notify(text)
     if not placement.entries(options) and any(os.path.basename(word) == "srun" for word in command):
         options = replace(options, hosts=tuple(placement.allocated(options)))
-    return PlannedWatch(placement.for_watch(drafted, options), options, launch)
+    return PlannedWatch(_plan_of(replace(drafted, placement=placement.for_watch(options)), options), options, launch)
 
 
-def plan_official(own: OwnPlan, options: RunOptions, command: list[str]) -> PlannedWatch:
+def plan_official(own: Group, options: RunOptions, command: list[str]) -> PlannedWatch:
     """mlpstorage needs the site's Open MPI, so our own mpirun is kept off its PATH."""
     launch = _launch_of([shutil.which(command[0]) or command[0], *command[1:]])
     launch.environment[b"PATH"] = os.fsencode(launcher.site_path())
     # A line for each step costs DLIO time, and this run's figures may be submitted.
     launch.environment.setdefault(b"DLIO_LOG_LEVEL", b"warning")
-    watched = WatchPlan(
+    watched = WatchedJob(
         command=secrets.redact_own_command(command),
-        label=options.label and secrets.redact(options.label, ()),
-        stall_timeout_s=options.stall_timeout or 0,
         official_results=str(theirs := official.results_folder(own)),
         leaves_summary=own.scored,
     )
     # Our run's folder stays out of mlpstorage's tree.
     places = (options.results_dir, None, runs.state_dir())
     ours = next((place for place in places if not runs.runs_folder(place).is_relative_to(theirs)), places[-1])
-    return PlannedWatch(watched, replace(options, results_dir=ours), launch)
+    return PlannedWatch(_plan_of(watched, options), replace(options, results_dir=ours), launch)
+
+
+def _plan_of(watched: WatchedJob, options: RunOptions) -> Plan:
+    label = options.label and secrets.redact(options.label, ())
+    return Plan(label=label, stall_timeout_s=options.stall_timeout or 0, watched=watched)
 
 
 def _unseen(pid: int | None) -> Iterator[str]:

@@ -19,6 +19,7 @@ from feedbench.engine.probe.stacks import StackTaker
 from feedbench.engine.probe.storage_checks import CacheWatcher, ForeignReader, SpaceWatcher
 from feedbench.engine.probe.watched_ranks import WatchedRanks
 from feedbench.engine.system import cgroup, linux, procfs
+from feedbench.engine.system.time_scale import TICK_S
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import (
     End,
@@ -70,7 +71,7 @@ class Probe:
         self._send(ProbeReady(host.facts(self._orders.host)))
         heard_at = time.monotonic()
         while True:
-            wait_s = 2 * protocol.TICK_S
+            wait_s = 2 * TICK_S
             if isinstance(self._ranks, WatchedRanks) and time.monotonic() - self._started < _EAGER_S:
                 self._ranks.discover()
                 wait_s = _EAGER_PERIOD_S
@@ -89,7 +90,7 @@ class Probe:
                 except Refusal as refusal:
                     self._send(Unable(str(refusal)))
             # Behind a cut link, the pipe's end never arrives. Until the job starts, there is no word to wait for.
-            elif self._orders.keys and time.monotonic() - heard_at > protocol.GIVE_UP_S * (1 if self._ranks else 3):
+            elif self._orders.keys and time.monotonic() - heard_at > self._orders.give_up_s * (1 if self._ranks else 3):
                 return
 
     def close(self) -> None:
@@ -101,12 +102,12 @@ class Probe:
             case Assignment() as assignment:
                 self._ranks = OwnRanks(assignment, self._orders, self._listener, self._host, self._poller, self._send)
                 self._cache = CacheWatcher(folder, None) if (folder := self._ranks.cache_dir) else None
-            case Watch(plan) as watch:
+            case Watch() as watch:
                 self._ranks = WatchedRanks(watch, self._orders, self._host, self._poller, self._send)
                 root = None if self._orders.keys else procfs.stat(watch.pid)
                 started_unix_s = time.time() - (procfs.uptime_s() - root.started_s if root else 0)
-                reader = ForeignReader(started_unix_s, plan.cache_bytes)
-                self._cache = CacheWatcher(plan.cache_dir, reader) if plan.cache_dir else None
+                reader = ForeignReader(started_unix_s, watch.cache_bytes)
+                self._cache = CacheWatcher(watch.cache_dir, reader) if watch.cache_dir else None
             case TakeStacks(numbers) if self._ranks:
                 for take in filter(None, map(self._ranks.stack_taker, numbers)):
                     self._stacks.ask(take)

@@ -1,4 +1,4 @@
-"""Look at a node-local cache and change nothing: python -m feedbench.engine.probe.cache_scan DIR [STARTED LIMIT].
+"""Look at a node-local cache and change nothing. This runs in a child of the probe.
 
 litdata keeps a reader count in SHARD.cnt and deletes a shard only at zero. The count names no
 owner, so one that a dead reader never lowered keeps its shard for ever. A live reader also counts
@@ -7,9 +7,7 @@ if it is older than the job, or if more than the cache's whole limit has been co
 """
 
 import contextlib
-import json
 import os
-import sys
 from pathlib import Path
 
 from feedbench.engine.system import procfs
@@ -17,8 +15,9 @@ from feedbench.engine.system import procfs
 _BOOKKEEPING = (".cnt", ".lock", ".json")
 
 
-def scan(root: str, started_unix_s: float, limit_bytes: int) -> dict[str, int]:
-    used = shards = 0
+def of_foreign_cache(path: str, started_unix_s: float, limit_bytes: int) -> dict[str, int]:
+    os.nice(10)
+    root, used, shards = os.path.realpath(path), 0, 0
     pinned: dict[str, int] = {}
     counted_at: dict[str, float] = {}
     for folder, _, names, fd in os.fwalk(root) if os.path.isdir(root) else ():
@@ -67,13 +66,8 @@ def _held(root: str) -> set[str | None]:
     return held
 
 
-if __name__ == "__main__":
+def of_own_cache(folder: str) -> object:
+    from feedbench.engine.storage.cache import cache_folder
+
     os.nice(10)
-    if not sys.argv[2:]:
-        import msgspec
-
-        from feedbench.engine.storage.cache import cache_folder
-
-        print(msgspec.json.encode(cache_folder.scan(Path(sys.argv[1], cache_folder.ROOT))).decode())
-    else:
-        print(json.dumps(scan(os.path.realpath(sys.argv[1]), float(sys.argv[2]), int(sys.argv[3]))))
+    return cache_folder.scan(Path(folder, cache_folder.ROOT))

@@ -9,7 +9,7 @@ import msgspec
 from feedbench.engine.probe.links import Links
 from feedbench.engine.system import cgroup, procfs
 from feedbench.engine.system.cgroup import Cgroup
-from feedbench.engine.telemetry.samples import HostSample, Load
+from feedbench.engine.telemetry.samples import HostLoad, HostSample
 from feedbench.engine.telemetry.system import HostFacts
 
 _SECTOR_BYTES = 512
@@ -33,7 +33,7 @@ class HostCounters:
 
     def sample(self, name: str, clock_s: float) -> HostSample:
         pairs = zip(msgspec.structs.astuple(self._first), msgspec.structs.astuple(self._read_load()), strict=True)
-        load = Load(*(None if first is None or now is None else now - first for first, now in pairs))
+        load = HostLoad(*(None if first is None or now is None else now - first for first, now in pairs))
         if moved := self._links.since_start():
             load.net_received_bytes, load.net_sent_bytes = map(sum, zip(*moved.values(), strict=True))
         return HostSample(name, clock_s, [], load, links=self._links.busy(moved))
@@ -59,8 +59,8 @@ class HostCounters:
         """Once a sample. A count includes the neighbours, so an old kill must not explain a new death."""
         self._oom_kills.append(dict(filter(None, map(_oom_kills, set(self._cgroups.values())))))
 
-    def _read_load(self) -> Load:
-        load = Load()
+    def _read_load(self) -> HostLoad:
+        load = HostLoad()
         cpus = [row for row in _rows("/proc/stat") if row[0] in self._cpus]
         if cpus:
             load.cpu_total_s = sum(sum(map(int, row[1:9])) for row in cpus) / procfs.TICKS_PER_S

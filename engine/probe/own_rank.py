@@ -6,16 +6,16 @@ import signal
 import time
 from functools import partial
 
+from feedbench.engine.plan.group import Group
 from feedbench.engine.probe import stacks
-from feedbench.engine.storage import backend_of
 from feedbench.engine.system import linux, mounts, procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.threads import Sleeps, Spin, is_held
+from feedbench.engine.system.time_scale import SECOND
 from feedbench.engine.telemetry import counter_page, latency
 from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Hello
 from feedbench.engine.telemetry.samples import RankSample, ReaderLoad, Request, Stack, State, Times, Workers
-from feedbench.workloads.plan import OwnPlan
 
 _STATES: dict[int, State] = {
     counter_page.STARTING: "starting",
@@ -28,13 +28,13 @@ _STATES: dict[int, State] = {
     counter_page.RESTING: "running",
 }
 _MAX_STACK_BYTES = 1 << 13
-_SUSPECT_S = 1
+_SUSPECT_S = SECOND
 # Reading every thread's scheduler counters is the dearest part of a sample.
 _READERS_EVERY = 4
 
 
 class OwnRank:
-    def __init__(self, hello: Hello, plan: OwnPlan, page_fd: int) -> None:
+    def __init__(self, hello: Hello, group: Group, page_fd: int) -> None:
         self.number, self.pid = hello.rank, hello.pid
         self.stacks_fd = linux.memfd("feedbench-stacks")
         self.finished, self.busy_ns = False, 0
@@ -50,11 +50,11 @@ class OwnRank:
         self._spin, self._sleeps = Spin(hello.pid), Sleeps()
         self._step = -1
         self.page = CounterPage(page_fd)
-        self._path = partial(plan.file_path, hello.rank)
-        self._has_workers, self._cached = plan.uses_torch, bool(plan.cache_dir)
-        self._training, self._counts_io = plan.has_au, plan.file_system in mounts.COUNTS_IO
+        self._path = partial(group.file_path, hello.rank)
+        self._has_workers, self._cached = group.uses_torch, bool(group.cache_dir)
+        self._training, self._counts_io = group.has_au, group.target.file_system in mounts.COUNTS_IO
         # A request to S3 waits on a lock, as one that only wants the GIL does.
-        self._waits_on_locks = not backend_of(plan.folder).is_mounted
+        self._waits_on_locks = not group.target.backend.is_mounted
 
     def look(self) -> procfs.Stat | None:
         stat = None if self.end else procfs.stat(self.pid)

@@ -16,7 +16,6 @@ from feedbench.engine.probe.host import HostCounters
 from feedbench.engine.probe.operations import OperationCounter
 from feedbench.engine.probe.own_rank import OwnRank
 from feedbench.engine.probe.storage_side import StorageSide
-from feedbench.engine.storage import backend_of
 from feedbench.engine.system import limits, linux
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.telemetry import counter_page, rank_messages
@@ -38,12 +37,12 @@ class OwnRanks:
         poller: zmq.Poller,
         send: Callable[[FromProbe], None],
     ) -> None:
-        self._plan = jobs.assigned_plan(assignment)
-        self.cache_dir = self._plan.cache_dir
+        self._group = jobs.assigned_group(assignment)
+        self.cache_dir = self._group.cache_dir
         self._name, self._host, self._poller, self._send = orders.host, host, poller, send
         self._listener = listener
-        assignment.environment |= launcher.rank_variables(self._plan.launching)
-        self._expected = self._plan.ranks_of(orders.host)
+        assignment.environment |= launcher.rank_variables(self._group.placement.launching)
+        self._expected = self._group.placement.ranks_of(orders.host)
         assignment.ranks_here = len(self._expected)
         self._welcoming = msgspec.msgpack.encode(assignment)
         self.usable_cpus: float | None = None
@@ -52,8 +51,8 @@ class OwnRanks:
         self._ranks: dict[int, OwnRank] = {}
         # A launcher may bind each rank to CPUs of its own.
         self._cpus: set[int] = set()
-        self._operations = OperationCounter(backend_of(self._plan.folder).operations)
-        self.storage_side = StorageSide(self._plan.mount.point) if self._plan.mount else None
+        self._operations = OperationCounter(self._group.target.backend.operations)
+        self.storage_side = StorageSide(self._group.target.mount.point) if self._group.target.mount else None
         self._turn = 0
         self._held: list[Reported] = []
         poller.register(listener.fileno(), zmq.POLLIN)
@@ -63,8 +62,8 @@ class OwnRanks:
 
     def written_folders(self) -> list[str]:
         return (
-            [self._plan.data_folder]
-            if self._plan.lacking_bytes is not None and backend_of(self._plan.folder).is_mounted
+            [self._group.data_folder]
+            if self._group.lacking_bytes is not None and self._group.target.backend.is_mounted
             else []
         )
 
@@ -156,7 +155,7 @@ class OwnRanks:
 
     def _welcome(self, link: socket.socket, hello: Hello) -> None:
         page_fd = counter_page.create()
-        rank = self._by_link[link.fileno()] = self._ranks[hello.rank] = OwnRank(hello, self._plan, page_fd)
+        rank = self._by_link[link.fileno()] = self._ranks[hello.rank] = OwnRank(hello, self._group, page_fd)
         rank.cgroup = self._host.cgroup_of(rank.pid)
         with contextlib.suppress(ProcessLookupError):
             self._cpus |= os.sched_getaffinity(rank.pid)

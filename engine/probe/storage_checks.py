@@ -1,5 +1,6 @@
 """Run storage checks in child processes, so that a hung mount cannot block the probe."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -8,7 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from feedbench.engine.system import linux, mounts
+from feedbench.engine.probe import cache_scan
+from feedbench.engine.system import child, linux, mounts
 from feedbench.engine.telemetry.protocol import LAST_SCAN_S
 from feedbench.engine.telemetry.samples import CacheScan, Space
 
@@ -26,12 +28,12 @@ class RepeatedCommand:
         self._output = linux.memfd("feedbench-check")
         self._started = self._due = 0.0
 
-    def poll(self, command: list[str]) -> bytes | None:
+    def poll(self, command: list[str], given: bytes = b"") -> bytes | None:
         """Start `command` if that is due, and return the output of the last one if it has just ended."""
         now = time.monotonic()
         if self._child is None:
             if now >= self._due:
-                self._start(command)
+                self._start(command, given)
             return None
         pid, _, usage = os.wait4(self._child.pid, os.WNOHANG)
         if not pid:
@@ -42,11 +44,13 @@ class RepeatedCommand:
         self._due = self._started + max(_PERIOD_S - 0.5, _THRIFT * (usage.ru_utime + usage.ru_stime))
         return os.pread(self._output, 1 << 20, 0)
 
-    def _start(self, command: list[str]) -> None:
+    def _start(self, command: list[str], given: bytes) -> None:
         os.ftruncate(self._output, 0)
         os.lseek(self._output, 0, os.SEEK_SET)
-        nowhere = subprocess.DEVNULL
-        self._child = subprocess.Popen(command, stdin=nowhere, stdout=self._output, stderr=nowhere)
+        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=self._output, stderr=subprocess.DEVNULL)
+        assert self._child.stdin
+        with contextlib.suppress(BrokenPipeError), self._child.stdin as to_child:
+            to_child.write(given)
         self._started = time.monotonic()
 
 
@@ -84,16 +88,18 @@ class CacheWatcher:
         self._latest: CacheScan | None = None
 
     def sample(self, clock_s: float, last: bool) -> CacheScan | None:
-        command = linux.python_module("probe.cache_scan", self._folder)
         if reader := self._reader:
             # Once the job has ended, nobody will lower any count.
-            command += [str(time.time() if last else reader.started_unix_s), str(reader.limit_bytes or 0)]
+            since_unix_s = time.time() if last else reader.started_unix_s
+            given = child.call(cache_scan.of_foreign_cache, self._folder, since_unix_s, reader.limit_bytes or 0)
+        else:
+            given = child.call(cache_scan.of_own_cache, self._folder)
         if last:
             self._latest, repeated, deadline = None, RepeatedCommand(), time.monotonic() + LAST_SCAN_S
-            while (output := repeated.poll(command)) is None and time.monotonic() < deadline:
+            while (output := repeated.poll(child.COMMAND, given)) is None and time.monotonic() < deadline:
                 time.sleep(0.02)
         else:
-            output = self._repeated.poll(command)
+            output = self._repeated.poll(child.COMMAND, given)
         if output:
-            self._latest = msgspec.structs.replace(msgspec.json.decode(output, type=CacheScan), clock_s=clock_s)
+            self._latest = msgspec.structs.replace(child.answer(output.decode(), CacheScan), clock_s=clock_s)
         return self._latest

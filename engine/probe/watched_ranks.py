@@ -40,12 +40,12 @@ class WatchedRanks:
     ) -> None:
         self._root, self._name, self._host, self._send = watch.pid, orders.host, host, send
         self._track_dir = Path(orders.sockets_dir, "track")
-        self._among_others, self._made = bool(watch.plan.hosts), False
+        self._among_others, self._made = watch.has_other_hosts, False
         self._tree: Tree
         if orders.keys:
             self._root = 0
             self._tree = RemoteRanks(
-                self._track_dir.parent.name, since_s=0 if watch.plan.pid else procfs.started_s(os.getpid())
+                self._track_dir.parent.name, since_s=0 if watch.is_older else procfs.started_s(os.getpid())
             )
             with contextlib.suppress(OSError):
                 self._track_dir.parent.mkdir(0o700)
@@ -59,14 +59,14 @@ class WatchedRanks:
         self._launchers_io = self._root_io = byte_counts.NOTHING
         self._just_ended: list[WatchedRank] = []
         self._turns: deque[Process] = deque()
-        self._written: dict[str, None] = dict.fromkeys(filter(None, [watch.plan.cache_dir]))
+        self._written: dict[str, None] = dict.fromkeys(filter(None, [watch.cache_dir]))
         self._root_gone = False
         self._last_end_s = 0.0
         poller.register(self._tree.endings.fileno(), zmq.POLLIN)
         self.discover()
         self._refresh()
         # What a job did before we came is not ours to show as a rate.
-        self._regroup(known=set(self._tree.processes) if watch.plan.pid else set())
+        self._regroup(known=set(self._tree.processes) if watch.is_older else set())
         if self._root and self._root not in self._tree.processes:
             self._on_root_gone(None)
 

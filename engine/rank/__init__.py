@@ -1,6 +1,1 @@
-"""One emulated accelerator: the loops that read or write the storage under test."""
-
-from importlib.util import find_spec
-
-# Built only where the installation found a C compiler.
-HAS_C_READS, HAS_C_WAITS = (find_spec(f"{__name__}.{name}") is not None for name in ("c_reads", "c_waits"))
+"""What every rank has, whatever its load: its keeper, its link to the probe, and the sync with the other ranks."""

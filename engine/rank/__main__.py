@@ -15,12 +15,12 @@ def main() -> None:
     # Over ssh a rank has its login's limits, and not the supervisor's.
     linux.raise_limits()
     rank = int(os.environ[sys.argv[2]])
-    link = Link(keeper.fork_rank(sys.argv[1], rank, float(sys.argv[3])), rank, jobs.assigned_plan)
+    link = Link(keeper.fork_rank(sys.argv[1], rank, float(sys.argv[3])), rank, jobs.assigned_group)
     # Before any native library loads, so that a crash there leaves a stack too.
     faulthandler.enable(link.stacks_fd)
     faulthandler.register(signal.SIGUSR1, link.stacks_fd)
     with link.failures_reported():
-        jobs.module(link.plan.job, "loop").main(link, link.plan)
+        jobs.module(link.group.job, "loop").main(link, link.group)
 
 
 main()

@@ -15,14 +15,14 @@ class CacheDropper:
 
     def drop(self) -> None:
         """All ranks call this together, and it returns when the drop is done."""
-        if not self._link.plan.drop_caches:
+        if not self._link.group.target.drop_caches:
             return
         self._link.page.enter(counter_page.SYNC_WAIT)
         self._world.sync()
         if self._ours:
             self._link.page.enter(counter_page.FLUSHING)
             try:
-                page_cache.drop(self._link.plan.drop_caches_timeout_s)
+                page_cache.drop(self._link.group.target.drop_caches_timeout_s)
                 self._link.send(CacheDrop(None))
             except page_cache.DropFailed as failure:
                 self._link.send(CacheDrop(str(failure)))

@@ -6,33 +6,22 @@ import socket
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from feedbench.engine.storage import store_of
+from feedbench.engine.io.problems import FileProblem
+from feedbench.engine.io.session import Session
+from feedbench.engine.plan.group import Group
 from feedbench.engine.storage.base import Caller, Parts, Store
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.telemetry import counter_page, latency, rank_messages
 from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Measured, Report
-from feedbench.workloads.errors import Damaged, Refusal
-from feedbench.workloads.plan import OwnPlan
-
-
-class FileProblem(Exception):
-    """One file could not be read or written whole."""
-
-    def __init__(self, path: str, cause: OSError | Damaged, verb: str = "read") -> None:
-        self.path = path
-        self.errno = cause.errno if isinstance(cause, OSError) else None
-        if isinstance(cause, Damaged):
-            super().__init__(f"{path} {cause}")
-        elif isinstance(cause, FileNotFoundError) and verb == "read":
-            super().__init__(f"{path} is missing")
-        else:
-            super().__init__(f"{path} cannot be {verb}: {cause.strerror}")
+from feedbench.workloads.errors import Refusal
 
 
 class Failure(Exception):
@@ -43,20 +32,33 @@ class Failure(Exception):
 
 
 class Link:
-    def __init__(self, probe: socket.socket, rank: int, plan_of: Callable[[Assignment], OwnPlan]) -> None:
+    def __init__(self, probe: socket.socket, rank: int, group_of: Callable[[Assignment], Group]) -> None:
         self._probe, self._rank = probe, rank
         message, fds, _, _ = socket.recv_fds(probe, rank_messages.MAX_BYTES, 2)
         if not message:
             os._exit(1)
         assignment = msgspec.msgpack.decode(message, type=Assignment)
         linux.set_variables(assignment.environment)
-        self.plan = plan_of(assignment)
+        self.group = group_of(assignment)
         self.page = CounterPage(fds[0])
         self.stacks_fd = fds[1]
         self.ranks_here = assignment.ranks_here
 
-    def store(self, parts: Parts | None = None) -> Store:
-        return store_of(self.plan, Caller(self._rank, self.ranks_here, self.page, parts or Parts()))
+    def store(self) -> Store:
+        """Return the storage, for what is not measured."""
+        return self.group.target.store(Caller(self._rank, self.ranks_here, self.page))
+
+    def session(self, path: str, engine: str = "threads", parts: Parts | None = None, looks: bool = False) -> Session:
+        """Open a folder for the I/O that is measured. A load that `looks` at the bytes needs them in Python, whole."""
+        group, cache = self.group, None
+        if group.cache_dir and group.cache_bytes:
+            from feedbench.engine.storage.cache.shared_cache import Cache
+
+            cache = Cache(group.cache_dir, group.cache_bytes)
+        target, engine = (replace(group.target, scatters=False), "python") if looks else (group.target, engine)
+        caller = Caller(self._rank, self.ranks_here, self.page, parts or Parts())
+        path_of = partial(group.file_path, self._rank)
+        return Session(target, caller, path, path_of, self.failures_reported, engine, cache)
 
     def send(self, report: Report) -> None:
         self._probe.send(msgspec.msgpack.encode(report))
@@ -75,7 +77,7 @@ class Link:
         return time.process_time() + sum(stat.cpu_s for pid in self._workers() if (stat := procfs.stat(pid)))
 
     def _workers(self) -> set[int]:
-        if not self.plan.uses_torch:
+        if not self.group.uses_torch:
             return set()
         return {slot[counter_page.PID] for slot in self.page.slots()} - {0, os.getpid()}
 
@@ -89,7 +91,7 @@ class Link:
             written_bytes=self.page.total(counter_page.WRITTEN_BYTES),
             retries=self.page.words[counter_page.RETRIES],
             latency=latency.sparse(self.page.requests),
-            cache=counter_page.cache_use(self.page.slots()) if self.plan.cache_dir else None,
+            cache=counter_page.cache_use(self.page.slots()) if self.group.cache_dir else None,
             **more,
         )
 

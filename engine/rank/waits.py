@@ -2,14 +2,16 @@
 
 import ctypes
 import os
+from importlib.util import find_spec
 from time import monotonic_ns, sleep
 
-from feedbench.engine.rank import HAS_C_WAITS
 from feedbench.engine.system.linux import libc
 
 # More than either kind of barrier takes on any Linux.
 BARRIER_BYTES = 128
 _PROCESS_SHARED = 1
+# It is built only where the installation found a C compiler.
+HAS_C_WAITS = find_spec("feedbench.engine.rank.c_waits") is not None
 
 if HAS_C_WAITS:
     from feedbench.engine.rank import c_waits

@@ -9,18 +9,18 @@ from typing import TypeVar
 
 import mpi4py
 
+from feedbench.engine.plan.group import Group
 from feedbench.engine.rank import waits
 from feedbench.engine.rank.keeper import unlink_mpi_memory
 from feedbench.engine.rank.link import Link
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
 
 mpi4py.rc(initialize=False, finalize=False)
 from mpi4py import MPI  # noqa: E402
 
-Assigned = TypeVar("Assigned", bound=OwnPlan)
+Assigned = TypeVar("Assigned", bound=Group)
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 20e-6, 5e-3
 
 
@@ -77,10 +77,10 @@ class World:
         MPI.Finalize()
 
 
-def take_part(link: Link, plan: Assigned, work: Callable[[Link, World, Assigned], Finished]) -> None:
+def take_part(link: Link, group: Assigned, work: Callable[[Link, World, Assigned], Finished]) -> None:
     """Join the other ranks, do the work, report it, and leave with them."""
-    world = World(plan.ranks)
-    link.send(work(link, world, plan))
+    world = World(group.ranks)
+    link.send(work(link, world, group))
     link.page.enter(counter_page.SYNC_WAIT)
     world.close()
     link.page.enter(counter_page.DONE)

@@ -61,7 +61,7 @@ class Narrator:
         """Somebody who is `joining` a run is not told what is already past."""
         self._run, self._joining = run, joining
         self._told: dict[str, Finding] = {}
-        self._tail = Tail(run.output_log, from_end=joining) if run.plan.watched else None
+        self._tail = Tail(run.output_log, from_end=joining) if run.subject.shows_output else None
 
     def of_snapshot(self, snapshot: Snapshot) -> Iterator[Event]:
         yield Ticked(self._run, snapshot)

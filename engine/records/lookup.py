@@ -42,7 +42,7 @@ def find(name: str | None, results_dir: Path | None) -> FoundRuns:
         try:
             if not (run := Run(path)).plan_file.exists():
                 records.append(upstream.load(path))
-            elif run.plan.scored:
+            elif run.subject.scored:
                 records.append(ours.load(run))
         except Refusal as refusal:
             unreadable.append(str(refusal))

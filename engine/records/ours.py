@@ -10,7 +10,6 @@ from feedbench.engine.records.record import Record
 from feedbench.engine.records.result import facts_after
 from feedbench.engine.records.runs import Run
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
 
 
 def load(run: Run) -> Record:
@@ -19,14 +18,14 @@ def load(run: Run) -> Record:
     plan, result, owner = run.plan, run.final_result(), run.owner()
     return Record(
         producer="feedbench",
-        title=plan.title,
+        title=plan.subject.title,
         result=result,
-        facts=facts_after(plan, result.metrics, result.finished),
+        facts=facts_after(plan.subject, result.metrics, result.finished),
         start_unix_s=owner.created_unix_s if owner else None,
         end_unix_s=result.ended_unix_s,
         journal=run.journal_file if run.journal_file.exists() else None,
-        series=plan.sequence if isinstance(plan, OwnPlan) and plan.series else None,
-        options=plan.choices() if isinstance(plan, OwnPlan) else {},
+        series=plan.sequence if any(group.submission.series for group in plan.groups) else None,
+        options=plan.subject.choices(),
     )
 
 
@@ -61,6 +60,6 @@ def series_of(record: Record) -> list[Record]:
     for path in record.journal.parent.parent.glob("*/plan.json"):
         with contextlib.suppress(Refusal):
             run = Run(path.parent)
-            if isinstance(run.plan, OwnPlan) and run.plan.sequence == record.series:
+            if run.plan.sequence == record.series:
                 found.append(load(run))
     return sorted(found, key=lambda member: member.start_unix_s or 0)

@@ -1,79 +1,82 @@
 """Saved plans as files, and the saved plan that would repeat a stored run."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Any
 
 from feedbench.engine import jobs
 from feedbench.engine.options import values
-from feedbench.engine.options.run_options import OPTIONS
 from feedbench.engine.options.saved_plan import MEMORY, SavedPlan
+from feedbench.engine.plan import Plan
 from feedbench.workloads import params, text_file, yaml_file
 from feedbench.workloads.errors import Refusal, nearest
-from feedbench.workloads.plan import OwnPlan, Plan
 
 VERSION_KEY = "feedbench-plan"
-_SAVED = {option.name: option for option in OPTIONS.values() if option.saved}
+_SAVED = {
+    option.name: option for each in jobs.all_loads() for option in each.options_type.declared().values() if option.saved
+}
 _ALIASES = {"num-accelerators": "ranks", "num-processes": "ranks", "param": "params"}
 
 
 def of_run(plan: Plan) -> SavedPlan:
     """Start from the options that were given, and pin what the run settled for itself."""
-    if not isinstance(plan, OwnPlan):
+    if not plan.groups:
         raise Refusal("A watched job's environment is not kept. Start it again with `feedbench watch`.")
-    if not (known := plan.facts()) or not known.stock or plan.choices().get("index"):
-        raise Refusal(f"{plan.title} is not one of the built-in workloads. Give its command again.")
+    group = plan.groups[0]
+    if not (known := group.facts()) or not known.stock or group.choices().get("index"):
+        raise Refusal(f"{group.title} is not one of the built-in workloads. Give its command again.")
     # A generation leads to the benchmark that reads what it wrote.
-    kind = jobs.kind_named(jobs.kind_named(plan.job).start_command.family)
+    load = jobs.load_named(jobs.load_named(group.job).start_command.family)
     changes = {key: value for key, value in known.changes.items() if not isinstance(value, tuple)}
     changes.pop("reader.odirect", None)
     settled = {
-        "model": plan.model,
-        "accelerator-type": plan.accelerator or "",
-        "edition": plan.edition,
-        "ranks": str(plan.ranks),
-        "hosts": " ".join(f"{host.name}:{host.ranks}" for host in plan.hosts),
-        MEMORY: values.show_gib(plan.declared_host_bytes) if plan.declared_host_bytes else "",
-        kind.folder_option: plan.given_folder,
-        "results-dir": plan.results_dir or "",
-        "division": plan.mode or "" if plan.follows_rules else "",
-        "loader": "torch" * plan.uses_torch,
-        "cache-dir": plan.cache_dir or "",
-        "cache-size": str(plan.cache_bytes or ""),
-        "interface": plan.launching.interface or "",
-        "mpi-bin": plan.launching.program or "",
-        "mpi-params": shlex.join(plan.launching.params),
-        "o-direct": "yes" * plan.direct,
+        "model": group.model,
+        "accelerator-type": group.accelerator or "",
+        "edition": group.submission.edition,
+        "ranks": str(group.ranks),
+        "hosts": " ".join(f"{host.name}:{host.ranks}" for host in group.placement.hosts),
+        MEMORY: values.show_gib(group.placement.declared_host_bytes) if group.placement.declared_host_bytes else "",
+        load.folder_option: group.given_folder,
+        "results-dir": group.submission.results_dir or "",
+        "division": group.submission.mode or "" if group.follows_rules else "",
+        "loader": "torch" * group.uses_torch,
+        "cache-dir": group.cache_dir or "",
+        "cache-size": str(group.cache_bytes or ""),
+        "interface": group.placement.launching.interface or "",
+        "mpi-bin": group.placement.launching.program or "",
+        "mpi-params": shlex.join(group.placement.launching.params),
+        "o-direct": "yes" * group.target.direct,
         # Left empty, a division would turn it on. Outside the divisions, "no" would turn eviction off.
         "drop-caches": "yes"
-        if plan.drop_caches
+        if group.target.drop_caches
         else "no"
-        if plan.follows_rules
-        else plan.options.get("drop-caches", ""),
-        "drop-caches-timeout-seconds": params.text(plan.drop_caches_timeout_s) * plan.drop_caches,
-        "launcher": plan.launching.kind,
-        "instance-credentials": "yes" * plan.instance_credentials,
-        "skip-check": " ".join(plan.skipped_checks),
-        "allow-invalid-params": "yes" * plan.allows_invalid,
-        "systemname": plan.system_name or "",
+        if group.follows_rules
+        else group.options.get("drop-caches", ""),
+        "drop-caches-timeout-seconds": params.text(group.target.drop_caches_timeout_s) * group.target.drop_caches,
+        "launcher": group.placement.launching.kind,
+        "instance-credentials": "yes" * group.target.instance_credentials,
+        "skip-check": " ".join(group.skipped_checks),
+        "allow-invalid-params": "yes" * group.submission.allows_invalid,
+        "systemname": group.submission.system_name or "",
         "label": plan.label or "",
     }
-    settled |= jobs.kind_named(plan.job).pinned_settings(plan)
-    return SavedPlan(kind.name, plan.options | settled, {key: params.text(value) for key, value in changes.items()})
+    settled |= benchmark.pinned_settings(group) if (benchmark := jobs.benchmark_of(group.job)) else {}
+    return SavedPlan(load.name, group.options | settled, {key: params.text(value) for key, value in changes.items()})
 
 
 def load(path: Path) -> SavedPlan:
     """Read a plan that was saved from the console, or a run's own plan.json."""
+    if re.match(r'\s*\{.*"version"\s*:', text := text_file.read(path), re.DOTALL):
+        return of_run(jobs.decode_plan(text.encode(), path))
     tree = yaml_file.load(path)
-    if "kind" in tree and "version" in tree:
-        return of_run(jobs.decode_plan(text_file.read(path).encode(), path))
     given: dict[str, Any] = {}
     for written, value in tree.items():
         name = written.lower().replace("_", "-")
         given[_ALIASES.get(name, name)] = value
     if (version := given.pop(VERSION_KEY, "1")) != "1":
         raise Refusal(f"{path} is a plan in format {version}, from a newer feedbench. Upgrade to open it.")
-    benchmarks = dict.fromkeys(kind.start_command.family for kind in jobs.all_kinds())
+    benchmarks = dict.fromkeys(each.start_command.family for each in jobs.all_loads())
     if (job := str(given.pop("job", "")).lower()) not in benchmarks:
         lines = " or ".join(f"`job: {name}`" for name in benchmarks)
         raise Refusal(f"{path} is not a plan: it needs the line {lines}.")
@@ -88,7 +91,7 @@ def load(path: Path) -> SavedPlan:
 def save(plan: SavedPlan, path: Path) -> None:
     import yaml
 
-    names = {"ranks": jobs.kind_named(plan.job).start_command.rank_flags[0][2:]}
+    names = {"ranks": jobs.load_named(plan.job).start_command.rank_flags[0][2:]}
     tree: dict[str, Any] = {VERSION_KEY: "1", "job": plan.job}
     tree |= {names.get(name, name): text for name, text in plan.settings.items() if text}
     tree["params"] = {key: text for key, text in plan.params.items() if text}

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status, one_of_each
+from feedbench.engine.plan.subject import Subject
 from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.system import System
 from feedbench.engine.watch.metrics import WatchMetrics
 from feedbench.workloads import stored
-from feedbench.workloads.plan import Plan
 from feedbench.workloads.rules.facts import Facts
 from feedbench.workloads.rules.verdict import Division, Verdict
 
@@ -87,7 +87,7 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
 
     @property
     def scored(self) -> bool:
-        return jobs.plan_type(self.job).scored
+        return jobs.subject_type(self.job).scored
 
     def to_dict(self) -> dict[str, Any]:
         """Return the `result` event, as --json prints it."""
@@ -106,7 +106,7 @@ class _UnreadMetrics(Struct):
 
 
 def metrics_type(job: str) -> type[Metrics]:
-    return WatchMetrics if jobs.plan_type(job).watched else jobs.kind_named(job).metrics_type()
+    return WatchMetrics if job == "watch" else jobs.module(job, "metrics").METRICS
 
 
 def decode_result(text: bytes, path: Path) -> Result:
@@ -122,9 +122,9 @@ def caveats_of(results: Iterable[Result]) -> list[Caveat]:
     return one_of_each(caveat for result in results for caveat in result.caveats)
 
 
-def facts_after(plan: Plan, figures: Metrics, finished: bool) -> Facts | None:
+def facts_after(subject: Subject, figures: Metrics, finished: bool) -> Facts | None:
     """Return what the rules ask about, now that the run has shown its AU and whether caches could be dropped."""
-    if not (facts := plan.facts()):
+    if not (facts := subject.facts()):
         return None
     drops = figures.cache_drops or []
     cleared = bool(drops) and not any(host.error for host in drops)

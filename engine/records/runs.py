@@ -16,11 +16,12 @@ from msgspec import Struct
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.metrics import Status
+from feedbench.engine.plan import Plan
+from feedbench.engine.plan.subject import Subject
 from feedbench.engine.records.result import Result, decode_result, metrics_type
-from feedbench.engine.system import limits, log_reader, logs, procfs, secrets
+from feedbench.engine.system import limits, log_reader, logs, procfs
 from feedbench.workloads import stored
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan, Plan
 
 RunStatus = Status | Literal["running", "lost"]
 
@@ -60,6 +61,10 @@ class Run:
     @cached_property
     def plan(self) -> Plan:
         return jobs.decode_plan(self.plan_file.read_bytes(), self.plan_file)
+
+    @property
+    def subject(self) -> Subject:
+        return self.plan.subject
 
     def owner(self) -> Owner | None:
         # Kept, because the folder may fail or be removed while the run is followed.
@@ -102,9 +107,9 @@ class Run:
             message=f"The run was lost: its supervisor ended without writing a result. {cause}",
             run_id=self.id,
             run_dir=str(self.path),
-            job=self.plan.job,
+            job=self.subject.job,
             label=self.plan.label,
-            metrics=metrics_type(self.plan.job)(),
+            metrics=metrics_type(self.subject.job)(),
         )
 
     def _rescued_result(self) -> Result | None:
@@ -158,13 +163,13 @@ def private(path: str, flags: int) -> int:
 
 def create(results_dir: Path | None, plan: Plan) -> Run:
     parent = runs_folder(results_dir)
-    run = Run(parent / f"{time.strftime('%Y%m%d_%H%M%S')}-{plan.id_part}-{os.urandom(3).hex()}")
+    run = Run(parent / f"{time.strftime('%Y%m%d_%H%M%S')}-{plan.subject.id_part}-{os.urandom(3).hex()}")
     try:
         run.path.mkdir(0o700, parents=True)
         # So that hours of work still get their result if the disk fills meanwhile.
-        set_aside(run.result_file, _RESULT_BYTES + 400 * (plan.ranks if isinstance(plan, OwnPlan) else 0))
+        set_aside(run.result_file, _RESULT_BYTES + 400 * plan.subject.placement.ranks)
         run.output_log.touch(0o600)
-        write_json(run.plan_file, secrets.redact_plan(plan))
+        write_json(run.plan_file, plan.redacted())
     except OSError as error:
         raise Refusal(f"Cannot write in {parent}: {error.strerror}. Choose another --results-dir.") from None
     _remember(parent)

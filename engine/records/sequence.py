@@ -21,7 +21,6 @@ from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.system import System
 from feedbench.workloads import stored
-from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.rules.verdict import Division, Verdict
 
 SequenceKind = Literal["series", "loops", "search", "sweep", "qualification"]
@@ -101,9 +100,8 @@ class SequenceRecord(Struct, kw_only=True):
     def title(self, a_run: Run) -> str:
         if self.qualification:
             return f"qualification of {self.qualification.brief.data_dir}"
-        plan = a_run.plan
-        varies = self.kind in ("search", "sweep")
-        return f"{self.kind}: {plan.model if varies and isinstance(plan, OwnPlan) else plan.title}"
+        group = a_run.plan.groups[0]
+        return f"{self.kind}: {group.model if self.kind in ('search', 'sweep') else group.title}"
 
     def runs(self, folder: Path) -> list[Run]:
         """`folder` holds the run folders. A run whose folder has been removed is left out."""
@@ -173,7 +171,7 @@ def find(name: str | None, results_dir: Path | None) -> Run | None:
 
 
 def id_of(run: Run) -> str | None:
-    return run.plan.sequence if isinstance(run.plan, OwnPlan) else None
+    return run.plan.sequence
 
 
 def of(run: Run) -> SequenceRecord | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from feedbench.engine import jobs
+from feedbench.engine.plan.group import Group
 from feedbench.engine.planning.planner import runs_of
 from feedbench.engine.sequences import repeats, search, sweep
 from feedbench.engine.sequences.driver import Driver, SequenceOrders
@@ -13,15 +14,15 @@ from feedbench.engine.sequences.qualify import stages
 from feedbench.engine.system import logs
 from feedbench.engine.system.logs import log
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
 
 
 def main() -> None:
     logs.send_to_stderr()
     file, orders = Path(sys.argv[1]), msgspec.msgpack.decode(sys.stdin.buffer.read(), type=SequenceOrders)
-    driver = Driver(file, orders.kind)
+    plans = list(map(jobs.decode_plan, orders.plans))
+    driver = Driver(file, orders.kind, plans[0])
     try:
-        _run_all(driver, orders)
+        _run_all(driver, [plan.groups[0] for plan in plans], orders)
     except (Refusal, OSError) as problem:
         driver.record_end("failed", str(problem))
     except Exception as error:
@@ -29,17 +30,16 @@ def main() -> None:
         driver.record_end("failed", f"feedbench itself failed: {error!r}. See {file.with_suffix('.log')}.")
 
 
-def _run_all(driver: Driver, orders: SequenceOrders) -> None:
-    plans = [plan for plan in map(jobs.decode_plan, orders.plans) if isinstance(plan, OwnPlan)]
+def _run_all(driver: Driver, groups: list[Group], orders: SequenceOrders) -> None:
     match orders.kind:
         case "search":
-            search.run_all(driver, plans[0], orders.count, orders.bound)
+            search.run_all(driver, groups[0], orders.count, orders.bound)
         case "sweep":
-            sweep.run_all(driver, plans, orders.values)
+            sweep.run_all(driver, groups, orders.values)
         case "qualification":
-            stages.run_all(driver, plans[0], orders)
+            stages.run_all(driver, groups[0], orders)
         case _:
-            repeats.run_all(driver, runs_of(plans[0], orders.kind == "series", orders.count))
+            repeats.run_all(driver, runs_of(groups[0], orders.kind == "series", orders.count))
 
 
 main()

@@ -15,6 +15,8 @@ from msgspec.structs import replace
 
 from feedbench.engine.jobs.caveats import with_doubts
 from feedbench.engine.jobs.metrics import Status
+from feedbench.engine.plan import Plan
+from feedbench.engine.plan.group import Group
 from feedbench.engine.records import runs, sequence
 from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.result import Result, caveats_of
@@ -25,7 +27,6 @@ from feedbench.engine.supervisor import client
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.system.logs import log
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
 
 _ROOM_TO_GROW_BYTES = 16 << 10
 
@@ -34,7 +35,7 @@ class SequenceOrders(Struct):
     """They go to the process's standard input, because the plan's launcher flags may hold secrets."""
 
     kind: SequenceKind
-    # In JSON. Only a sweep has more than one, and a qualification makes its own.
+    # In JSON, each with one group. Only a sweep has more than one plan, and a qualification makes its own.
     plans: list[bytes]
     # The number of loops, or the most accelerators that a search tries.
     count: int = 1
@@ -47,18 +48,18 @@ class SequenceOrders(Struct):
     earlier: SequenceRecord | None = None
 
 
-def start(kind: SequenceKind, plan: OwnPlan, count: int = 1, bound: str = "") -> Run:
-    return launch(SequenceOrders(kind, [msgspec.json.encode(plan)], count, bound), plan)
+def start(kind: SequenceKind, plan: Plan, count: int = 1, bound: str = "") -> Run:
+    return launch(SequenceOrders(kind, [msgspec.json.encode(plan)], count, bound), plan.groups[0])
 
 
 def new_id() -> str:
     return os.urandom(6).hex()
 
 
-def launch(given: SequenceOrders, plan: OwnPlan, name: str | None = None) -> Run:
+def launch(given: SequenceOrders, group: Group, name: str | None = None) -> Run:
     """Return the first run that it starts, as soon as that has started."""
-    assert plan.results_dir
-    folder, kind = runs.runs_folder(Path(plan.results_dir)), given.kind
+    assert group.submission.results_dir
+    folder, kind = runs.runs_folder(Path(group.submission.results_dir)), given.kind
     file = sequence.path(folder, name or new_id())
     log_file, known = file.with_suffix(".log"), len(given.earlier.members) if given.earlier else 0
     try:
@@ -91,8 +92,9 @@ def launch(given: SequenceOrders, plan: OwnPlan, name: str | None = None) -> Run
 class Driver:
     """Runs plans one after another, and keeps the sequence's record."""
 
-    def __init__(self, file: Path, kind: SequenceKind) -> None:
-        self._file = file
+    def __init__(self, file: Path, kind: SequenceKind, plan: Plan) -> None:
+        """Each run gets this plan, with a group of its own."""
+        self._file, self._plan = file, replace(plan, sequence=file.stem)
         self.stop_asked = False
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
@@ -102,9 +104,9 @@ class Driver:
         )
         self.results: list[Result] = []
 
-    def run(self, plan: OwnPlan, caption: str, until_s: float = math.inf) -> Result:
+    def run(self, group: Group, caption: str, until_s: float = math.inf) -> Result:
         """The run is stopped if it goes on past `until_s`, on the monotonic clock."""
-        run = client.start(replace(plan, sequence=self._file.stem), self._file.parents[2], procfs.uptime_s())
+        run = client.start(replace(self._plan, groups=(group,)), self._file.parents[2], procfs.uptime_s())
         log.info("%s is %s.", run.id, caption)
         self.record.members.append(Member(run.id, caption))
         self.save()

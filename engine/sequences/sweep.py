@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from feedbench.engine.diagnosis.limit import name_limit
 from feedbench.engine.jobs.caveats import with_doubts
+from feedbench.engine.jobs.training.options import TrainingOptions
 from feedbench.engine.options import values as option_values
-from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.options.run_options import Notify
+from feedbench.engine.plan.group import Group
 from feedbench.engine.planning import planner
+from feedbench.engine.planning.draft_plan import plan_of
 from feedbench.engine.records.result import caveats_of
 from feedbench.engine.records.runs import Run
 from feedbench.engine.records.sequence import Values
 from feedbench.engine.sequences.driver import Driver, SequenceOrders, launch
 from feedbench.workloads import params, units
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
 
 _MOST_RUNS = 100
 _RANKS, _DIRECT = "num-accelerators", "o-direct"
@@ -28,16 +30,14 @@ _EXPERIMENT_KEYS = {
 }
 
 
-def start(options: RunOptions, notify: Notify) -> Run:
+def start(options: TrainingOptions, notify: Notify) -> Run:
     planned = plan_all(options, notify)
-    orders = SequenceOrders("sweep", [msgspec.json.encode(plan) for plan, _ in planned])
+    orders = SequenceOrders("sweep", [msgspec.json.encode(plan_of(group, options)) for group, _ in planned])
     return launch(replace(orders, values=[values for _, values in planned]), planned[0][0])
 
 
-def plan_all(options: RunOptions, notify: Notify) -> list[tuple[OwnPlan, Values]]:
+def plan_all(options: TrainingOptions, notify: Notify) -> list[tuple[Group, Values]]:
     """Every run is planned and checked first, so that a bad value is not found hours into the sweep."""
-    if options.series or options.official or options.loops > 1:
-        raise Refusal("A sweep chooses its own runs. Leave out --series, --loops and --official.")
     choices, told, planned = _choices(options.vary), set(), []
 
     for key, flag, given in (
@@ -54,13 +54,13 @@ def plan_all(options: RunOptions, notify: Notify) -> list[tuple[OwnPlan, Values]
 
     for texts in (dict(zip(choices, each, strict=True)) for each in product(*choices.values())):
         try:
-            plan = planner.make(_with(options, texts), notify_once).plan
+            group = planner.make(_with(options, texts), notify_once).group
         except (Refusal, ValueError) as problem:
             raise Refusal(f"With {caption(dict(texts))}: {str(problem).removesuffix('.')}.") from None
-        settled = params.flatten(plan.workload) | {_RANKS: plan.ranks, _DIRECT: plan.direct}
+        settled = params.flatten(group.workload) | {_RANKS: group.ranks, _DIRECT: group.target.direct}
         if unknown := [key for key in texts if key not in settled]:
             raise Refusal(f"{unknown[0]} has no meaning here, so all its runs would be alike. Vary another key.")
-        planned.append((plan, {key: settled[key] for key in texts}))
+        planned.append((group, {key: settled[key] for key in texts}))
     return planned
 
 
@@ -68,18 +68,21 @@ def caption(values: Values) -> str:
     return " ".join(f"{key}={params.text(value).lower()}" for key, value in values.items())
 
 
-def run_all(driver: Driver, plans: list[OwnPlan], values: list[Values]) -> None:
-    driver.record.planned, driver.record.values = len(plans), values
-    for number, (plan, each) in enumerate(zip(plans, values, strict=True), 1):
+def run_all(driver: Driver, groups: list[Group], values: list[Values]) -> None:
+    driver.record.planned, driver.record.values = len(groups), values
+    for number, (group, each) in enumerate(zip(groups, values, strict=True), 1):
         # A run that fails is an answer too, and says nothing of the next one's settings.
-        if driver.run(plan, f"run {number} of {len(plans)}: {caption(each)}").status == "stopped" or driver.stop_asked:
+        if (
+            driver.run(group, f"run {number} of {len(groups)}: {caption(each)}").status == "stopped"
+            or driver.stop_asked
+        ):
             driver.end("stopped", "", [])
             return
     finished = [result for result in driver.results if result.finished]
     evidence = [result.limit_evidence for result in finished if result.limit_evidence]
     if set(values[0]) <= _EXPERIMENT_KEYS and evidence:
         driver.record.conclusion = name_limit(evidence)
-    driver.record.caveats, message = caveats_of(finished), f"{units.counted(len(plans), 'run')}."
+    driver.record.caveats, message = caveats_of(finished), f"{units.counted(len(groups), 'run')}."
     if finished:
         sound = [result for result in finished if not result.doubtful]
         best = max(sound or finished, key=lambda result: result.metrics.figure("read_bytes_per_s") or 0)
@@ -109,7 +112,7 @@ def _choices(words: tuple[str, ...]) -> dict[str, list[str]]:
     return choices
 
 
-def _with(options: RunOptions, texts: dict[str, str]) -> RunOptions:
+def _with(options: TrainingOptions, texts: dict[str, str]) -> TrainingOptions:
     for key, text in texts.items():
         if key == _RANKS:
             options = replace(options, ranks=option_values.count(text))

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.workloads import manifest
 from feedbench.workloads.manifest import Manifest
-from feedbench.workloads.plan import OwnPlan
 from feedbench.workloads.units import MIB
+
+if TYPE_CHECKING:
+    from feedbench.engine.storage.target import Target
 
 Handle = TypeVar("Handle")
 Sink = Callable[[memoryview], None]
@@ -69,14 +71,6 @@ class Folder(Source[Handle]):
     @abstractmethod
     def version(self, name: bytes) -> Version | None: ...
 
-    @abstractmethod
-    def create(self, name: bytes, size: int) -> AbstractContextManager[Sink]:
-        """The sink takes the file in order, and is done with each piece when it returns."""
-
-    @abstractmethod
-    def flush(self) -> None:
-        """Returns when all that was written is on stable storage."""
-
 
 class Store(ABC):
     """For what is done once or seldom, by whole paths."""
@@ -126,27 +120,36 @@ class Store(ABC):
         return False
 
 
-class Backend(NamedTuple):
-    """One kind of storage, and what it can do."""
+class Backend(ABC):
+    """One kind of storage, and what it can do. The defaults are a mounted file system's."""
 
     name: str
-    # The word for it on mlpstorage's command line.
-    official_name: str
-    open_store: Callable[[OwnPlan, Caller], Store]
-    # Returns the plan with the settings for reaching the storage that apply to this back end.
-    with_settings: Callable[[OwnPlan], OwnPlan]
-    # The environment variables that ranks on other hosts need. They may hold secrets.
-    variables: Callable[[OwnPlan], dict[str, str]]
-    # Splits a location into its bucket, which a path lacks, and the rest.
-    split: Callable[[str], tuple[str, str]]
+    # The word for it on mlpstorage's command line, if that has one.
+    official_name: str | None = None
     # It is in the mount table, tells its free space and inodes, and a request waits for it in the kernel.
-    is_mounted: bool
-    has_page_cache: bool
-    has_direct_io: bool
-    has_locks: bool
+    is_mounted = True
+    has_page_cache = has_direct_io = has_locks = True
     # A file is written by one request, which is answered at its end and must be aborted if the run stops.
-    uploads: bool
+    uploads = False
     # Its names for the operations that a counter page has histograms of.
-    operations: dict[int, str]
+    operations = counter_page.OPERATIONS
     # How many requests DLIO keeps in flight for each reader.
-    usual_depth: int
+    usual_depth = 1
+
+    @abstractmethod
+    def open(self, target: "Target", caller: Caller) -> Store: ...
+
+    @abstractmethod
+    def settled(self, target: "Target") -> "Target":
+        """Return the target with the settings for reaching it, as this host's environment gives them."""
+
+    def variables(self, target: "Target") -> dict[str, str]:
+        return {}
+
+    def split(self, location: str) -> tuple[str, str]:
+        """Split a location into its bucket, which a path lacks, and the rest."""
+        return "", location
+
+    def official_settings(self, target: "Target") -> dict[str, str]:
+        """Return what mlpstorage needs in its .env file besides the keys."""
+        return {}

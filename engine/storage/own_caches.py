@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
+from feedbench.engine.storage.target import Target
 from feedbench.engine.system import mounts
-from feedbench.workloads.plan import OwnPlan
 
 
 class OwnCache(Enum):
@@ -19,14 +19,14 @@ _BYPASSED = {"ceph-fuse", "gpfs", "beegfs", "wekafs", "glusterfs", "daos"}
 _ALWAYS_USED = {"zfs", "rclone", "s3fs", "gcsfuse", "juicefs", "blobfuse", "blobfuse2", "alluxio-fuse", "cvmfs2"}
 
 
-def own_cache(plan: OwnPlan) -> OwnCache:
-    fuse = mounts.is_fuse(plan.file_system)
+def own_cache(target: Target) -> OwnCache:
+    fuse = mounts.is_fuse(target.file_system)
     # A FUSE daemon gives its name either as the mount's subtype or as its source.
-    names = {(plan.file_system or "").removeprefix("fuse."), plan.mount.source if plan.mount and fuse else ""}
+    names = {(target.file_system or "").removeprefix("fuse."), target.mount.source if target.mount and fuse else ""}
     if names & _ALWAYS_USED:
         return OwnCache.ALWAYS_USED
     # With the option fsc, NFS, SMB and CephFS keep what they read on a local disk.
-    has_fs_cache = plan.mount and any(option.partition("=")[0] == "fsc" for option in plan.mount.options)
+    has_fs_cache = target.mount and any(option.partition("=")[0] == "fsc" for option in target.mount.options)
     if names & _BYPASSED or has_fs_cache:
         return OwnCache.BYPASSED_BY_DIRECT_IO
     return OwnCache.POSSIBLE if fuse else OwnCache.NONE

@@ -11,9 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from feedbench.engine.storage.base import Folder, Sink, Store, Version
-from feedbench.engine.system import linux, mounts, page_cache
-from feedbench.workloads.plan import OwnPlan
+from msgspec.structs import replace
+
+from feedbench.engine.storage.base import Backend, Caller, Folder, Store, Version
+from feedbench.engine.storage.target import Target
+from feedbench.engine.system import linux, page_cache
 
 # Less would gain nothing, and many devices serve a part of a 4 KiB block slowly.
 _LEAST_ALIGNMENT = 4096
@@ -21,10 +23,8 @@ _HUGE_PAGE = 2 << 20
 # Nobody looks at the bytes, so a large request is scattered over one small stretch of the buffer, again and again.
 # Storage sees the same request, and the kernel's copy stays in the CPU's cache. It is safe only where the kernel
 # copies: Lustre or FUSE may receive straight into our pages and checksum them there.
-_FOLD_BYTES, _MOST_FOLDS = 64 << 10, 1000
+_FOLD_BYTES, MOST_FOLDS = 64 << 10, 1000
 _COPYING = ("tmpfs", "ext4", "xfs", "btrfs", "nfs", "nfs4")
-# Like FUSE, these get only the written pages from a syncfs, and are never told to make them stable.
-_DEAF_TO_SYNCFS = ("cifs", "smb3", "9p")
 
 
 def try_lock(fd: int, kind: int) -> bool:
@@ -65,17 +65,15 @@ class Access(NamedTuple):
     # The stretch that large reads are scattered over, or 0.
     fold_bytes: int = 0
     evicts: bool = False
-    syncs_each_file: bool = False
 
     @classmethod
-    def of(cls, plan: OwnPlan) -> "Access":
-        direct = plan.reads_direct
+    def of(cls, target: Target) -> "Access":
+        direct, file_system = target.reads_direct, target.file_system
         return cls(
             direct=direct,
-            alignment=plan.direct_alignment if direct else 1,
-            fold_bytes=_FOLD_BYTES if plan.scatters and not direct and plan.file_system in _COPYING else 0,
-            evicts=plan.evicts,
-            syncs_each_file=mounts.is_fuse(plan.file_system) or plan.file_system in _DEAF_TO_SYNCFS,
+            alignment=target.direct_alignment if direct else 1,
+            fold_bytes=_FOLD_BYTES if target.scatters and not direct and file_system in _COPYING else 0,
+            evicts=target.evicts,
         )
 
 
@@ -104,7 +102,7 @@ class PosixFolder(Folder[int]):
         return os.fstat(file).st_size
 
     def read(self, file: int, target: memoryview, offset: int, keep: bool) -> int:
-        if not keep and 2 * self.fold_bytes < len(target) <= _MOST_FOLDS * self.fold_bytes:
+        if not keep and 2 * self.fold_bytes < len(target) <= MOST_FOLDS * self.fold_bytes:
             folds, rest = divmod(len(target), _FOLD_BYTES)
             return os.preadv(file, [target[:_FOLD_BYTES]] * folds + [target[:rest]], offset)
         return os.preadv(file, (target,), offset)
@@ -116,20 +114,6 @@ class PosixFolder(Folder[int]):
             return None
         # The change time, because the modification time can be set back.
         return Version(found.st_size, f"{found.st_ino} {found.st_mtime_ns} {found.st_ctime_ns}")
-
-    @contextlib.contextmanager
-    def create(self, name: bytes, size: int) -> Iterator[Sink]:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW
-        fd = os.open(name, self._flags | flags, 0o666, dir_fd=self.fd)
-        try:
-            yield lambda data: write(fd, data, self.alignment)
-            if self.access.syncs_each_file:
-                os.fsync(fd)
-        finally:
-            os.close(fd)
-
-    def flush(self) -> None:
-        linux.sync_file_system(self.fd)
 
 
 class FileSystem(Store):
@@ -196,6 +180,20 @@ class FileSystem(Store):
 
     def make_folder(self, path: str) -> None:
         os.makedirs(path, exist_ok=True)
+
+
+class FileSystems(Backend):
+    name = official_name = "file"
+
+    def open(self, target: Target, caller: Caller) -> Store:
+        # A look at the storage is not measured, and has no need of direct I/O or eviction.
+        return FileSystem(Access.of(target) if caller.page else Access())
+
+    def settled(self, target: Target) -> Target:
+        return replace(target, verifies_tls=True)
+
+
+BACKEND = FileSystems()
 
 
 def write(fd: int, data: memoryview, alignment: int = 1) -> None:

@@ -1,15 +1,12 @@
 """Learning about a dataset of any size from a bounded number of its files."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from feedbench.engine.storage.base import Store
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.keys import key
 from feedbench.workloads.manifest import Manifest
-from feedbench.workloads.plan import DatasetPlan
 
 _SIZES_COMPUTED = 10_000
 
@@ -31,7 +28,3 @@ def estimate_bytes(manifest: Manifest, count: int) -> int:
 
 def nearest_existing(folder: str) -> Path:
     return next(path for path in (Path(folder), *Path(folder).parents) if path.exists())
-
-
-def size_of(store: Store, plan: DatasetPlan, index: int) -> int | None:
-    return store.size(os.path.join(plan.names.train, os.fsdecode(plan.names.name(index))))

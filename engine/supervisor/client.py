@@ -10,6 +10,7 @@ from pathlib import Path
 
 import zmq
 
+from feedbench.engine.plan import Plan
 from feedbench.engine.records import runs
 from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Owner, Run
@@ -18,7 +19,6 @@ from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import Launch, LauncherParams, Poll, TakeStacks, Update
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Plan
 from feedbench.workloads.stored import TooNew
 
 # A socket's path holds 107 bytes.
@@ -40,7 +40,7 @@ def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch |
             open(linux.memfd("feedbench-launch"), "w+b") as orders,
         ):
             command = linux.python_module("supervisor", str(run.path), sockets_dir, str(asked_s))
-            orders.write(protocol.encode(launch or LauncherParams(plan.launching.params)))
+            orders.write(protocol.encode(launch or LauncherParams(plan.subject.placement.launching.params)))
             orders.seek(0)
             supervisor = subprocess.Popen(
                 command,

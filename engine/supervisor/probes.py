@@ -18,6 +18,7 @@ from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.system import linux, secrets
 from feedbench.engine.system.logs import log
+from feedbench.engine.system.time_scale import TICK_S
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.protocol import FromProbe, Keys, Orders, ProbeReady, Sampled, ToProbe
 from feedbench.engine.telemetry.samples import HostSample, RankSample
@@ -26,7 +27,7 @@ from feedbench.workloads import hosts
 from feedbench.workloads.errors import Refusal
 
 # A late sample is first repeated as it was. After this long, the host's ranks are unknown.
-_UNKNOWN_S = 2.5
+_UNKNOWN_S = 2.5 * TICK_S
 _MAX_PROBE_BYTES = 8 << 20
 
 
@@ -43,11 +44,10 @@ class ProbeLink:
 
 
 class Probes:
-    def __init__(self, run: Run, sockets_dir: Path, children: Children) -> None:
+    def __init__(self, run: Run, sockets_dir: Path, children: Children, always_here: bool) -> None:
         self._run, self._sockets_dir, self._children = run, sockets_dir, children
-        names = [host.name for host in run.plan.hosts]
-        # A watched job's launcher is always here.
-        if not names or run.plan.watched:
+        names = [host.name for host in run.subject.placement.hosts]
+        if not names or always_here:
             names.insert(0, os.uname().nodename)
         self.by_host = {name: ProbeLink(name) for name in names}
         self._local = protocol.new_socket(zmq.ROUTER)
@@ -70,7 +70,7 @@ class Probes:
 
     def start(self) -> None:
         for name, probe in self.by_host.items():
-            command = launcher.on_host(self._run.plan.launching, name, linux.python_module("probe"))
+            command = launcher.on_host(self._run.subject.placement.launching, name, linux.python_module("probe"))
             log.info("Starting the probe on %s: %s", name, shlex.join(secrets.redact_own_command(command)))
             # What ssh says is kept apart, to explain that host's loss.
             errors = None if hosts.is_this_one(name) else subprocess.PIPE
@@ -101,7 +101,7 @@ class Probes:
         socket = protocol.new_socket(zmq.ROUTER)
         socket.curve_secretkey, socket.curve_server, socket.router_handover = server_secret, True, True
         socket.maxmsgsize, socket.handshake_ivl, socket.backlog = _MAX_PROBE_BYTES, 10_000, 4096
-        address = self._run.plan.launching.address or ""
+        address = self._run.subject.placement.launching.address or ""
         socket.ipv6 = ":" in address
         try:
             socket.bind(f"tcp://{hosts.entry(address)}:*")
@@ -170,7 +170,7 @@ class Probes:
     def gather(self) -> list[HostSample]:
         now = time.monotonic()
         # At most a few ticks, so that a supervisor that was itself suspended finds no host silent.
-        passed, self._gathered_at = min(now - self._gathered_at, 3 * protocol.TICK_S), now
+        passed, self._gathered_at = min(now - self._gathered_at, 3 * TICK_S), now
         samples = []
         for probe in self.by_host.values():
             was_silent = probe.silent_s > _UNKNOWN_S

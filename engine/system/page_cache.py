@@ -9,8 +9,7 @@ import subprocess
 from feedbench.engine.system.linux import libc
 
 # The cache keeps a file in pieces of up to this size, and spares a piece that a range covers only in part.
-# rank/c/lane.c has the same number.
-_LARGEST_FOLIO = 2 << 20
+LARGEST_FOLIO = 2 << 20
 
 _CONTROL = "/proc/sys/vm/drop_caches"
 # DLIO's own command, to the letter, because that is what sites allow in sudoers.
@@ -28,8 +27,8 @@ class DropFailed(Exception):
 
 def evict(fd: int, start: int = 0, stop: int = 0) -> None:
     """Remove a range of a file from the cache. A `stop` of 0 is the file's end. Dirty and mapped pages stay."""
-    start -= start % _LARGEST_FOLIO
-    os.posix_fadvise(fd, start, stop and stop + -stop % _LARGEST_FOLIO - start, os.POSIX_FADV_DONTNEED)
+    start -= start % LARGEST_FOLIO
+    os.posix_fadvise(fd, start, stop and stop + -stop % LARGEST_FOLIO - start, os.POSIX_FADV_DONTNEED)
 
 
 def holds_start(fd: int) -> bool:

@@ -9,10 +9,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
-from msgspec.structs import replace
-
-from feedbench.workloads.plan import OwnPlan, Plan
-
 BLANK = "[redacted]"
 # Takes the known values to the output copier, which must not get them on its command line.
 HIDDEN_VARIABLE = "FEEDBENCH_HIDDEN"
@@ -117,12 +113,6 @@ def shown_command(command: Sequence[str]) -> tuple[str, ...]:
 def redact_own_command(words: Sequence[str]) -> tuple[str, ...]:
     """Blank a command that we made. Only the launcher's flags in it are the user's, and can set a secret."""
     return redact_command(words, known_values({}, words))
-
-
-def redact_plan(plan: Plan) -> Plan:
-    """Return the plan as it is stored and shown."""
-    plan = replace(plan, launching=replace(plan.launching, params=redact_own_command(plan.launching.params)))
-    return replace(plan, ignored=redact_values(plan.ignored)) if isinstance(plan, OwnPlan) else plan
 
 
 def _redact_plain(text: str, values: Sequence[str]) -> str:

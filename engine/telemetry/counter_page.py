@@ -2,6 +2,7 @@
 
 A store costs no system call and needs nothing else in the rank to work, so the page stays readable
 while the rank is stopped, spinning, blocked in the kernel or dead. Times are the host's monotonic clock in ns.
+The layout is defined only here: the native engine reads these constants when it is loaded.
 """
 
 import mmap
@@ -42,7 +43,7 @@ from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
 ENGINES = ("io_uring", "threads", "obstore", "python")
 STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE, RESTING = range(8)
 
-# A slot, which only its own I/O thread writes, also from rank/c/lane.c. SINCE is 0 while no request is open.
+# A slot, which only its own I/O thread writes. SINCE is 0 while no request is open.
 THREAD_ID, FILE, BEGAN, SINCE, READ_BYTES, WRITTEN_BYTES, REQUEST_NS, PID = range(8)
 # For a node-local cache.
 HITS, MISSES, FETCHED_BYTES, EVICTED_BYTES = range(8, 12)

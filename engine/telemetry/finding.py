@@ -36,8 +36,8 @@ _ACTIVITIES = {
 }
 
 
-class Observation(Struct, kw_only=True):
-    """What a rule sees at one tick."""
+class Finding(Struct, kw_only=True):
+    """What the diagnosis has seen, followed over time. This is its stored form, and that of the JSON."""
 
     kind: FindingKind
     severity: Severity
@@ -45,24 +45,18 @@ class Observation(Struct, kw_only=True):
     advice: str
     ranks: list[int] = []
     culprits: list[int] = []
+    # The fields of one of the types in diagnosis/observation.py.
     evidence: dict[str, Any] = {}
-
-    @property
-    def is_stall(self) -> bool:
-        return "idle_s" in self.evidence
-
-    @property
-    def is_death(self) -> bool:
-        return "phase" in self.evidence
-
-
-class Finding(Observation, kw_only=True):
-    """An observation followed over time."""
-
     id: str
     state: Literal["raised", "updated", "cleared"]
     elapsed_s: float
     raised_s: float
+
+    @property
+    def stacks(self) -> dict[str, str]:
+        """The stacks of a stall, or that of a death, by rank."""
+        text = self.evidence.get("stack")
+        return {str(self.evidence["rank"]): text} if text else self.evidence.get("stacks") or {}
 
 
 def name_ranks(ranks: Iterable[int]) -> str:

@@ -8,21 +8,20 @@ import msgspec
 import zmq
 from msgspec import Struct
 
+from feedbench.engine.system.time_scale import SECOND
 from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.rank_messages import Assignment, Progress
 from feedbench.engine.telemetry.samples import Death, HostSample, Stack
 from feedbench.engine.telemetry.snapshot import Detail, Snapshot
 from feedbench.engine.telemetry.system import HostFacts
-from feedbench.workloads.plan import WatchPlan
 
 # Of what passes between a supervisor and its consoles, which may be of different releases. New fields with a default
 # need no new version.
 VERSION = 1
-TICK_S = 1.0
 # How long a probe may take over its last look at a cache.
 LAST_SCAN_S = 30
 # After this long without a word, each side of a link between hosts gives the other up.
-GIVE_UP_S = 30
+GIVE_UP_S = 30 * SECOND
 _MAX_MESSAGE_BYTES = 64 << 20
 
 
@@ -63,6 +62,7 @@ class Orders(Struct):
     # These two are for a probe on the supervisor's host, and the keys for one on another.
     run_dir: str | None = None
     keys: Keys | None = None
+    give_up_s: float = GIVE_UP_S
 
 
 class ProbeReady(Struct, tag=True):
@@ -92,11 +92,15 @@ class Reported(Struct, tag=True):
 class Watch(Struct, tag=True):
     """Follow the tree under `pid`, and any orphan that `adopter` takes in from it. Other hosts look for ranks."""
 
-    plan: WatchPlan
     pid: int
     adopter: int | None
     # The supervisor's own children, which are no part of the job.
     others: list[int]
+    # It was running before we came.
+    is_older: bool
+    has_other_hosts: bool
+    cache_dir: str | None
+    cache_bytes: int | None
 
 
 class TakeStacks(Struct, tag=True):

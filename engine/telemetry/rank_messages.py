@@ -10,7 +10,7 @@ MAX_BYTES = 200_000
 class Assignment(Struct, tag=True):
     job: str
     # In MessagePack, because only the job's folder knows its type.
-    plan: bytes
+    group: bytes
     # For the ranks to set. It may hold secrets.
     environment: dict[str, str] = {}
     # Each probe fills this in for its host.

@@ -14,7 +14,8 @@ from msgspec.structs import astuple
 from feedbench.engine.system.cgroup import Memory
 
 State = Literal["starting", "computing", "io-wait", "sync-wait", "running", "stopped", "done", "dead", "unknown"]
-Phase = Literal["starting", "generating", "verifying", "training", "saving", "loading", "running", "resting", "ending"]
+# "starting", "ending", or a load's own word for what its ranks do.
+Phase = str
 
 
 class Request(Struct, array_like=True, gc=False):
@@ -167,7 +168,7 @@ def earlier_samples(before: list[RankSample], now: list[RankSample]) -> list[Ran
     return [earlier.get(rank.rank) or RankSample(rank.rank) for rank in now]
 
 
-class Load(Struct, array_like=True):
+class HostLoad(Struct, array_like=True):
     """A whole host's counters, the neighbours' work included."""
 
     cpu_busy_s: float | None = None
@@ -230,7 +231,7 @@ class HostSample(Struct, array_like=True):
     # Seconds since this host's counters were zero, by its own clock. Never compare it with another host's.
     clock_s: float
     ranks: list[RankSample]
-    load: Load = field(default_factory=Load)
+    load: HostLoad = field(default_factory=HostLoad)
     memory: Memory | None = None
     spaces: list[Space] = []
     cache: CacheScan | None = None

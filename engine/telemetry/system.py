@@ -3,7 +3,6 @@
 from msgspec import Struct
 
 from feedbench.workloads import units
-from feedbench.workloads.plan import OwnPlan, Plan
 from feedbench.workloads.words import some_of
 
 
@@ -41,10 +40,3 @@ class System(Struct):
             rows.append(("Storage", f"{storage.file_system}{f' from {source}' * bool(source)}"))
             rows += [("Mount options", ", ".join(storage.mount_options))] if storage.mount_options else []
         return rows
-
-
-def storage_of(plan: Plan) -> StorageFacts | None:
-    if not isinstance(plan, OwnPlan):
-        return None
-    source, options = (plan.mount.source, plan.mount.options) if plan.mount else (None, None)
-    return StorageFacts(plan.file_system, source, options, plan.endpoints or None)

@@ -14,8 +14,8 @@ from support.storage import Storage
 from support.waiting import wait_for
 
 from feedbench.engine.launch import launcher
+from feedbench.engine.launch.placement import Launching
 from feedbench.engine.system import new_cgroup
-from feedbench.workloads.plan import Launching
 
 JOBS = Path(__file__).with_name("jobs")
 RUN = "training run -m retinanet -na 3 -p train.epochs=1000 reader.file_shuffle=off reader.sample_shuffle=off -dd"

@@ -94,7 +94,7 @@ class Server(mfusepy.Operations):
             names = sorted(os.listdir(self.real(path)))[offset:]
         for position, name in enumerate(names, offset + 1):
             self.note("list", name, 0, 0)
-            yield name, stat.S_IFREG, position
+            yield name, stat.S_IFDIR if os.path.isdir(f"{self.real(path)}/{name}") else stat.S_IFREG, position
 
     def open(self, path, flags):
         self.note("open", os.path.basename(path), flags, 0)

@@ -120,7 +120,7 @@ def test_the_rules_divisions_get_no_eviction_and_no_direct_io(cli, data, mount, 
     line = f"training run {mode} -m retinanet --allow-invalid-params -p train.epochs=1"
     line += " --skip-check dataset-size --skip-check separation -dd"
     job = cli.run(line, (storage := mount(data)).path)
-    plan = json.loads((job.run_dir / "plan.json").read_text())
+    plan = json.loads((job.run_dir / "plan.json").read_text())["groups"][0]["target"]
     assert (plan["evicts"], plan["bypasses_cache"], len(storage.calls("open"))) == (False, False, 1200)
     assert not any(call.offset & os.O_DIRECT for call in storage.calls("open"))
 

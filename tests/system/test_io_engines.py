@@ -10,7 +10,7 @@ import pytest
 from support.datasets import SMALL
 from support.waiting import wait_for
 
-from feedbench.engine.rank import HAS_C_READS
+from feedbench.engine.io import HAS_C_READS
 
 ENGINES = ("python", "threads", "io_uring")
 FAST = "-p train.computation_time=0 metric.au=0 train.epochs=2 reader.batch_size=2"

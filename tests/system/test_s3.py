@@ -108,9 +108,8 @@ class SlowPuts(BaseHTTPRequestHandler):
         time.sleep(0.3)
         self.answer(200)
 
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.answer(200, b"<DeleteResult><Deleted><Key>k</Key></Deleted></DeleteResult>")
+    def do_DELETE(self):
+        self.answer(204)
 
     def log_message(self, *_):
         pass

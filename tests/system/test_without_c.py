@@ -9,7 +9,7 @@ import pytest
 from support.datasets import SMALL
 
 import feedbench
-from feedbench.engine.rank import HAS_C_READS
+from feedbench.engine.io import HAS_C_READS
 
 FAST = "-p train.computation_time=0 metric.au=0 train.epochs=1 reader.batch_size=2 reader.transfer_size=16K"
 
@@ -23,7 +23,7 @@ def without_c(tmp_path_factory):
 
 
 def status_of_the_loop(job):
-    checks = json.loads((job.run_dir / "plan.json").read_text())["checks"]
+    checks = json.loads((job.run_dir / "plan.json").read_text())["groups"][0]["checks"]
     return next(check["outcome"] for check in checks if check["name"] == "c-reads")
 
 

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from feedbench.engine.rank import HAS_C_READS
+from feedbench.engine.io import HAS_C_READS
 from feedbench.workloads import shuffle
 
 

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from feedbench.workloads import catalog
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import Plan
 from feedbench.workloads.rules import checkpointing, kvcache, training
 from feedbench.workloads.rules.facts import Facts
 from feedbench.workloads.rules.judgement import Outcome
@@ -72,8 +71,3 @@ def better_edition(facts: Facts) -> Verdict | None:
     having = (name for name in catalog.editions() if facts.job in catalog.edition(name).rules)
     others = (judge(replace(facts, edition=name)) for name in having if name != facts.edition)
     return next((other for other in others if other.submittable and not own.submittable), None)
-
-
-def verdict_of(plan: Plan) -> Verdict | None:
-    """Judge a plan before it runs. There is no verdict on a job to which no rules apply."""
-    return judge(facts) if (facts := plan.facts()) else None

@@ -49,7 +49,7 @@ class Findings(RunPage):
     def compose(self) -> ComposeResult:
         self._table = Table(_COLUMNS, lambda found: found.id)
         self._table.empty = "Nothing was found wrong." if self.following.result else "Nothing is wrong so far."
-        yield TitleBar(self.following.plan.title)
+        yield TitleBar(self.following.subject.title)
         yield self._table
         yield VerticalScroll(Text(id="evidence"), classes="panel padded")
         yield footer()

@@ -22,7 +22,8 @@ from feedbench.app.output import printable
 from feedbench.app.reports.comparison import Comparison
 from feedbench.engine import api
 from feedbench.engine.options import values
-from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.options.qualify_options import QualifyOptions
+from feedbench.engine.storage import URLS
 from feedbench.engine.system.logs import log
 from feedbench.workloads import units
 from feedbench.workloads.errors import Refusal
@@ -156,12 +157,14 @@ class Home(Page):
         self._show()
 
     def action_qualify(self) -> None:
-        hint = "A folder on the storage, or s3://BUCKET/PREFIX. You will be told what it does before it starts."
+        hint = f"A folder on the storage, or {URLS}. You will be told what it does before it starts."
         self.app.push_screen(Prompt("Qualify", hint, "", self._qualify))
 
     def _qualify(self, typed: str) -> None:
         try:
-            options = RunOptions(job="training", data_dir=values.location(typed.strip()), results_dir=self._results_dir)
+            options = QualifyOptions(
+                job="training", data_dir=values.location(typed.strip()), results_dir=self._results_dir
+            )
         except ValueError as error:
             raise Refusal(f"Cannot use that: {error}.") from None
         console = self.console

@@ -76,7 +76,7 @@ class Live(RunPage):
         )
 
     def compose(self) -> ComposeResult:
-        yield TitleBar(self.following.plan.title, "starting")
+        yield TitleBar(self.following.subject.title, "starting")
         yield Banner()
         yield Overview(self.following)
         yield Text(id="tabs")
@@ -111,13 +111,15 @@ class Live(RunPage):
             lines = [*self.following.log, *(seen.status_lines if seen else ())]
             self._output.show([line for line in lines if lowered in line.lower()])
         if seen:
-            self.query_one("#host-line", Text).show(live_text.host_line(self.following.plan, seen.hosts, seen.totals))
+            self.query_one("#host-line", Text).show(
+                live_text.host_line(self.following.subject, seen.hosts, seen.totals)
+            )
             note = "" if self._view is self._output else self._show_ranks(seen, wanted)
         tabs = Content(" ").join(
             Content.styled(f"[{n} {name}]", "bold $primary") if view is self._view else Content(f" {n} {name} ")
             for n, (name, view) in enumerate(zip(_VIEWS, self._views, strict=True), 1)
         )
-        tabs = tabs + "  5 Storage" * (not self.following.plan.watched)
+        tabs = tabs + "  5 Storage" * (self.following.subject.counts_requests)
         note = f"/{wanted}  {note}" if wanted else note
         line = self.query_one("#tabs", Text)
         line.show(Content.assemble(tabs, (f" {note}".rjust(line.size.width - tabs.cell_length), "$text-muted")))
@@ -144,7 +146,9 @@ class Live(RunPage):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("order", "reverse"):
             return self._view is self._ranks
-        return not self.following.plan.watched if action == "storage" else super().check_action(action, parameters)
+        return (
+            self.following.subject.counts_requests if action == "storage" else super().check_action(action, parameters)
+        )
 
     def action_storage(self) -> None:
         self.app.push_screen(StorageView(self.following))
@@ -152,7 +156,7 @@ class Live(RunPage):
     def action_view(self, nth: int) -> None:
         self._view = self._views[nth]
         # What a watched job prints matters as much as its ranks.
-        beside = self._view is self._ranks and self.following.plan.watched
+        beside = self._view is self._ranks and not self.following.subject.counts_requests
         self.set_class(beside, "with-log")
         for view in self._views:
             view.display = view is self._view or (beside and view is self._output)

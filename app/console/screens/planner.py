@@ -25,7 +25,7 @@ from feedbench.app.output import printable
 from feedbench.app.reports import verdicts
 from feedbench.engine import api
 from feedbench.engine.api import Inspection
-from feedbench.engine.jobs.form import Field, Form, form_of
+from feedbench.engine.jobs.form import Field, Form, form_of, options_of
 from feedbench.engine.options import values
 from feedbench.engine.options.saved_plan import SavedPlan
 from feedbench.engine.records import plan_files
@@ -70,7 +70,7 @@ class Planner(Page):
         self._preview: PlanPreview | None = None
         self._problem = ""
         # The plan that the storage was last looked at for, and what was found.
-        self._site: tuple[SavedPlan, Inspection | Refusal] | None = None
+        self._site: tuple[SavedPlan, Inspection[Any] | Refusal] | None = None
         self._starting = False
         # The last that could be worked out, for the defaults, and the field whose change has spoilt it.
         self._last: PlanPreview | None = None
@@ -141,14 +141,14 @@ class Planner(Page):
     @work(thread=True)
     def _look(self, plan: SavedPlan) -> None:
         console = self.console
-        found: Inspection | Refusal
+        found: Inspection[Any] | Refusal
         try:
             found = plan_preview.look(plan)
         except Refusal as refusal:
             found = refusal
         console.from_thread(self._take, plan, found)
 
-    def _take(self, plan: SavedPlan, found: Inspection | Refusal) -> None:
+    def _take(self, plan: SavedPlan, found: Inspection[Any] | Refusal) -> None:
         if plan == self.saved:
             self._site = plan, found
             self._assess(plan)
@@ -169,7 +169,7 @@ class Planner(Page):
         keys = "g generate  " * self._can("datagen") + "f search  " * self._can("search")
         self.query_one("#more-keys", Text).show(f"{keys}S series  w save  o open  tab scroll the rules")
         panel.show(Content("\n\n").join(parts))
-        self.query_one(TitleBar).show("starting..." if self._starting else seen.plan.title if seen else "")
+        self.query_one(TitleBar).show("starting..." if self._starting else seen.group.title if seen else "")
 
     def on_table_moved(self) -> None:
         self.query_one("#field-hint", Text).show(self._form.current.hint if self._form.current else "")
@@ -182,7 +182,7 @@ class Planner(Page):
 
     def _can(self, what: object) -> bool:
         if what == "search":
-            return any(command.action == "search" for command in self._job_form.kind.commands)
+            return any(command.action == "search" for command in self._job_form.load.commands)
         return what != "datagen" or self._job_form.generates
 
     def action_type(self, character: str) -> None:
@@ -218,7 +218,7 @@ class Planner(Page):
     def action_close(self) -> None:
         with self.console.complaining():
             before = {field: self._value(field) for field in self._job_form.fields(self.saved)}
-            self._assess(self._job_form.closed(self.saved, self._valid().plan))
+            self._assess(self._job_form.closed(self.saved, self._valid().group))
             changed = [
                 f"{field.label} {self._value(field) or 'empty'}"
                 for field, old in before.items()
@@ -230,9 +230,9 @@ class Planner(Page):
 
     def action_copy(self) -> None:
         with self.console.complaining():
-            own = ["feedbench", *self._job_form.kind.command_line(self.saved), "--batch"]
+            own = ["feedbench", *self._job_form.command_line(self.saved), "--batch"]
             commands = {"The same run, without the console": shlex.join(own)}
-            if words := api.official_command(self._valid().plan):
+            if words := api.official_command(self._valid().group):
                 commands["The official tool, which a submission needs"] = shlex.join(words)
             self.app.push_screen(Commands(commands), self.console.copy)
 
@@ -267,11 +267,11 @@ class Planner(Page):
         with console.complaining():
             seen = PlanPreview(saved, plan_preview.look(saved))
             running = (
-                form_of(saved.job).shortened(saved.with_settings({"division": ""}), seen.plan)
+                form_of(saved.job).shortened(saved.with_settings({"division": ""}), seen.group)
                 if what == "trial"
                 else saved
             )
-            options = replace(plan_preview.options_of(running), series=what == "series")
+            options = replace(options_of(running), series=what == "series")
             start = plan_preview.starter(
                 replace(options, ranks=None) if what == "search" else options, what == "search"
             )
@@ -282,7 +282,7 @@ class Planner(Page):
                 console.from_thread(self._ask, question, generate, None if what == "datagen" else start)
             elif hint := {"series": form_of(saved.job).series_hint, "search": _SEARCH_HINT}.get(what):
                 console.from_thread(
-                    self._ask, Confirm(f"Start the {what}?", f"{seen.plan.title}\n{hint}", "Start"), start
+                    self._ask, Confirm(f"Start the {what}?", f"{seen.group.title}\n{hint}", "Start"), start
                 )
             else:
                 console.launch(start)
@@ -299,4 +299,4 @@ def _headline(seen: PlanPreview, verdict: Verdict) -> Content:
         return Content.styled("The verdict waits for a look at the storage.", "$text-muted")
     colour = COLOURS["closed"] if verdict.division == "closed" else "$warning"
     headline = Content.styled(f"{verdicts.headline(verdict)}.", f"bold {colour}")
-    return headline if verdict.submittable or seen.plan.mode else headline + f" {verdicts.STILL_VALID}"
+    return headline if verdict.submittable or seen.group.submission.mode else headline + f" {verdicts.STILL_VALID}"

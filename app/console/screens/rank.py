@@ -38,7 +38,7 @@ class RankDetail(RunPage):
         self._asked_s: float | None = None
 
     def compose(self) -> ComposeResult:
-        yield TitleBar(self.following.plan.title)
+        yield TitleBar(self.following.subject.title)
         yield Text(id="rank-facts")
         with Horizontal(id="panels"):
             yield Text(id="split", classes="panel")

@@ -53,7 +53,7 @@ class ResultPage(Page):
         self._whole = bool(following.sequence and following.sequence.status and not following.successor())
 
     def compose(self) -> ComposeResult:
-        title, status, sequence = self._following.plan.title, self._result.status, self._following.sequence
+        title, status, sequence = self._following.subject.title, self._result.status, self._following.sequence
         if self._whole and sequence and sequence.status:
             title, status = sequence.title(self._following.run), sequence.status
         yield TitleBar(title, status, _colour(EXIT_CODES[status] if self._whole else self._result.exit_code))
@@ -89,7 +89,7 @@ class ResultPage(Page):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action in ("again", "back") and self.console.confined:
             return False
-        return action != "again" or not self._following.plan.watched
+        return action != "again" or bool(self._following.run.plan.groups)
 
     def action_findings(self) -> None:
         self.app.push_screen(Findings(self._following))

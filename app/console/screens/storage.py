@@ -50,7 +50,7 @@ class StorageView(RunPage):
         self._whole_run, self._turn = False, 0
 
     def compose(self) -> ComposeResult:
-        yield TitleBar(self.following.plan.title)
+        yield TitleBar(self.following.subject.title)
         with Horizontal():
             yield Vertical(*self._graphs.values(), id="storage-graphs")
             yield VerticalScroll(Text(id="storage-figures"), classes="panel padded")

@@ -19,7 +19,7 @@ _VERBS = {"saving": "Write", "loading": "Read"}
 class Overview(Vertical):
     def __init__(self, following: Following) -> None:
         super().__init__()
-        self._following, self._plan = following, following.plan
+        self._following, self._subject = following, following.subject
         self.whole_run = False
         self._progress, self._sequence = Text(id="progress"), Text(id="sequence")
         self._rate, self._rss = Graph(units.rate, "rate"), Graph(units.size, "rss")
@@ -27,7 +27,7 @@ class Overview(Vertical):
         self._facts = Text(id="facts", classes="panel")
 
     def compose(self) -> ComposeResult:
-        self._au.display = self._plan.has_au
+        self._au.display = self._subject.has_au
         self._facts.display = not self._au.display
         yield self._sequence
         yield self._progress
@@ -38,14 +38,14 @@ class Overview(Vertical):
         if not (seen := self._following.snapshot):
             self._progress.show("Starting...")
             return
-        totals, plan = seen.totals, self._plan
+        totals, subject = seen.totals, self._subject
         self._progress.show(self._progress_line(seen))
-        verb = _VERBS.get(seen.phase, plan.verb)
-        demand = plan.demanded_bytes_per_s
+        verb = _VERBS.get(seen.phase, subject.verb)
+        demand = subject.demanded_bytes_per_s
         self._draw(self._rate, "rate", f"{verb} {units.rate(rate_of(totals))}", ("demand", demand) if demand else None)
         self._draw(self._rss, "rss", f"{totals.memory_name} {units.size(totals.memory_bytes)}")
-        au, threshold = totals.au_percent, plan.au_threshold_percent
-        self._au.display = bool(plan.has_au and plan.step_s) or au is not None
+        au, threshold = totals.au_percent, subject.au_threshold_percent
+        self._au.display = bool(subject.has_au and subject.step_s) or au is not None
         self._facts.display = not self._au.display
         if self._au.display:
             short = au is not None and au < (threshold or 0)
@@ -70,7 +70,7 @@ class Overview(Vertical):
 
     def _progress_line(self, seen: Snapshot) -> Content:
         totals = seen.totals
-        where = "  ".join(live_text.position(self._plan, totals))
+        where = "  ".join(live_text.position(self._subject, totals))
         if totals.done_percent is None:
             return Content(where) or Content.styled(
                 "No steps were found in the job's output. --step-pattern can find them.", "$text-muted"
@@ -93,9 +93,9 @@ class Overview(Vertical):
             )
 
     def _job_facts(self, seen: Snapshot) -> tuple[str, list[tuple[str, str]]]:
-        plan, totals = self._plan, seen.totals
-        if not plan.watched:
-            return jobs.kind_named(plan.job).live_panel(plan, seen)
+        subject, totals = self._subject, seen.totals
+        if subject.counts_requests:
+            return jobs.load_named(subject.job).live_panel(subject, seen)
         counts = {"read": totals.read_bytes, "from storage": totals.storage_read_bytes, "written": totals.written_bytes}
         moved = [(label, units.size(count)) for label, count in counts.items()]
         cores = sum(row.cpu_percent or 0 for row in seen.ranks) / 100

@@ -50,20 +50,23 @@ class RankTable(Table[RankRow]):
         self._following = following
         self._blamed: Container[int] = ()
         self.order, self.reverse = next(iter(ORDERS)), False
-        plan = following.plan
+        subject = following.subject
         self._trend_column = TableColumn("Trend", 14, self._trend, 5, left=True)
         self._wait_column: TableColumn[RankRow] = TableColumn("", 4, _wait, 6)
         columns: list[TableColumn[RankRow]] = [
             TableColumn("Rank", 6, lambda row: f"{'! ' * (row.rank in self._blamed)}{row.rank}", tone=self._rank_tone),
             TableColumn("State", 9, lambda row: row.state, left=True, tone=state_tone),
-            TableColumn(plan.step_title, 7, lambda row: "-" if row.step is None else f"{row.step:,}", 1, widest=9),
+            TableColumn(subject.step_title, 7, lambda row: "-" if row.step is None else f"{row.step:,}", 1, widest=9),
             TableColumn("Throughput", 10, lambda row: units.rate(rate_of(row)), 2),
             self._trend_column,
-            TableColumn("Memory" if plan.watched else "RSS", 8, lambda row: units.size(row.memory_bytes), 3),
+            TableColumn(
+                "Memory" if not subject.counts_requests else "RSS", 8, lambda row: units.size(row.memory_bytes), 3
+            ),
             TableColumn("CPU", 5, lambda row: units.percent(row.cpu_percent, 0), 4),
             self._wait_column,
             TableColumn("PID", 7, lambda row: str(row.pid or "-"), 8),
-            *[TableColumn[RankRow]("Workers", 7, lambda row: str(row.workers or "-"), 9)] * plan.watched,
+            *[TableColumn[RankRow]("Workers", 7, lambda row: str(row.workers or "-"), 9)]
+            * (not subject.counts_requests),
             TableColumn("Host", 10, lambda row: row.host, 7, left=True, widest=40),
         ]
         super().__init__(columns, lambda row: row.rank, id=id)

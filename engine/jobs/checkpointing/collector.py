@@ -7,13 +7,12 @@ from typing import Literal
 import msgspec
 
 from feedbench.engine.diagnosis.stretch import Stretch
+from feedbench.engine.jobs.checkpointing.group import CheckpointGroup
 from feedbench.engine.jobs.checkpointing.messages import Checkpointed
 from feedbench.engine.jobs.checkpointing.metrics import CheckpointMetrics, CheckpointTimes
-from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, stretch_of_requests
 from feedbench.engine.jobs.dlio_summary import DlioPart, mean_and_stdev
 from feedbench.engine.jobs.metrics import Caveat, Metrics
-from feedbench.engine.storage import backend_of
 from feedbench.engine.system.mounts import IN_MEMORY
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Lap, Phase
@@ -24,13 +23,13 @@ _DECODER = msgspec.msgpack.Decoder(Checkpointed)
 _LAPS = 10
 
 
-class CheckpointCollector(Collector[CheckpointPlan]):
-    def __init__(self, plan: CheckpointPlan) -> None:
-        super().__init__(plan)
-        self._by_rank: list[list[Checkpointed]] = [[] for _ in range(plan.ranks)]
+class CheckpointCollector(Collector[CheckpointGroup]):
+    def __init__(self, group: CheckpointGroup) -> None:
+        super().__init__(group)
+        self._by_rank: list[list[Checkpointed]] = [[] for _ in range(group.ranks)]
 
     def phase(self) -> Phase:
-        return "loading" if self._done() >= self.plan.workload.checkpoint.num_checkpoints_write else "saving"
+        return "loading" if self._done() >= self.group.workload.checkpoint.num_checkpoints_write else "saving"
 
     def hear(self, rank: int, data: bytes, elapsed_s: float) -> None:
         self._by_rank[rank].append(_DECODER.decode(data))
@@ -40,12 +39,12 @@ class CheckpointCollector(Collector[CheckpointPlan]):
         return [Lap(saving, times.number, times.slowest_s, times.bytes) for saving, times in latest]
 
     def completed(self, finished: Sequence[Finished]) -> JobOutcome:
-        plan = self.plan
+        group = self.group
         written, read = sum(rank.written_bytes for rank in finished), sum(rank.read_bytes for rank in finished)
         figures = self._figures(written, read)
         size, planned = (
             max(each.bytes or 0 for each in (*figures.writes, *figures.reads)),
-            plan.sharding.checkpoint_bytes,
+            group.sharding.checkpoint_bytes,
         )
         message = f"Wrote {len(figures.writes)} and read {units.counted(len(figures.reads), 'checkpoint')}"
         message += f" of {units.size(size)}."
@@ -64,7 +63,7 @@ class CheckpointCollector(Collector[CheckpointPlan]):
         return self._figures(seen.total("written_bytes"), seen.total("read_bytes"))
 
     def dlio_summary(self, figures: CheckpointMetrics) -> DlioPart:
-        size = self.plan.sharding.checkpoint_bytes
+        size = self.group.sharding.checkpoint_bytes
         metric = {"checkpoint_size_GB": size / GIB}
         for verb, times in (("save", figures.writes), ("load", figures.reads)):
             if times:
@@ -75,9 +74,13 @@ class CheckpointCollector(Collector[CheckpointPlan]):
         return DlioPart(num_files_train=8, num_samples_per_file=1, epochs=0, data_bytes=size, metric=metric)
 
     def _caveats(self) -> Iterator[Caveat]:
-        plan = self.plan
-        buffered = backend_of(plan.folder).has_page_cache and not plan.direct and plan.file_system not in IN_MEMORY
-        if plan.writes and buffered and not plan.workload.checkpoint.fsync:
+        group = self.group
+        buffered = (
+            group.target.backend.has_page_cache
+            and not group.target.direct
+            and group.target.file_system not in IN_MEMORY
+        )
+        if group.writes and buffered and not group.workload.checkpoint.fsync:
             text = "Nothing was synced, so the write rate is the client's memory's. Leave checkpoint.fsync=false out."
             yield Caveat("unsynced", text, inconclusive=True)
 
@@ -97,7 +100,7 @@ class CheckpointCollector(Collector[CheckpointPlan]):
     def _figures(self, written: int | None, read: int | None) -> CheckpointMetrics:
         writes, reads = ([times for saving, times in self._times() if saving == wanted] for wanted in (True, False))
         return CheckpointMetrics(
-            checkpoint_bytes=self.plan.sharding.checkpoint_bytes,
+            checkpoint_bytes=self.group.sharding.checkpoint_bytes,
             writes=writes,
             write_bytes_per_s=_mean_rate(writes, "rank0_s"),
             slowest_write_bytes_per_s=_mean_rate(writes, "slowest_s"),
@@ -112,3 +115,6 @@ class CheckpointCollector(Collector[CheckpointPlan]):
 
 def _mean_rate(times: list[CheckpointTimes], clock: Literal["rank0_s", "slowest_s"]) -> float | None:
     return fmean(one.bytes / getattr(one, clock) for one in times) if times else None
+
+
+COLLECTOR = CheckpointCollector

@@ -57,3 +57,6 @@ def checkpoint_rows(figures: Metrics) -> list[Row]:
             beside = f", {units.rate(slowest)} by the slowest rank's" if slowest else ""
             rows.append((verb.capitalize(), f"{units.rate(rate)} by rank 0's clock{beside}"))
     return rows
+
+
+METRICS = CheckpointMetrics

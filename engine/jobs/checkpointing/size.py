@@ -3,8 +3,10 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
-from feedbench.engine.jobs.kind import Draft, SizeAnswer
+from feedbench.engine.jobs.benchmark import SizeAnswer
+from feedbench.engine.jobs.checkpointing.group import CheckpointGroup
+from feedbench.engine.jobs.load import Draft
+from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.workloads import units
 from feedbench.workloads.rules.verdict import judge
 
@@ -17,14 +19,14 @@ class CheckpointSize(Struct):
     subset: bool
 
 
-def checkpoint_size(drafted: Draft) -> SizeAnswer:
-    plan = drafted.plan
-    assert isinstance(plan, CheckpointPlan)
-    verdict = judge(replace(plan.facts(), ranks_per_host=None, host_count=drafted.host_count, caches_cleared=None))
-    sharding, writes = plan.sharding, plan.workload.checkpoint.num_checkpoints_write
-    by_rank = [sharding.rank_bytes(rank) for rank in range(plan.ranks)]
-    size, files = sum(by_rank), sum(len(sharding.files(rank)) for rank in range(plan.ranks))
-    message = f"{plan.title}: each is {units.size(size)} ({size:,} bytes) in {units.counted(files, 'file')}."
+def answer(drafted: Draft, options: RunOptions, notify: Notify) -> SizeAnswer:
+    group = drafted.group
+    assert isinstance(group, CheckpointGroup)
+    verdict = judge(replace(group.facts(), ranks_per_host=None, host_count=drafted.host_count, caches_cleared=None))
+    sharding, writes = group.sharding, group.workload.checkpoint.num_checkpoints_write
+    by_rank = [sharding.rank_bytes(rank) for rank in range(group.ranks)]
+    size, files = sum(by_rank), sum(len(sharding.files(rank)) for rank in range(group.ranks))
+    message = f"{group.title}: each is {units.size(size)} ({size:,} bytes) in {units.counted(files, 'file')}."
     rows: list[tuple[str, ...]] = [
         ("per rank", f"{units.size(min(by_rank))} to {units.size(max(by_rank))}"),
         (f"all {writes}", units.size(writes * size)),

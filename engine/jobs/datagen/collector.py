@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
+from feedbench.engine.jobs.datagen.group import DatagenGroup
 from feedbench.engine.jobs.datagen.metrics import DatagenMetrics
-from feedbench.engine.jobs.datagen.plan import DatagenPlan
 from feedbench.engine.jobs.metrics import Metrics, merged_requests
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units
 
 
-class DatagenCollector(Collector[DatagenPlan]):
+class DatagenCollector(Collector[DatagenGroup]):
     partial_note = "Data that was not yet flushed counts as written."
 
     def phase(self) -> Phase:
@@ -29,11 +29,11 @@ class DatagenCollector(Collector[DatagenPlan]):
             write_latency_s=latency_s,
             wall_s=wall_s,
         )
-        kept = self.plan.workload.dataset.num_files_train - files
+        kept = self.group.workload.dataset.num_files_train - files
         resumed = f", {kept:,} of which were already there" if kept else ""
         return JobOutcome(
             "completed",
-            f"{self.plan.folder} holds {units.counted(self.plan.workload.dataset.num_files_train, 'file')}{resumed}.",
+            f"{self.group.folder} holds {units.counted(self.group.workload.dataset.num_files_train, 'file')}{resumed}.",
             figures,
         )
 
@@ -45,3 +45,6 @@ class DatagenCollector(Collector[DatagenPlan]):
             write_requests=requests,
             write_latency_s=latency_s,
         )
+
+
+COLLECTOR = DatagenCollector

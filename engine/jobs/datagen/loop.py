@@ -6,67 +6,72 @@ from itertools import chain
 from pathlib import Path, PurePath
 from time import monotonic
 
+from feedbench.engine.io.problems import FileProblem
+from feedbench.engine.io.writer import Writing
 from feedbench.engine.jobs.datagen.claim import Claim, ObjectClaim, not_ours
-from feedbench.engine.rank.link import FileProblem, Link
+from feedbench.engine.jobs.datagen.group import DatagenGroup
+from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.world import World, take_part
-from feedbench.engine.storage import backend_of
 from feedbench.engine.storage.base import Store
+from feedbench.engine.system import mounts
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads import layout, manifest
 from feedbench.workloads.content import BUFFER_BYTES, SMALL_BUFFER_BYTES, Content
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.formats import format_of
-from feedbench.workloads.plan import DatasetPlan
+
+# Like FUSE, these get only the written pages from a syncfs, and are never told to make them stable.
+_DEAF_TO_SYNCFS = ("cifs", "smb3", "9p")
 
 
-def main(link: Link, plan: DatasetPlan) -> None:
-    take_part(link, plan, _generate)
+def main(link: Link, group: DatagenGroup) -> None:
+    take_part(link, group, _generate)
 
 
-def _generate(link: Link, world: World, plan: DatasetPlan) -> Finished:
+def _generate(link: Link, world: World, group: DatagenGroup) -> Finished:
     try:
         # One rank makes the folders. All at once is a storm that some file systems answer with errors.
         store = link.store()
-        claim = None if world.rank else _claim(store, plan)
+        claim = None if world.rank else _claim(store, group)
         world.sync()
         if world.leads and world.rank:
             # NFS remembers that preflight found no such folder. Trying to make it asks the server again.
-            _make_afresh(plan)
+            _make_afresh(group)
         world.sync()
-        writer = _Writer(link, store, plan)
+        generator = _Generator(link, group)
         started, cpu_s = monotonic(), link.cpu_s()
         link.page.enter(counter_page.RUNNING)
         written = 0
-        for index in range(world.rank, plan.workload.dataset.num_files_train, world.size):
-            written += writer.ensure(index)
+        for index in range(world.rank, group.workload.dataset.num_files_train, world.size):
+            written += generator.ensure(index)
             link.page.words[counter_page.STEP] += 1
         link.page.enter(counter_page.FLUSHING)
-        writer.flush()
+        generator.writer.flush()
         link.page.enter(counter_page.SYNC_WAIT)
         world.sync()
         if claim:
             claim.complete()
     except OSError as error:
-        raise FileProblem(error.filename or plan.folder, error, "written") from None
+        raise FileProblem(error.filename or group.folder, error, "written") from None
     return link.finished(monotonic() - started, cpu_s=link.cpu_s() - cpu_s, files=written)
 
 
-def _claim(store: Store, plan: DatasetPlan) -> Claim | ObjectClaim:
-    assert plan.manifest
-    if not backend_of(plan.folder).has_locks:
-        return ObjectClaim(store, plan.folder, plan.manifest)
-    claim, subfolders = Claim(Path(plan.folder), plan.manifest), plan.layout.subfolders
+def _claim(store: Store, group: DatagenGroup) -> Claim | ObjectClaim:
+    assert group.manifest
+    if not group.target.backend.has_locks:
+        return ObjectClaim(store, group.folder, group.manifest)
+    claim, subfolders = Claim(Path(group.folder), group.manifest), group.layout.subfolders
     nested = (f"{layout.TRAIN}/{layout.subfolder(number, subfolders)}" for number in range(subfolders))
-    index = [layout.INDEX] if plan.workload.dataset.format == "tfrecord" else []
+    index = [layout.INDEX] if group.workload.dataset.format == "tfrecord" else []
     for name in chain([layout.TRAIN], layout.EMPTY_FOLDERS, index, nested):
-        store.make_folder(f"{plan.folder}/{name}")
+        store.make_folder(f"{group.folder}/{name}")
     return claim
 
 
-def _make_afresh(plan: DatasetPlan) -> None:
-    train = PurePath(plan.layout.train)
-    for folder in (*reversed(train.parents), train) if backend_of(plan.folder).is_mounted else ():
+def _make_afresh(group: DatagenGroup) -> None:
+    train = PurePath(group.layout.train)
+    for folder in (*reversed(train.parents), train) if group.target.backend.is_mounted else ():
         with contextlib.suppress(OSError):
             os.mkdir(folder)
 
@@ -75,38 +80,33 @@ class _Enough(Exception):
     """Ends the generation of a file of which only the start is wanted."""
 
 
-class _Writer:
-    def __init__(self, link: Link, store: Store, plan: DatasetPlan) -> None:
-        workload = plan.workload
-        self._store, self._layout, self._uploads = store, plan.layout, backend_of(plan.folder).uploads
-        self._folder = store.folder(self._layout.train)
+class _Generator:
+    def __init__(self, link: Link, group: DatagenGroup) -> None:
+        workload, file_system, self._layout = group.workload, group.target.file_system, group.layout
+        self._session = link.session(self._layout.train)
+        self._store = store = self._session.store
+        syncs_each_file = mounts.is_fuse(file_system) or file_system in _DEAF_TO_SYNCFS
+        self.writer = self._session.writer(Writing(replaces=True, syncs=syncs_each_file))
         # Otherwise no file is there, and asking would double the requests.
-        self._resumes = plan.resumes
+        self._resumes = group.resumes
         # After a crash of the machine, a file that was being written can hold zeros.
-        self._zeros_are_ours = plan.resumes and store.size(f"{plan.folder}/{manifest.COMPLETE}") is None
-        self._format = format_of(workload.dataset, plan.manifest)
+        self._zeros_are_ours = group.resumes and store.size(f"{group.folder}/{manifest.COMPLETE}") is None
+        self._format = format_of(workload.dataset, group.manifest)
         # The page cache gathers small writes. Where there is none, storage gets large ones.
-        gathered = backend_of(plan.folder).has_page_cache and not plan.direct
+        gathered = group.target.backend.has_page_cache and not group.target.direct
         self._content = Content(workload.dataset.seed, SMALL_BUFFER_BYTES if gathered else BUFFER_BYTES)
         self._words = link.page.words
-        self._meter = link.page.new_meter()
+        self._meter = self.writer.meter
         self._meter.claim()
-        link.page.note_engine("obstore" if self._uploads else "python")
-
-    def flush(self) -> None:
-        self._meter.resume()
-        self._folder.flush()
-        if not self._uploads:
-            self._meter.lap(counter_page.SYNC)
 
     def ensure(self, index: int) -> bool:
-        """True if the file had to be written. It is written in order, so its size tells whether it is whole."""
+        """Write a file unless it is whole, and say whether it had to be. It is written in order, so its size tells."""
         name, size = self._layout.name(index), self._format.size(index)
         self._meter.begin(index)
         try:
-            found = self._folder.version(name) if self._resumes else None
-            if lacking := not found or found.size != size:
-                if found and found.size and (found.size > size or not self._begins_as_ours(index, size)):
+            found = self._session.size(name) if self._resumes else None
+            if lacking := found != size:
+                if found and (found > size or not self._begins_as_ours(index, size)):
                     raise Refusal(not_ours(self._layout.path(index)))
                 self._write(index, name, size)
             else:
@@ -138,25 +138,7 @@ class _Writer:
         return ours.startswith(there.rstrip(b"\0") if self._zeros_are_ours else there)
 
     def _write(self, index: int, name: bytes, size: int) -> None:
-        meter = self._meter
-        meter.resume()
-        with self._folder.create(name, size) as write:
-
-            def to_file(data: memoryview) -> None:
-                meter.resume()
-                write(data)
-                meter.returned(counter_page.WRITTEN_BYTES, len(data))
-
-            def to_upload(data: memoryview) -> None:
-                write(data)
-                meter.uploading(len(data))
-
-            if not self._uploads:
-                meter.lap(counter_page.OPEN)
-            self._content.begin(index, size, to_upload if self._uploads else to_file)
+        with self.writer.create(name, size) as write:
+            self._content.begin(index, size, write)
             self._format.write(index, self._content)
             self._content.end()
-        if self._uploads:
-            meter.returned(counter_page.WRITTEN_BYTES, 0)
-        else:
-            meter.lap(counter_page.CLOSE)

@@ -15,3 +15,6 @@ class DatagenMetrics(Metrics, kw_only=True):
 
     def rows(self, status: Status) -> list[Row]:
         return transfer_rows("Write", self.written_bytes, self.write_bytes_per_s, self.write_latency_s)
+
+
+METRICS = DatagenMetrics

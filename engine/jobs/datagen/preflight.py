@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.datagen import claim
-from feedbench.engine.jobs.datagen.plan import DatagenPlan
+from feedbench.engine.jobs.datagen.group import DatagenGroup
+from feedbench.engine.jobs.dataset.group import DatasetGroup
 from feedbench.engine.jobs.dataset.preflight import DatasetPreflight, at_dataset_root, check_settings, with_file_count
 from feedbench.engine.jobs.preflight import Lookup, Made
-from feedbench.engine.storage import backend_of, store_of
 from feedbench.engine.storage.base import Store
 from feedbench.engine.storage.sampling import estimate_bytes, spread
 from feedbench.workloads import catalog, layout, manifest, params
@@ -18,7 +18,6 @@ from feedbench.workloads.formats import format_of
 from feedbench.workloads.formats.parquet_writer import arrow_schema
 from feedbench.workloads.layout import Layout
 from feedbench.workloads.manifest import Manifest
-from feedbench.workloads.plan import DatasetPlan
 
 # Checking a file for resuming costs a request; working out a size costs only arithmetic.
 _FILES_CHECKED = 500
@@ -28,18 +27,18 @@ _DATA_FILE = re.compile(
 )
 
 
-class DatagenPreflight(DatasetPreflight[DatagenPlan]):
+class DatagenPreflight(DatasetPreflight[DatagenGroup]):
     def __init__(self) -> None:
         self._manifests: dict[str, Manifest | None] = {}
 
-    def settle(self, plan: DatagenPlan, lookup: Lookup) -> DatagenPlan:
-        check_settings(plan, lookup)
-        plan = at_dataset_root(plan)
+    def settle(self, group: DatagenGroup, lookup: Lookup) -> DatagenGroup:
+        check_settings(group, lookup)
+        group = at_dataset_root(group)
         if lookup.purpose == "preview":
-            return with_file_count(plan, lookup.notices)
-        plan = with_file_count(_as_begun(plan, lookup.given), lookup.notices)
-        plan, lookup.new_files = _with_manifest(plan, lookup.notices)
-        return plan
+            return with_file_count(group, lookup.notices)
+        group = with_file_count(_as_begun(group, lookup.given), lookup.notices)
+        group, lookup.new_files = _with_manifest(group, lookup.notices)
+        return group
 
     def owner_of(self, path: str, store: Store) -> Made | None:
         folder, _, name = path.rpartition("/")
@@ -59,42 +58,42 @@ class DatagenPreflight(DatasetPreflight[DatagenPlan]):
             self._manifests[root] = next(filter(None, (store.manifest(f"{root}/{name}") for name in _MANIFESTS)), None)
         return self._manifests[root]
 
-    def sample_sizes(self, plan: DatagenPlan) -> list[int | None]:
+    def sample_sizes(self, group: DatagenGroup) -> list[int | None]:
         return []
 
 
-def _as_begun(plan: DatagenPlan, given: list[str]) -> DatagenPlan:
+def _as_begun(group: DatagenGroup, given: list[str]) -> DatagenGroup:
     """A dataset that an earlier release began with the model's former values is resumed and repaired with those."""
-    if not (former := catalog.former_values(plan.model)):
-        return plan
-    store = store_of(plan)
-    manifests = (store.manifest(f"{plan.folder}/{name}") for name in (manifest.COMPLETE, manifest.UNFINISHED))
+    if not (former := catalog.former_values(group.model)):
+        return group
+    store = group.target.store()
+    manifests = (store.manifest(f"{group.folder}/{name}") for name in (manifest.COMPLETE, manifest.UNFINISHED))
     there = params.flatten(found.dataset, "dataset.") if (found := next(filter(None, manifests), None)) else {}
     kept = {key: value for key, value in former.items() if there.get(key) == value and key not in given}
-    return replace(plan, workload=params.apply(plan.workload, kept))
+    return replace(group, workload=params.apply(group.workload, kept))
 
 
-def _with_manifest(plan: DatagenPlan, notices: list[str]) -> tuple[DatagenPlan, int]:
+def _with_manifest(group: DatagenGroup, notices: list[str]) -> tuple[DatagenGroup, int]:
     """Return the plan with its manifest, and how many files and folders it will make."""
-    root, dataset, store = plan.folder, plan.workload.dataset, store_of(plan)
-    earlier = _earlier_manifest(store, plan)
-    wanted = earlier or _new_manifest(plan)
+    root, dataset, store = group.folder, group.workload.dataset, group.target.store()
+    earlier = _earlier_manifest(store, group)
+    wanted = earlier or _new_manifest(group)
     total = estimate_bytes(wanted, dataset.num_files_train)
-    plan = replace(plan, manifest=wanted, dataset_bytes=total, resumes=bool(earlier))
-    bytes_share, files_share = _shares_lacking(store, plan, wanted) if earlier else (1.0, 1.0)
+    group = replace(group, manifest=wanted, dataset_bytes=total, resumes=bool(earlier))
+    bytes_share, files_share = _shares_lacking(store, group, wanted) if earlier else (1.0, 1.0)
     if earlier:
         notices.append(f"{root} already holds about {100 * (1 - bytes_share):.0f}% of this dataset, which is kept.")
     files = round(dataset.num_files_train * files_share) * (2 if dataset.format == "tfrecord" else 1)
-    return replace(plan, lacking_bytes=round(total * bytes_share)), files + (0 if earlier else plan.layout.subfolders)
+    return replace(group, lacking_bytes=round(total * bytes_share)), files + (0 if earlier else group.layout.subfolders)
 
 
-def _earlier_manifest(store: Store, plan: DatasetPlan) -> Manifest | None:
-    root = plan.folder
+def _earlier_manifest(store: Store, group: DatasetGroup) -> Manifest | None:
+    root = group.folder
     for path in (f"{root}/{manifest.COMPLETE}", f"{root}/{manifest.UNFINISHED}"):
         if found := store.manifest(path):
-            if backend_of(plan.folder).has_locks:
+            if group.target.backend.has_locks:
                 claim.refuse_if_held(Path(path))
-            if changed := params.differences(plan.workload.dataset, found.dataset):
+            if changed := params.differences(group.workload.dataset, found.dataset):
                 key = next(iter(changed))
                 detail = "other columns" if key == "parquet.columns" else f"dataset.{key}={changed[key]}"
                 raise Refusal(
@@ -110,18 +109,18 @@ def _earlier_manifest(store: Store, plan: DatasetPlan) -> Manifest | None:
     return None
 
 
-def _new_manifest(plan: DatasetPlan) -> Manifest:
-    dataset = plan.workload.dataset
+def _new_manifest(group: DatasetGroup) -> Manifest:
+    dataset = group.workload.dataset
     is_parquet = dataset.format == "parquet"
-    new = Manifest(model=plan.model, dataset=dataset, arrow_schema=arrow_schema(dataset.columns) if is_parquet else "")
+    new = Manifest(model=group.model, dataset=dataset, arrow_schema=arrow_schema(dataset.columns) if is_parquet else "")
     if is_parquet or not dataset.record_length_bytes_stdev:
         return replace(new, file_bytes=format_of(dataset, new).size(0))
     return new
 
 
-def _shares_lacking(store: Store, plan: DatasetPlan, wanted: Manifest) -> tuple[float, float]:
+def _shares_lacking(store: Store, group: DatasetGroup, wanted: Manifest) -> tuple[float, float]:
     """The shares of the bytes and of the files that are not there yet."""
-    names, file_format = plan.layout, format_of(wanted.dataset, wanted)
+    names, file_format = group.layout, format_of(wanted.dataset, wanted)
     indices = spread(wanted.dataset.num_files_train, _FILES_CHECKED)
     expected = lacking = absent = 0
     for index in indices:
@@ -131,3 +130,6 @@ def _shares_lacking(store: Store, plan: DatasetPlan, wanted: Manifest) -> tuple[
             raise Refusal(claim.not_ours(names.path(index)))
         lacking, absent = lacking + max(0, size - (found or 0)), absent + (found is None)
     return lacking / expected, absent / len(indices)
+
+
+PREFLIGHT = DatagenPreflight

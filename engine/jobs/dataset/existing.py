@@ -9,8 +9,8 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
-from feedbench.engine.jobs.dataset.kind import OnDataset
-from feedbench.engine.storage import store_of
+from feedbench.engine.jobs.dataset.group import DatasetGroup
+from feedbench.engine.jobs.dataset.load import OnDataset
 from feedbench.engine.storage.base import Store
 from feedbench.engine.storage.sampling import estimate_bytes
 from feedbench.workloads import catalog, layout, manifest, params
@@ -18,7 +18,6 @@ from feedbench.workloads.errors import Damaged, Refusal
 from feedbench.workloads.formats import format_of
 from feedbench.workloads.formats.base import Read
 from feedbench.workloads.layout import Layout, Naming
-from feedbench.workloads.plan import DatasetPlan
 from feedbench.workloads.units import GIB
 from feedbench.workloads.workload import Dataset
 
@@ -30,46 +29,45 @@ class NoDataset(Refusal):
     """Nothing is there yet, or a generation is unfinished. Either way `datagen` is what comes next."""
 
 
-def settle(plan: OnDataset, data_dir: str, given: list[str], notices: list[str]) -> OnDataset:
-    store = store_of(plan)
-    root = _locate(store, plan, data_dir)
+def settle(group: OnDataset, data_dir: str, given: list[str], notices: list[str]) -> OnDataset:
+    store = group.target.store()
+    root = _locate(store, group, data_dir)
     found, digits = store.manifest(f"{root}/{manifest.COMPLETE}"), 0
     if found:
         dataset = found.dataset
-        if plan.model != found.model and {plan.model, found.model} <= set(catalog.models()):
-            raise Refusal(f"{root} holds {found.model}'s dataset, not {plan.model}'s. Check --data-dir and the model.")
+        if group.model != found.model and {group.model, found.model} <= set(catalog.models()):
+            raise Refusal(f"{root} holds {found.model}'s dataset, not {group.model}'s. Check --data-dir and the model.")
     elif store.size(f"{root}/{manifest.UNFINISHED}") is not None:
         raise NoDataset(f"The dataset in {root} is unfinished. Run its datagen command again to resume it.")
     else:
-        dataset, digits = _learn(store, root, plan.workload.dataset)
+        dataset, digits = _learn(store, root, group.workload.dataset)
         if "dataset.record_length_bytes" not in given:
             dataset = _with_real_size(store, dataset, Layout(root, dataset, digits))
-    dataset = _reconciled(root, plan, dataset, given, notices)
+    dataset = _reconciled(root, group, dataset, given, notices)
     nominal = dataset.num_files_train * dataset.num_samples_per_file * dataset.record_bytes
     return replace(
-        plan,
-        workload=replace(plan.workload, dataset=dataset),
-        folder=root,
+        group.with_target(folder=root),
+        workload=replace(group.workload, dataset=dataset),
         manifest=found,
         name_digits=digits,
         dataset_bytes=estimate_bytes(found, dataset.num_files_train) if found else round(nominal),
     )
 
 
-def _locate(store: Store, plan: DatasetPlan, data_dir: str) -> str:
-    for root in dict.fromkeys((plan.folder, os.path.join(data_dir, plan.model), data_dir)):
+def _locate(store: Store, group: DatasetGroup, data_dir: str) -> str:
+    for root in dict.fromkeys((group.folder, os.path.join(data_dir, group.model), data_dir)):
         marks = (store.size(f"{root}/{name}") for name in (manifest.COMPLETE, manifest.UNFINISHED))
         if any(size is not None for size in marks) or store.is_folder(f"{root}/{layout.TRAIN}"):
             return root
     raise NoDataset(
-        f"There is no dataset in {plan.folder}: it has no {layout.TRAIN} folder. "
+        f"There is no dataset in {group.folder}: it has no {layout.TRAIN} folder. "
         "Check --data-dir, or make one with `feedbench training datagen`."
     )
 
 
-def _reconciled(root: str, plan: DatasetPlan, found: Dataset, given: list[str], notices: list[str]) -> Dataset:
+def _reconciled(root: str, group: DatasetGroup, found: Dataset, given: list[str], notices: list[str]) -> Dataset:
     """What is on disk decides. An override that says otherwise is a mistake, not a wish."""
-    asked = plan.workload.dataset
+    asked = group.workload.dataset
     if asked.num_subfolders_train == 1:
         asked = replace(asked, num_subfolders_train=0)
     if "dataset.num_files_train" not in given:
@@ -84,9 +82,9 @@ def _reconciled(root: str, plan: DatasetPlan, found: Dataset, given: list[str], 
     if found.format == "parquet" and found.parquet.columns:
         changed.pop("record_length_bytes", None)
     if ("parquet.columns" in changed and found.parquet.columns and asked.parquet.columns) or (
-        "format" in changed and os.path.basename(root) != plan.model
+        "format" in changed and os.path.basename(root) != group.model
     ):
-        raise Refusal(f"{root} holds another model's dataset, not {plan.model}'s. Check --data-dir and the model.")
+        raise Refusal(f"{root} holds another model's dataset, not {group.model}'s. Check --data-dir and the model.")
     changed.pop("parquet.columns", None)
     for key, value in changed.items():
         if f"dataset.{key}" in given:

@@ -7,9 +7,9 @@ import msgspec
 
 from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, stretch_of_requests
+from feedbench.engine.jobs.kvcache.group import KvGroup
 from feedbench.engine.jobs.kvcache.messages import Rest, Trial
 from feedbench.engine.jobs.kvcache.metrics import KvMetrics, OptionFigures, caveats_of_options
-from feedbench.engine.jobs.kvcache.plan import KvPlan
 from feedbench.engine.jobs.metrics import Caveat, Metrics
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
@@ -23,12 +23,12 @@ _DECODER = msgspec.msgpack.Decoder(Rest | Trial)
 _ALL_SERVED = 0.9
 
 
-class KvCollector(Collector[KvPlan]):
+class KvCollector(Collector[KvGroup]):
     partial_note = "An option's figures are those of its whole trials."
 
-    def __init__(self, plan: KvPlan) -> None:
-        super().__init__(plan)
-        self._by_rank: list[list[Trial]] = [[] for _ in range(plan.ranks)]
+    def __init__(self, group: KvGroup) -> None:
+        super().__init__(group)
+        self._by_rank: list[list[Trial]] = [[] for _ in range(group.ranks)]
         self._resting = False
 
     def phase(self) -> Phase:
@@ -43,7 +43,7 @@ class KvCollector(Collector[KvPlan]):
                 self._resting = not over
 
     def completed(self, finished: Sequence[Finished]) -> JobOutcome:
-        plan, options = self.plan, self._options()
+        group, options = self.group, self._options()
         every = [trial for trials in self._by_rank for trial in trials]
         wall_s = sum(each.wall_s or 0 for each in options)
         read, written = sum(trial.read_bytes for trial in every), sum(trial.written_bytes for trial in every)
@@ -59,7 +59,7 @@ class KvCollector(Collector[KvPlan]):
             options=options,
         )
         message = f"Served {figures.requests:,} of {units.counted(figures.offered_requests or 0, 'request')}."
-        message += f" The last trial's entries stay in {plan.folder}." * (plan.follows_rules and written > 0)
+        message += f" The last trial's entries stay in {group.folder}." * (group.follows_rules and written > 0)
         caveats = list(caveats_of_options(options))
         if left_out := sum(trial.too_large for trial in every):
             text = f"A rank's whole capacity was too small for {left_out:,} of the entries, so the load lacked them."
@@ -69,9 +69,9 @@ class KvCollector(Collector[KvPlan]):
     def stretch(self, figures: KvMetrics, finished: Sequence[Finished]) -> Stretch:
         # The users' queue never empties on storage that is the limit.
         all_served = all((each.requests or 0) >= _ALL_SERVED * (each.offered_requests or 1) for each in figures.options)
-        seconds, workload = figures.wall_s or finished[0].wall_s, self.plan.workload
+        seconds, workload = figures.wall_s or finished[0].wall_s, self.group.workload
         stretch = stretch_of_requests(finished, seconds, 1 if all_served else None)
-        workers = self.plan.ranks * fmean(setting.workers for setting in workload.settings)
+        workers = self.group.ranks * fmean(setting.workers for setting in workload.settings)
         generating = (figures.tokens_per_s or 0) * TOKEN_S[workload.generation_mode] / workers
         idle = all(rank.in_flight + rank.cpu < 0.5 for rank in stretch.ranks)
         return stretch._replace(paces_itself=generating > 0.5 or idle)
@@ -82,17 +82,17 @@ class KvCollector(Collector[KvPlan]):
             written_bytes=seen.total("written_bytes"),
             requests=seen.total("step"),
             # The time since the start has the rests in it.
-            read_bytes_per_s=None if self.plan.rests else seen.rate("read_bytes"),
-            write_bytes_per_s=None if self.plan.rests else seen.rate("written_bytes"),
+            read_bytes_per_s=None if self.group.rests else seen.rate("read_bytes"),
+            write_bytes_per_s=None if self.group.rests else seen.rate("written_bytes"),
             options=self._options(),
         )
 
     def _options(self) -> list[OptionFigures]:
-        whole, each = list(zip(*self._by_rank, strict=False)), self.plan.workload.trials
+        whole, each = list(zip(*self._by_rank, strict=False)), self.group.workload.trials
         starts = range(0, len(whole), each)
         return [
             self._option(setting, whole[at : at + each])
-            for setting, at in zip(self.plan.workload.settings, starts, strict=False)
+            for setting, at in zip(self.group.workload.settings, starts, strict=False)
         ]
 
     def _option(self, setting: Setting, trials: Sequence[Sequence[Trial]]) -> OptionFigures:
@@ -108,7 +108,7 @@ class KvCollector(Collector[KvPlan]):
             )
 
         wall_s = sum(max(trial.wall_s for trial in ranks) for ranks in trials)
-        planned_s, served = len(trials) * self.plan.workload.duration_s, sum(sum(trial.served) for trial in every)
+        planned_s, served = len(trials) * self.group.workload.duration_s, sum(sum(trial.served) for trial in every)
         return OptionFigures(
             option=setting.option,
             model=setting.model,
@@ -125,7 +125,7 @@ class KvCollector(Collector[KvPlan]):
             reads_per_write=_ratio(total("entry_reads"), total("entry_writes")),
             hit_percent=_ratio(100 * total("entry_reads"), total("entry_reads") + total("misses")),
             evictions=total("evictions"),
-            server_token_bytes=model_named(setting.model).server_token_bytes(self.plan.workload.tensor_parallel),
+            server_token_bytes=model_named(setting.model).server_token_bytes(self.group.workload.tensor_parallel),
             aggregated_read_bandwidth_gbps=total("read_bytes") / GIB / planned_s,
             aggregated_write_bandwidth_gbps=total("written_bytes") / GIB / planned_s,
             aggregated_avg_throughput_tokens_per_sec=total("tokens") / planned_s,
@@ -135,11 +135,14 @@ class KvCollector(Collector[KvPlan]):
             aggregated_p95_latency_ms=worst_ms("request_p95_s"),
             aggregated_storage_read_p95_ms=worst_ms("read_p95_s"),
             storage_write_device_p95_ms=worst_ms("sync_p95_s"),
-            rank_count=self.plan.ranks,
+            rank_count=self.group.ranks,
             trial_count=len(trials),
-            partial_failure=len(trials) < self.plan.workload.trials,
+            partial_failure=len(trials) < self.group.workload.trials,
         )
 
 
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+COLLECTOR = KvCollector

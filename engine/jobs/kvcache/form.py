@@ -1,15 +1,15 @@
 """The planner's form for a KV cache run."""
 
-from feedbench.engine.jobs.form import Field, Figure, Form, Site, asking_for_closed
-from feedbench.engine.jobs.kvcache.plan import KvPlan
+from feedbench.engine.jobs.form import Field, Figure, Form, Site
+from feedbench.engine.jobs.kvcache.group import KvGroup
+from feedbench.engine.jobs.kvcache.options import KvOptions
 from feedbench.engine.jobs.kvcache.preflight import largest_entry_bytes
-from feedbench.engine.options.run_options import OPTIONS
 from feedbench.engine.options.saved_plan import SavedPlan
 from feedbench.workloads import units
 from feedbench.workloads.kvcache import settings
 
 
-class KvForm(Form[KvPlan]):
+class KvForm(Form[KvGroup]):
     def own_fields(self, saved: SavedPlan) -> list[Field]:
         return [
             Field(
@@ -28,29 +28,29 @@ class KvForm(Form[KvPlan]):
             Field(
                 "storage-capacity-gb",
                 "Capacity",
-                "The GiB that a rank may keep. Empty is its share of the free space.",
+                "The GiB that a rank may keep. Empty is its share of 100 GiB.",
                 fixed=True,
             ),
         ]
 
     def first_plan(self, folder: str) -> SavedPlan:
         small = {"model": "tiny-1b", "num-users": "4", "duration": "20", "storage-capacity-gb": "2"}
-        return SavedPlan(self.kind.name, small | {"cache-dir": folder}, {})
+        return SavedPlan(self.load.name, small | {"cache-dir": folder}, {})
 
-    def shortened(self, saved: SavedPlan, plan: KvPlan) -> SavedPlan:
-        return saved.with_settings({"duration": f"{5 / len(plan.workload.settings):.1f}", "trials": "1"})
+    def shortened(self, saved: SavedPlan, group: KvGroup) -> SavedPlan:
+        return saved.with_settings({"duration": f"{5 / len(group.workload.settings):.1f}", "trials": "1"})
 
-    def closed(self, saved: SavedPlan, plan: KvPlan) -> SavedPlan:
-        fixed = [option.name for option in OPTIONS.values() if option.group in ("kv-run", "timed")]
+    def closed(self, saved: SavedPlan, group: KvGroup) -> SavedPlan:
+        fixed = [option.name for option in KvOptions.declared().values() if option.set in ("setting", "timed")]
         cleared = dict.fromkeys([*fixed, "model", "o-direct", "tensor-parallel", "edition"], "")
-        return asking_for_closed(saved).with_settings(cleared | {"cache-dir": saved.settings.get("cache-dir", "")})
+        return self.asking_for_closed(saved).with_settings(cleared | {"cache-dir": saved.settings.get("cache-dir", "")})
 
-    def figures(self, plan: KvPlan, site: Site | None) -> list[Figure]:
-        workload = plan.workload
+    def figures(self, group: KvGroup, site: Site | None) -> list[Figure]:
+        workload = group.workload
         if workload.capacity_bytes:
-            space = f"up to {units.size(plan.ranks * workload.capacity_bytes)}"
+            space = f"up to {units.size(group.ranks * workload.capacity_bytes)}"
         else:
-            space = "all that it can write, up to 95% of the free space"
+            space = "up to 95% of the free space" if group.follows_rules else "up to 100 GiB, or half of the free space"
         free = f", of {units.size(site.free_bytes)} free" if site and site.free_bytes is not None else ""
         largest = max(largest_entry_bytes(workload, setting) for setting in workload.settings)
         return [
@@ -60,6 +60,9 @@ class KvForm(Form[KvPlan]):
             ),
             Figure("Entries", f"up to {units.size(largest)} each"),
             Figure("Space", space + free),
-            self.memory_figure(plan),
-            Figure("Duration", plan.length),
+            self.memory_figure(group),
+            Figure("Duration", group.length),
         ]
+
+
+FORM = KvForm

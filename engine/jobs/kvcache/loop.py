@@ -8,12 +8,12 @@ from time import monotonic
 
 import numpy as np
 
-from feedbench.engine.jobs.kvcache.entries import Abandoned, Entries
+from feedbench.engine.io.problems import Stopped
+from feedbench.engine.jobs.kvcache.entries import Entries, Worker
+from feedbench.engine.jobs.kvcache.group import KvGroup
 from feedbench.engine.jobs.kvcache.messages import Rest, Trial
-from feedbench.engine.jobs.kvcache.plan import KvPlan
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
-from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -24,17 +24,17 @@ from feedbench.workloads.kvcache.steps import Gate, Steps, Transfer
 _TURN_S = 0.02
 
 
-def main(link: Link, plan: KvPlan) -> None:
-    take_part(link, plan, _all_trials)
+def main(link: Link, group: KvGroup) -> None:
+    take_part(link, group, _all_trials)
 
 
-def _all_trials(link: Link, world: World, plan: KvPlan) -> Finished:
-    workload, page = plan.workload, link.page
+def _all_trials(link: Link, world: World, group: KvGroup) -> Finished:
+    workload, page = group.workload, link.page
     threads = max(setting.workers for setting in workload.settings) + bool(workload.rag_documents)
-    entries = Entries(link, plan, world.rank, threads, max(setting.writers for setting in workload.settings))
+    entries = Entries(link, group, world.rank, threads, max(setting.writers for setting in workload.settings))
     caches, wall_s, cpu_s, fetched = CacheDropper(link, world), 0.0, 0.0, 0
     with entries.in_use(world):
-        for number, (setting, rest_s) in enumerate(plan.trials, 1):
+        for number, (setting, rest_s) in enumerate(group.trials, 1):
             page.words[counter_page.EPOCH] = number
             page.enter(counter_page.RESTING)
             if rest_s:
@@ -51,7 +51,7 @@ def _all_trials(link: Link, world: World, plan: KvPlan) -> Finished:
             cpu_before, fetched_before = link.cpu_s(), link.fetched()
             grace_s = WORKER_GRACE_S * setting.workers
             trial = _Trial(link, entries, server).run(
-                workload.duration_s, grace_s if plan.rests else min(grace_s, workload.duration_s)
+                workload.duration_s, grace_s if group.rests else min(grace_s, workload.duration_s)
             )
             wall_s, cpu_s = wall_s + trial.wall_s, cpu_s + link.cpu_s() - cpu_before
             fetched += link.fetched(fetched_before) or 0
@@ -74,10 +74,10 @@ class _Trial:
         page, server = self._link.page, self._server
         before = [page.total(counter) for counter in (counter_page.READ_BYTES, counter_page.WRITTEN_BYTES)]
         threads = []
-        for worker, reader in zip(server.workers(), self._entries.readers, strict=False):
+        for steps, worker in zip(server.workers(), self._entries.workers, strict=False):
             self._wakers.append(waker := threading.Semaphore(0))
             threads.append(
-                threading.Thread(target=self._drive, args=(worker, reader, waker), name="worker", daemon=True)
+                threading.Thread(target=self._drive, args=(steps, worker, waker), name="worker", daemon=True)
             )
             threads[-1].start()
         started = monotonic()
@@ -127,17 +127,17 @@ class _Trial:
         self._show()
 
     def _give_up(self) -> None:
-        self._entries.abandoning = True
+        self._entries.session.stop()
         self._given_up.set()
         for waker in self._wakers:
             waker.release()
 
-    def _drive(self, worker: Steps[None], reader: RangeReader, waker: threading.Semaphore) -> None:
+    def _drive(self, steps: Steps[None], worker: Worker, waker: threading.Semaphore) -> None:
         took_s = None
-        with self._link.failures_reported(), contextlib.suppress(StopIteration, Abandoned):
+        with self._link.failures_reported(), contextlib.suppress(StopIteration, Stopped):
             while not self._given_up.is_set():
                 with self._deciding:
-                    step = next(worker) if took_s is None else worker.send(took_s)
+                    step = next(steps) if took_s is None else steps.send(took_s)
                     if isinstance(step, Gate):
                         step.waiting.append(waker.release)
                 started = monotonic()
@@ -146,11 +146,11 @@ class _Trial:
                 elif not isinstance(step, Transfer):
                     self._given_up.wait(step)
                 elif step.verb == "read":
-                    self._entries.read(reader, step.key, step.size)
+                    self._entries.read(worker, step.key, step.size)
                 elif step.verb == "write":
-                    self._entries.write(reader.meter, step.key, step.size)
+                    self._entries.write(worker, step.key, step.size)
                 else:
-                    self._entries.remove(reader.meter, step.key)
+                    self._entries.remove(worker, step.key)
                 took_s = monotonic() - started
 
 

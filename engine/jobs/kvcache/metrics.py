@@ -145,3 +145,6 @@ def caveats_of_options(options: Iterable[OptionFigures]) -> Iterator[Caveat]:
             yield Caveat(kind, f"In {each.name}, the storage moved nothing{why}", inconclusive=True)
         elif each.requests == 0:
             yield Caveat("short-run", f"In {each.name}, no request was served to its end. Give a longer --duration.")
+
+
+METRICS = KvMetrics

@@ -6,9 +6,9 @@ import msgspec
 
 from feedbench.engine.diagnosis.stretch import Stretch
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen, stretch_of_requests
+from feedbench.engine.jobs.kvreplay.group import ReplayGroup
 from feedbench.engine.jobs.kvreplay.messages import Replayed
 from feedbench.engine.jobs.kvreplay.metrics import ReplayMetrics
-from feedbench.engine.jobs.kvreplay.plan import ReplayPlan
 from feedbench.engine.jobs.kvreplay.preflight import THREADS
 from feedbench.engine.jobs.metrics import Caveat, Metrics, merged_requests
 from feedbench.engine.telemetry.conclusion import STORAGE_SIDE, Conclusion
@@ -23,9 +23,9 @@ from feedbench.workloads.kvcache.trace import BLOCK_TOKENS
 _SATURATED = 1.5
 
 
-class ReplayCollector(Collector[ReplayPlan]):
-    def __init__(self, plan: ReplayPlan) -> None:
-        super().__init__(plan)
+class ReplayCollector(Collector[ReplayGroup]):
+    def __init__(self, group: ReplayGroup) -> None:
+        super().__init__(group)
         self._ranks: list[Replayed] = []
 
     def phase(self) -> Phase:
@@ -35,11 +35,11 @@ class ReplayCollector(Collector[ReplayPlan]):
         self._ranks.append(msgspec.msgpack.decode(data, type=Replayed))
 
     def completed(self, finished: Sequence[Finished]) -> JobOutcome:
-        plan, workload, wall_s = self.plan, self.plan.workload, max(rank.wall_s for rank in finished)
+        group, workload, wall_s = self.group, self.group.workload, max(rank.wall_s for rank in finished)
         hits, stored = sum(rank.hit_blocks for rank in self._ranks), sum(rank.stored_blocks for rank in self._ranks)
         read, written = sum(rank.read_bytes for rank in finished), sum(rank.written_bytes for rank in finished)
         figures = ReplayMetrics(
-            requests=plan.steps,
+            requests=group.steps,
             hit_blocks=hits,
             stored_blocks=stored,
             evicted_blocks=sum(rank.evicted_blocks for rank in self._ranks),
@@ -51,14 +51,14 @@ class ReplayCollector(Collector[ReplayPlan]):
             load_latency_s=merged_requests(rank.loads for rank in self._ranks)[1],
             speed=workload.span_s / wall_s,
             wall_s=wall_s,
-            server_token_bytes=model_named(plan.model).server_token_bytes(workload.tensor_parallel),
+            server_token_bytes=model_named(group.model).server_token_bytes(workload.tensor_parallel),
             behind_s=max(rank.behind_s for rank in self._ranks) if workload.speed else None,
         )
-        message = f"Replayed {units.counted(plan.steps, 'request')}."
+        message = f"Replayed {units.counted(group.steps, 'request')}."
         return JobOutcome("completed", message, figures, tuple(self._caveats(figures)))
 
     def stretch(self, figures: ReplayMetrics, finished: Sequence[Finished]) -> Stretch:
-        workload, wall_s, share = self.plan.workload, figures.wall_s or finished[0].wall_s, None
+        workload, wall_s, share = self.group.workload, figures.wall_s or finished[0].wall_s, None
         if figures.behind_s is not None:
             due_s = workload.span_s / workload.speed
             share = (due_s + workload.allowed_late_s) / (due_s + figures.behind_s)
@@ -97,3 +97,6 @@ class ReplayCollector(Collector[ReplayPlan]):
                 "than with one. Give twice the ranks and half the --speed."
             )
             yield Caveat("own-queue", text, inconclusive=True)
+
+
+COLLECTOR = ReplayCollector

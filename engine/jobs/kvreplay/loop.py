@@ -8,14 +8,13 @@ from itertools import islice
 from pathlib import Path
 from time import monotonic, sleep
 
-from feedbench.engine.jobs.kvcache.entries import Entries
+from feedbench.engine.jobs.kvcache.entries import Entries, Worker
+from feedbench.engine.jobs.kvreplay.group import ReplayGroup
 from feedbench.engine.jobs.kvreplay.messages import Replayed
-from feedbench.engine.jobs.kvreplay.plan import ReplayPlan
 from feedbench.engine.jobs.kvreplay.preflight import THREADS
 from feedbench.engine.jobs.kvreplay.transfers import Done, Pool
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
-from feedbench.engine.rank.reader import RangeReader
 from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.telemetry import counter_page, latency
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -31,12 +30,12 @@ _LONG_DONE = Done()
 _LONG_DONE.set_result(0)
 
 
-def main(link: Link, plan: ReplayPlan) -> None:
-    take_part(link, plan, _replay)
+def main(link: Link, group: ReplayGroup) -> None:
+    take_part(link, group, _replay)
 
 
-def _replay(link: Link, world: World, plan: ReplayPlan) -> Finished:
-    workload, entries = plan.workload, Entries(link, plan, world.rank, 2 * THREADS, THREADS)
+def _replay(link: Link, world: World, group: ReplayGroup) -> Finished:
+    workload, entries = group.workload, Entries(link, group, world.rank, 2 * THREADS, THREADS)
     with entries.in_use(world):
         entries.clear()
         CacheDropper(link, world).drop()
@@ -45,7 +44,7 @@ def _replay(link: Link, world: World, plan: ReplayPlan) -> Finished:
         store = BlockStore(max(1, (workload.capacity_bytes or entries.usual_capacity_bytes()) / workload.block_bytes))
         world.sync()
         started, cpu_s, fetched = monotonic(), link.cpu_s(), link.fetched()
-        with contextlib.closing(_Player(link, plan, entries)) as player:
+        with contextlib.closing(_Player(link, group, entries)) as player:
             behind_s = player.play(store, started)
             wall_s, cpu_s = monotonic() - started, link.cpu_s() - cpu_s
             finished = link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=link.fetched(fetched))
@@ -66,10 +65,10 @@ def _replay(link: Link, world: World, plan: ReplayPlan) -> Finished:
 
 
 class _Player:
-    def __init__(self, link: Link, plan: ReplayPlan, entries: Entries) -> None:
-        self._link, self._workload, self._entries = link, plan.workload, entries
-        self._reading = Pool("reader", link, entries, entries.readers[:THREADS])
-        self._writing = Pool("writer", link, entries, entries.readers[THREADS:])
+    def __init__(self, link: Link, group: ReplayGroup, entries: Entries) -> None:
+        self._link, self._workload, self._entries = link, group.workload, entries
+        self._reading = Pool("reader", entries.session, entries.workers[:THREADS])
+        self._writing = Pool("writer", entries.session, entries.workers[THREADS:])
         # Each file's write and reads, while any is under way. A read waits for the write, and a removal for all.
         self._transfers: dict[int, list[Done]] = {}
         self._newest_file = 0
@@ -107,16 +106,16 @@ class _Player:
         if pool.queued_s <= pool.moving_s / THREADS:
             return None
         self._link.page.enter(counter_page.FLUSHING)
-        reader, file, started = self._entries.uncounted_reader(), self._newest_file, monotonic()
+        worker, file, started = self._entries.uncounted_worker(), self._newest_file, monotonic()
         if pool is self._reading:
-            self._read(file, reader)
+            self._read(file, worker)
         else:
-            self._write(Storing(file, replaces=file), reader)
+            self._write(Storing(file, replaces=file), worker)
         return pool.moving_s / pool.count / (monotonic() - started)
 
     def close(self) -> None:
-        """After a stop, this makes the uploads abort."""
-        self._entries.abandoning = True
+        """End the threads. After a stop, this makes the uploads abort."""
+        self._entries.session.stop()
         self._reading.close()
         self._writing.close()
 
@@ -132,13 +131,13 @@ class _Player:
         self._transfers[storing.file], self._newest_file = [done], storing.file
         return done
 
-    def _read(self, file: int, reader: RangeReader) -> None:
-        self._entries.read(reader, file, self._workload.block_bytes)
+    def _read(self, file: int, worker: Worker) -> None:
+        self._entries.read(worker, file, self._workload.block_bytes)
 
-    def _write(self, storing: Storing, reader: RangeReader) -> None:
+    def _write(self, storing: Storing, worker: Worker) -> None:
         if storing.replaces is not None:
-            self._entries.remove(reader.meter, storing.replaces)
-        self._entries.write(reader.meter, storing.file, self._workload.block_bytes)
+            self._entries.remove(worker, storing.replaces)
+        self._entries.write(worker, storing.file, self._workload.block_bytes)
 
     def _until_at_most(self, count: int) -> None:
         while len(self._open) > count:

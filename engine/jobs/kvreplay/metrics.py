@@ -44,3 +44,6 @@ class ReplayMetrics(ReadingMetrics, kw_only=True):
             *server_rows(self.server_token_bytes),
             *self.cache_rows(),
         ]
+
+
+METRICS = ReplayMetrics

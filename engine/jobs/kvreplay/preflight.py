@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.kvcache.preflight import EntryPreflight, footprint_of, room_check
-from feedbench.engine.jobs.kvreplay.plan import ReplayPlan
+from feedbench.engine.jobs.kvreplay.group import ReplayGroup
 from feedbench.engine.jobs.preflight import CheckOutcome, Footprint, Lookup, Purpose
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.kvcache import trace
@@ -15,12 +15,12 @@ from feedbench.workloads.kvcache import trace
 THREADS = 16
 
 
-class ReplayPreflight(EntryPreflight[ReplayPlan]):
-    def settle(self, plan: ReplayPlan, lookup: Lookup) -> ReplayPlan:
-        seen = [(request.timestamp, request.block_tokens) for request in trace.read(Path(plan.workload.trace))]
+class ReplayPreflight(EntryPreflight[ReplayGroup]):
+    def settle(self, group: ReplayGroup, lookup: Lookup) -> ReplayGroup:
+        seen = [(request.timestamp, request.block_tokens) for request in trace.read(Path(group.workload.trace))]
         if not seen:
-            raise Refusal(f"{plan.workload.trace} holds no request. `feedbench kvcache maketrace` writes a trace.")
-        (first_ms, tokens), workload = seen[0], plan.workload
+            raise Refusal(f"{group.workload.trace} holds no request. `feedbench kvcache maketrace` writes a trace.")
+        (first_ms, tokens), workload = seen[0], group.workload
         workload = replace(
             workload,
             block_tokens=tokens,
@@ -28,13 +28,16 @@ class ReplayPreflight(EntryPreflight[ReplayPlan]):
             requests=len(seen),
             span_s=(seen[-1][0] - first_ms) / 1000,
         )
-        return super().settle(replace(plan, workload=workload), lookup)
+        return super().settle(replace(group, workload=workload), lookup)
 
-    def checks(self, plan: ReplayPlan, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
-        workload = plan.workload
+    def checks(self, group: ReplayGroup, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:
+        workload = group.workload
         if not Path(workload.trace).is_file():
             raise Refusal(f"{workload.trace} is not there. Every host reads the trace, so put it where all can.")
-        return room_check(plan, ranks, workload.capacity_bytes, workload.block_bytes, "--cache-size")
+        return room_check(group, ranks, workload.capacity_bytes, workload.block_bytes, "--cache-size")
 
-    def footprint(self, plan: ReplayPlan) -> Footprint:
-        return footprint_of(plan, 2 * THREADS, THREADS)
+    def footprint(self, group: ReplayGroup) -> Footprint:
+        return footprint_of(group, 2 * THREADS, THREADS)
+
+
+PREFLIGHT = ReplayPreflight

@@ -7,9 +7,9 @@ from feedbench.engine.diagnosis.laggards import Spent
 from feedbench.engine.diagnosis.stretch import Stretch, share_of_target
 from feedbench.engine.jobs.collector import LastSeen
 from feedbench.engine.jobs.metrics import merged_requests
+from feedbench.engine.jobs.training.group import TrainingGroup
 from feedbench.engine.jobs.training.messages import Epoch
 from feedbench.engine.jobs.training.metrics import EpochFigures, RankFigures, TrainingMetrics
-from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads import catalog
 
@@ -18,19 +18,19 @@ _OF_AN_EPOCH = ("au_percent", "nominal_au_percent", "sustained_au_percent", "sam
 RankEpochs = Sequence[Sequence[Epoch]]
 
 
-def whole_run(plan: TrainingPlan, epochs: RankEpochs, finished: Sequence[Finished]) -> TrainingMetrics:
-    by_epoch = whole_epochs(plan, epochs)
+def whole_run(group: TrainingGroup, epochs: RankEpochs, finished: Sequence[Finished]) -> TrainingMetrics:
+    by_epoch = whole_epochs(group, epochs)
     wall_s = sum(epoch.wall_s for epoch in by_epoch)
     read_bytes = sum(record.read_bytes for record in finished)
     steps = sum(record.steps for record in epochs[0])
     requests, latency_s = merged_requests(record.latency for record in finished)
     figures = TrainingMetrics(
-        overall_au_percent=None if plan.flat_out else 100 * steps * plan.step_s / wall_s,
-        au_threshold_percent=None if plan.flat_out else plan.au_threshold_percent,
+        overall_au_percent=None if group.flat_out else 100 * steps * group.step_s / wall_s,
+        au_threshold_percent=None if group.flat_out else group.au_threshold_percent,
         steps=steps,
         read_bytes=read_bytes,
         read_bytes_per_s=read_bytes / wall_s,
-        demanded_bytes_per_s=plan.demanded_bytes_per_s,
+        demanded_bytes_per_s=group.demanded_bytes_per_s,
         read_requests=requests,
         read_latency_s=latency_s,
         wall_s=wall_s,
@@ -43,27 +43,30 @@ def whole_run(plan: TrainingPlan, epochs: RankEpochs, finished: Sequence[Finishe
     return figures
 
 
-def so_far(plan: TrainingPlan, epochs: RankEpochs, seen: LastSeen) -> TrainingMetrics:
+def so_far(group: TrainingGroup, epochs: RankEpochs, seen: LastSeen) -> TrainingMetrics:
     """Return the figures of a run that was stopped or failed."""
     requests, latency_s = merged_requests(seen.latency)
     figures = TrainingMetrics(
         au_percent=seen.total("au_percent"),
         overall_au_percent=seen.total("overall_au_percent"),
-        au_threshold_percent=None if plan.flat_out else plan.au_threshold_percent,
+        au_threshold_percent=None if group.flat_out else group.au_threshold_percent,
         steps=seen.total("step"),
         read_bytes=seen.total("read_bytes"),
-        demanded_bytes_per_s=plan.demanded_bytes_per_s,
+        demanded_bytes_per_s=group.demanded_bytes_per_s,
         read_requests=requests,
         read_latency_s=latency_s,
-        epochs=whole_epochs(plan, epochs),
+        epochs=whole_epochs(group, epochs),
     )
     # A rank that ended in its first step has timed nothing.
     timed = [(rank, rank.times) for rank in (seen.last.ranks if seen.last else ()) if rank.times and rank.times.total_s]
-    if figures.read_bytes and len(timed) == plan.ranks:
+    if figures.read_bytes and len(timed) == group.ranks:
         figures.wall_s = max(times.total_s for _, times in timed)
         figures.read_bytes_per_s = (figures.read_bytes or 0) / figures.wall_s
         if figures.au_percent is not None and all(times.au_total_s for _, times in timed):
-            uncounted, batch = catalog.edition(plan.edition).uncounted_steps, plan.workload.reader.batch_size
+            uncounted, batch = (
+                catalog.edition(group.submission.edition).uncounted_steps,
+                group.workload.reader.batch_size,
+            )
             figures.samples_per_s = sum(
                 max(0, (rank.step or 0) - uncounted * (rank.epoch or 1)) * batch / times.au_total_s
                 for rank, times in timed
@@ -71,12 +74,12 @@ def so_far(plan: TrainingPlan, epochs: RankEpochs, seen: LastSeen) -> TrainingMe
     return figures
 
 
-def whole_epochs(plan: TrainingPlan, epochs: RankEpochs) -> list[EpochFigures]:
+def whole_epochs(group: TrainingGroup, epochs: RankEpochs) -> list[EpochFigures]:
     """Return the figures of the epochs that every rank has finished."""
-    return [_epoch(plan, records) for records in zip(*epochs, strict=False)]
+    return [_epoch(group, records) for records in zip(*epochs, strict=False)]
 
 
-def stretch(plan: TrainingPlan, figures: TrainingMetrics, finished: Sequence[Finished]) -> Stretch:
+def stretch(group: TrainingGroup, figures: TrainingMetrics, finished: Sequence[Finished]) -> Stretch:
     """Put a whole run in the form in which the diagnosis judges a few seconds of one."""
     spent = []
     for rank, record in zip(figures.ranks, finished, strict=True):
@@ -88,11 +91,11 @@ def stretch(plan: TrainingPlan, figures: TrainingMetrics, finished: Sequence[Fin
         spent,
         steps=figures.steps or 0,
         au_percent=figures.au_percent,
-        target_share=share_of_target(plan, figures.au_percent),
+        target_share=share_of_target(group, figures.au_percent),
     )
 
 
-def _epoch(plan: TrainingPlan, records: Sequence[Epoch]) -> EpochFigures:
+def _epoch(group: TrainingGroup, records: Sequence[Epoch]) -> EpochFigures:
     """Follow the official arithmetic: AU is the mean over the ranks, and samples/s is their sum."""
     steps = records[0].steps
     figures = EpochFigures(
@@ -100,15 +103,15 @@ def _epoch(plan: TrainingPlan, records: Sequence[Epoch]) -> EpochFigures:
         read_bytes=sum(record.read_bytes for record in records),
         wall_s=max(record.wall_s for record in records),
     )
-    if plan.flat_out:
-        figures.samples_per_s = len(records) * steps * plan.workload.reader.batch_size / figures.wall_s
+    if group.flat_out:
+        figures.samples_per_s = len(records) * steps * group.workload.reader.batch_size / figures.wall_s
     elif steps > 1:
-        samples = (steps - catalog.edition(plan.edition).uncounted_steps) * plan.workload.reader.batch_size
+        samples = (steps - catalog.edition(group.submission.edition).uncounted_steps) * group.workload.reader.batch_size
         # All of an epoch's data came in this time, so storage can deliver at least that rate however long it lasts.
-        reading_s = max(steps * plan.step_s, *(record.reading_s for record in records))
-        figures.sustained_au_percent = 100 * steps * plan.step_s / reading_s if plan.step_s else 0.0
+        reading_s = max(steps * group.step_s, *(record.reading_s for record in records))
+        figures.sustained_au_percent = 100 * steps * group.step_s / reading_s if group.step_s else 0.0
         figures.au_percent = 100 * fmean(record.window_compute_s / record.window_s for record in records)
-        figures.nominal_au_percent = 100 * fmean((steps - 1) * plan.step_s / record.window_s for record in records)
+        figures.nominal_au_percent = 100 * fmean((steps - 1) * group.step_s / record.window_s for record in records)
         figures.samples_per_s = sum(samples / record.window_s for record in records)
     return figures
 

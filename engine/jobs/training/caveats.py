@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from statistics import fmean, harmonic_mean
 
+from feedbench.engine.jobs.dataset.group import DatasetGroup
+from feedbench.engine.jobs.dataset.reading import Reading
 from feedbench.engine.jobs.metrics import Caveat
 from feedbench.engine.jobs.training.arithmetic import RankEpochs
+from feedbench.engine.jobs.training.group import TrainingGroup
 from feedbench.engine.jobs.training.messages import Epoch
 from feedbench.engine.jobs.training.metrics import TrainingMetrics
-from feedbench.engine.jobs.training.plan import TrainingPlan
-from feedbench.engine.rank.reading import Reading
 from feedbench.workloads import units
-from feedbench.workloads.plan import DatasetPlan
 
 # AU may stand this many points above what the reads support before it counts as overstated.
 _TOLERANCE_POINTS = 2
@@ -21,11 +21,11 @@ _SHORTEST_PAUSE_S = 1
 _LEAST_PAUSE_SHARE = 0.005
 
 
-def of_training(plan: TrainingPlan, figures: TrainingMetrics, epochs: RankEpochs) -> Iterator[Caveat]:
-    if not plan.step_s or figures.au_percent is None:
+def of_training(group: TrainingGroup, figures: TrainingMetrics, epochs: RankEpochs) -> Iterator[Caveat]:
+    if not group.step_s or figures.au_percent is None:
         return
-    steps, ahead, target = epochs[0][0].steps, Reading(plan).steps_ahead, plan.au_threshold_percent
-    pauses = [max(_pause_s(plan, ahead, record) for record in records) for records in zip(*epochs, strict=True)]
+    steps, ahead, target = epochs[0][0].steps, Reading(group).steps_ahead, group.au_threshold_percent
+    pauses = [max(_pause_s(group, ahead, record) for record in records) for records in zip(*epochs, strict=True)]
     overall = f"Over the epochs' whole time, AU is {units.percent(figures.overall_au_percent)}."
     if paused := sum(pauses) > _LEAST_PAUSE_SHARE * (figures.wall_s or 0):
         when = f"{units.duration(max(pauses))} in epoch {pauses.index(max(pauses)) + 1}"
@@ -51,15 +51,15 @@ def of_training(plan: TrainingPlan, figures: TrainingMetrics, epochs: RankEpochs
         text = (
             f"An epoch has {steps:,} steps, and the data for up to {min(ahead, steps):,} of them is read during the "
             f"first, which AU leaves out. {shown} "
-            + ("Use a longer --duration." if plan.duration_s else "Use more files, so that an epoch is longer.")
+            + ("Use a longer --duration." if group.duration_s else "Use more files, so that an epoch is longer.")
         )
         yield Caveat("short-run", text, inconclusive=unsupported)
 
 
-def _pause_s(plan: DatasetPlan, ahead: int, record: Epoch) -> float:
+def _pause_s(group: DatasetGroup, ahead: int, record: Epoch) -> float:
     """How long one rank stood still in one epoch, or 0 if its longest step was in keeping with the others."""
-    if record.longest_compute_s - plan.step_s > _SHORTEST_PAUSE_S:
-        return record.longest_compute_s - plan.step_s
+    if record.longest_compute_s - group.step_s > _SHORTEST_PAUSE_S:
+        return record.longest_compute_s - group.step_s
     # In an epoch that the read-ahead covers, only the first step is ever long, and that is no pause.
     longest_s = max(record.longest_step_s, record.first_step_s if record.steps > 2 * ahead else 0)
     usual_s = (record.wall_s - longest_s) / (record.steps - 1)

@@ -12,9 +12,9 @@ from feedbench.engine.jobs.dlio_summary import DlioPart, mean_and_stdev
 from feedbench.engine.jobs.metrics import Metrics, au_sentence
 from feedbench.engine.jobs.training import arithmetic
 from feedbench.engine.jobs.training.caveats import of_training
+from feedbench.engine.jobs.training.group import TrainingGroup
 from feedbench.engine.jobs.training.messages import Epoch, FirstStep
 from feedbench.engine.jobs.training.metrics import CacheFigures, TrainingMetrics
-from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.telemetry.conclusion import STORAGE_SIDE, Conclusion
 from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -26,10 +26,10 @@ _DECODER = msgspec.msgpack.Decoder(FirstStep | Epoch)
 _LIMITED_BY = {"none": "compute", "slow-host": "slow-rank"}
 
 
-class TrainingCollector(Collector[TrainingPlan]):
-    def __init__(self, plan: TrainingPlan) -> None:
-        super().__init__(plan)
-        self._epochs: list[list[Epoch]] = [[] for _ in range(plan.ranks)]
+class TrainingCollector(Collector[TrainingGroup]):
+    def __init__(self, group: TrainingGroup) -> None:
+        super().__init__(group)
+        self._epochs: list[list[Epoch]] = [[] for _ in range(group.ranks)]
         self._first_step_s: float | None = None
         self._final_cache_use: CacheUse | None = None
 
@@ -43,10 +43,10 @@ class TrainingCollector(Collector[TrainingPlan]):
             self._first_step_s = elapsed_s
 
     def completed(self, finished: Sequence[Finished]) -> JobOutcome:
-        plan = self.plan
+        group = self.group
         self._final_cache_use = total_use(record.cache for record in finished)
-        figures = arithmetic.whole_run(plan, self._epochs, finished)
-        if plan.flat_out:
+        figures = arithmetic.whole_run(group, self._epochs, finished)
+        if group.flat_out:
             message = f"With no compute, the ranks read {units.rate(figures.read_bytes_per_s)}."
             return JobOutcome("completed", message, figures)
         if figures.au_percent is None:
@@ -55,13 +55,13 @@ class TrainingCollector(Collector[TrainingPlan]):
                 "AU cannot be measured: it leaves out each epoch's first step, and there was no other.",
             )
         else:
-            met = figures.au_percent >= plan.au_threshold_percent
-            message = au_sentence(figures.au_percent, plan.au_threshold_percent, met)
-        caveats = tuple(of_training(plan, figures, self._epochs))
+            met = figures.au_percent >= group.au_threshold_percent
+            message = au_sentence(figures.au_percent, group.au_threshold_percent, met)
+        caveats = tuple(of_training(group, figures, self._epochs))
         return JobOutcome("passed" if met else "below-threshold", message, figures, caveats)
 
     def stretch(self, figures: TrainingMetrics, finished: Sequence[Finished]) -> Stretch:
-        return arithmetic.stretch(self.plan, figures, finished)
+        return arithmetic.stretch(self.group, figures, finished)
 
     def concluded(self, figures: TrainingMetrics, evidence: Evidence, conclusion: Conclusion) -> str:
         if conclusion.limit in ("slow-host", "slow-endpoint") and evidence.laggard:
@@ -71,7 +71,7 @@ class TrainingCollector(Collector[TrainingPlan]):
         return ""
 
     def partial(self, seen: LastSeen) -> Metrics:
-        return arithmetic.so_far(self.plan, self._epochs, seen)
+        return arithmetic.so_far(self.group, self._epochs, seen)
 
     def add_last_sample(self, figures: TrainingMetrics, seen: LastSeen) -> None:
         figures.time_to_first_step_s = self._first_step_s
@@ -87,17 +87,17 @@ class TrainingCollector(Collector[TrainingPlan]):
                 **held,
                 hit_percent=use.hit_percent,
                 consumed_bytes=figures.read_bytes,
-                limit_bytes=self.plan.cache_bytes,
+                limit_bytes=self.group.cache_bytes,
             )
 
     def dlio_summary(self, figures: TrainingMetrics) -> DlioPart:
-        dataset = self.plan.workload.dataset
+        dataset = self.group.workload.dataset
         # DLIO writes 0 for an epoch with an empty window.
         au = [epoch.au_percent or 0 for epoch in figures.epochs]
         samples = [epoch.samples_per_s or 0 for epoch in figures.epochs]
         metric = {
             "train_au_percentage": au,
-            "train_au_meet_expectation": "success" if fmean(au) >= self.plan.au_threshold_percent else "fail",
+            "train_au_meet_expectation": "success" if fmean(au) >= self.group.au_threshold_percent else "fail",
             "train_throughput_samples_per_second": samples,
             **mean_and_stdev("train_au_{}_percentage", au),
             **mean_and_stdev("train_throughput_{}_samples_per_second", samples),
@@ -105,5 +105,8 @@ class TrainingCollector(Collector[TrainingPlan]):
         }
         files, per_file = dataset.num_files_train, dataset.num_samples_per_file
         return DlioPart(
-            files, per_file, self.plan.workload.train.epochs, files * per_file * dataset.record_bytes, metric
+            files, per_file, self.group.workload.train.epochs, files * per_file * dataset.record_bytes, metric
         )
+
+
+COLLECTOR = TrainingCollector

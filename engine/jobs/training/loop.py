@@ -2,30 +2,32 @@
 
 import contextlib
 
-from feedbench.engine.jobs.training.plan import TrainingPlan
-from feedbench.engine.rank import io_engine
-from feedbench.engine.rank.feed import Feed
-from feedbench.engine.rank.files import files_of
+from feedbench.engine.jobs.dataset.feed import FileFeed, RangeFeed
+from feedbench.engine.jobs.dataset.files import files_of
+from feedbench.engine.jobs.dataset.reading import Reading
+from feedbench.engine.jobs.training.group import TrainingGroup
 from feedbench.engine.rank.link import Link
-from feedbench.engine.rank.native_feed import NativeFeed
+from feedbench.engine.telemetry.rank_messages import Finished
 
 
-def main(link: Link, plan: TrainingPlan) -> None:
+def main(link: Link, group: TrainingGroup) -> None:
     with contextlib.ExitStack() as guards:
         loader = None
-        if plan.uses_torch:
-            from feedbench.engine.rank.torch_feed import TorchFeed
+        if group.uses_torch:
+            from feedbench.engine.jobs.dataset.torch_feed import TorchFeed
 
-            loader = TorchFeed(link, plan)
+            loader = TorchFeed(link, group)
             guards.enter_context(loader.deaths_named())
 
         from feedbench.engine.jobs.training import steps
-        from feedbench.engine.rank.world import take_part
+        from feedbench.engine.rank.world import World, take_part
 
-        take_part(link, plan, lambda _, world, __: steps.run(link, world, plan, loader or _own_feed(link, plan)))
+        def work(link: Link, world: World, group: TrainingGroup) -> Finished:
+            if loader:
+                return steps.run(link, world, group, loader)
+            feed = (RangeFeed if Reading(group).in_ranges else FileFeed)(files_of(link, group))
+            finished = steps.run(link, world, group, feed)
+            feed.close()
+            return finished
 
-
-def _own_feed(link: Link, plan: TrainingPlan) -> Feed | NativeFeed:
-    files = files_of(link, plan)
-    whole = files.engine in ("threads", "io_uring") and not io_engine.in_ranges(plan)
-    return NativeFeed(link, files) if whole else Feed(link, files)
+        take_part(link, group, work)

@@ -139,3 +139,6 @@ class TrainingMetrics(ReadingMetrics, kw_only=True):
 def cache_use(hit_percent: float | None, fetched: int, consumed: int | None, evicted: int) -> str:
     moved = f"fetched {units.size(fetched)} for {units.size(consumed)} read"
     return f"{units.percent(hit_percent, 0)} hits, {moved}, evicted {units.size(evicted)}"
+
+
+METRICS = TrainingMetrics

@@ -6,18 +6,17 @@ from itertools import islice
 from time import monotonic_ns
 from typing import Protocol
 
+from feedbench.engine.jobs.dataset import eviction, schedule
+from feedbench.engine.jobs.dataset.group import DatasetGroup
+from feedbench.engine.jobs.dataset.reading import Reading
 from feedbench.engine.jobs.training.messages import Epoch, FirstStep
-from feedbench.engine.rank import eviction
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
-from feedbench.engine.rank.reading import Reading
 from feedbench.engine.rank.waits import sleep_until
 from feedbench.engine.rank.world import World
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
-from feedbench.workloads import schedule
-from feedbench.workloads.plan import DatasetPlan
 
 # Readers that refill the moment a sync ends keep other ranks from starting their step. So they are
 # let go a little way into it. Reads start later than DLIO's, never earlier.
@@ -37,17 +36,17 @@ class Loader(Protocol):
     def finish(self) -> None: ...
 
 
-def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
+def run(link: Link, world: World, group: DatasetGroup, feed: Loader) -> Finished:
     caches = CacheDropper(link, world)
-    stuck_percent = eviction.prepare(link, plan, _first_files(plan, world.rank))
+    stuck_percent = eviction.prepare(link, group, _first_files(group, world.rank))
     linux.sleep_precisely()
     wall_s, cpu_s, earlier_au, before = 0.0, 0.0, 0.0, link.fetched()
-    for epoch in range(1, plan.workload.train.epochs + 1):
+    for epoch in range(1, group.workload.train.epochs + 1):
         caches.drop()
         feed.prepare(world.rank, epoch)
         world.sync()
         cpu_s -= link.cpu_s()
-        record = _epoch(link, world, plan, feed, epoch, earlier_au)
+        record = _epoch(link, world, group, feed, epoch, earlier_au)
         cpu_s += link.cpu_s()
         earlier_au += record.window_compute_s / record.window_s
         feed.finish()
@@ -58,18 +57,18 @@ def run(link: Link, world: World, plan: DatasetPlan, feed: Loader) -> Finished:
     return link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=fetched, readers=readers, stuck_percent=stuck_percent)
 
 
-def _first_files(plan: DatasetPlan, rank: int) -> list[int]:
-    samples = plan.most_steps * plan.workload.reader.batch_size
-    count = min(_FILES_SAMPLED_FROM, -(-samples // plan.workload.dataset.num_samples_per_file))
-    return list(islice(schedule.own_files(plan, rank, 1), count))
+def _first_files(group: DatasetGroup, rank: int) -> list[int]:
+    samples = group.most_steps * group.workload.reader.batch_size
+    count = min(_FILES_SAMPLED_FROM, -(-samples // group.workload.dataset.num_samples_per_file))
+    return list(islice(schedule.own_files(group, rank, 1), count))
 
 
-def _epoch(link: Link, world: World, plan: DatasetPlan, feed: Loader, epoch: int, earlier_au: float) -> Epoch:
+def _epoch(link: Link, world: World, group: DatasetGroup, feed: Loader, epoch: int, earlier_au: float) -> Epoch:
     words, enter = link.page.words, link.page.enter
-    steps, ahead, last_step = plan.most_steps, Reading(plan).steps_ahead, world.announced
+    steps, ahead, last_step = group.most_steps, Reading(group).steps_ahead, world.announced
     # Rank 0 alone watches the clock.
-    duration_ns = 0 if world.rank else round((plan.duration_s or 0) * 1e9)
-    step_ns = round(plan.workload.train.computation_time * 1e9)
+    duration_ns = 0 if world.rank else round((group.duration_s or 0) * 1e9)
+    step_ns = round(group.workload.train.computation_time * 1e9)
     hold_ns = min(_LONGEST_HOLD_NS, step_ns // _HOLD_SHARE)
     spin_ns = _SPIN_NS if 0 < step_ns < _SHORT_STEP_NS and link.ranks_here <= len(os.sched_getaffinity(0)) else 0
     before, read_before = words[: counter_page.SLOT_COUNT].tolist(), link.page.total(counter_page.READ_BYTES)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
 from feedbench.engine.jobs.metrics import Metrics, merged_requests
+from feedbench.engine.jobs.verify.group import VerifyGroup
 from feedbench.engine.jobs.verify.metrics import VerifyMetrics
-from feedbench.engine.jobs.verify.plan import VerifyPlan
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units
 
 
-class VerifyCollector(Collector[VerifyPlan]):
+class VerifyCollector(Collector[VerifyGroup]):
     def phase(self) -> Phase:
         return "verifying"
 
@@ -28,10 +28,10 @@ class VerifyCollector(Collector[VerifyPlan]):
             damaged_files=sum(rank.problem_count for rank in finished),
             problems=sorted(problem for rank in finished for problem in rank.problems),
         )
-        files = units.counted(self.plan.workload.dataset.num_files_train, "file")
+        files = units.counted(self.group.workload.dataset.num_files_train, "file")
         if count := figures.damaged_files:
             return JobOutcome("failed", f"{count:,} of {files} damaged: {'; '.join(figures.problems[:5])}.", figures)
-        if self.plan.manifest:
+        if self.group.manifest:
             return JobOutcome("completed", f"Verified {files}: every byte is as it was generated.", figures)
         message = f"Read {files}: none is missing or short. With no manifest, changes cannot be seen."
         return JobOutcome("completed", message, figures)
@@ -44,3 +44,6 @@ class VerifyCollector(Collector[VerifyPlan]):
             read_requests=requests,
             read_latency_s=latency_s,
         )
+
+
+COLLECTOR = VerifyCollector

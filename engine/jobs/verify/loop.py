@@ -3,32 +3,32 @@
 from time import monotonic
 
 import numpy as np
-from msgspec.structs import replace
 
-from feedbench.engine.rank import eviction
+from feedbench.engine.io.problems import FileProblem
+from feedbench.engine.jobs.dataset import eviction
+from feedbench.engine.jobs.dataset.files import Files
+from feedbench.engine.jobs.dataset.group import DatasetGroup
+from feedbench.engine.jobs.dataset.ranges import OpenFile, RangeReader
+from feedbench.engine.jobs.dataset.schedule import Part
 from feedbench.engine.rank.cache_dropper import CacheDropper
-from feedbench.engine.rank.files import Files
-from feedbench.engine.rank.link import FileProblem, Link
-from feedbench.engine.rank.reader import FileReader, OpenFile
+from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads.content import Content
 from feedbench.workloads.errors import Damaged
-from feedbench.workloads.plan import DatasetPlan
-from feedbench.workloads.schedule import Part
 
 _PROBLEMS_NAMED = 20
 
 
-def main(link: Link, plan: DatasetPlan) -> None:
-    take_part(link, plan, _verify)
+def main(link: Link, group: DatasetGroup) -> None:
+    take_part(link, group, _verify)
 
 
-def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
-    checker = _Checker(link, plan)
-    indices = range(world.rank, plan.workload.dataset.num_files_train, world.size)
-    stuck_percent = eviction.prepare(link, plan, indices)
+def _verify(link: Link, world: World, group: DatasetGroup) -> Finished:
+    checker = _Checker(link, group)
+    indices = range(world.rank, group.workload.dataset.num_files_train, world.size)
+    stuck_percent = eviction.prepare(link, group, indices)
     CacheDropper(link, world).drop()
     world.sync()
     started, cpu_s, before = monotonic(), link.cpu_s(), link.fetched()
@@ -57,13 +57,12 @@ def _verify(link: Link, world: World, plan: DatasetPlan) -> Finished:
 
 
 class _Checker:
-    def __init__(self, link: Link, plan: DatasetPlan) -> None:
-        self._dataset = plan.workload.dataset
-        # Comparing takes the bytes into Python.
-        self._files = Files(link, replace(plan, io_engine="python", scatters=False) if plan.manifest else plan)
-        self._layout = plan.layout
+    def __init__(self, link: Link, group: DatasetGroup) -> None:
+        self._dataset = group.workload.dataset
+        self._files = Files(link, group, looks=bool(group.manifest))
+        self._layout = group.layout
         self._content = Content(self._dataset.seed)
-        self.reader = FileReader(self._files, link.page.new_meter())
+        self.reader = self._files.reader()
         self.reader.meter.claim()
 
     def check(self, index: int) -> None:
@@ -75,7 +74,7 @@ class _Checker:
             self._compare(index)
             if text := self._files.format.index_text(index):
                 path = self._layout.index_path(index)
-                if (found := self._files.store.load(path)) != text:
+                if (found := self._files.session.store.load(path)) != text:
                     raise Damaged("is missing" if found is None else "has changed")
         except (OSError, Damaged) as error:
             raise FileProblem(path, error) from None
@@ -84,7 +83,7 @@ class _Checker:
         whole = Part(index, 0, self._dataset.num_samples_per_file)
         file = OpenFile(whole)
         try:
-            self.reader.read_range(file, whole)
+            RangeReader(self._files, self.reader).read_range(file, whole)
         finally:
             file.close()
 

@@ -19,3 +19,6 @@ class VerifyMetrics(ReadingMetrics, kw_only=True):
     def rows(self, status: Status) -> list[Row]:
         read = transfer_rows("Read", self.read_bytes, self.read_bytes_per_s, self.read_latency_s)
         return [*read, *self.cache_rows(), *(("Damaged", problem) for problem in self.problems)]
+
+
+METRICS = VerifyMetrics

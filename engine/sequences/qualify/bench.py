@@ -5,9 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from feedbench.engine import jobs
 from feedbench.engine.diagnosis.limit import name_limit
 from feedbench.engine.jobs.metrics import Status, one_of_each
 from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.plan.group import Group
 from feedbench.engine.planning import planner
 from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.result import Result
@@ -17,7 +19,6 @@ from feedbench.engine.sequences.qualify.scratch import Scratch
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.workloads import catalog, units
-from feedbench.workloads.plan import OwnPlan
 
 # About what it takes to plan, start and end a run.
 OVERHEAD_S = 3.0
@@ -35,28 +36,28 @@ class Ended(Exception):
 
 
 class Bench:
-    def __init__(self, driver: Driver, options: RunOptions, plan: OwnPlan, found: Qualification) -> None:
+    def __init__(self, driver: Driver, options: RunOptions, group: Group, found: Qualification) -> None:
         self._driver, self._options, self.found = driver, options, found
-        self.scratch, self.hosts = Scratch(found.brief.data_dir, plan), len(plan.ranks_per_host)
+        self.scratch, self.hosts = Scratch(found.brief.data_dir, group), len(group.placement.ranks_per_host)
         self.budget_s = found.brief.time_budget_s
         # The checks before this process began count too.
         self._started_s = time.monotonic() - OVERHEAD_S
-        self.endpoints = len(plan.endpoints)
+        self.endpoints = len(group.target.endpoints)
 
     def at(self, share: float) -> float:
         """Return the time at which this share of the budget is spent."""
         return self._started_s + share * self.budget_s
 
     def options(self, job: str, **changes: Any) -> RunOptions:
-        return replace(self._options, job=job, o_direct=self.found.direct, **changes)
+        return jobs.options_for(job, self._options, o_direct=self.found.direct, **changes)
 
     def run(self, options: RunOptions, caption: str, until_s: float) -> Result:
         """A run that is not over by `until_s` is cut short, and comes back as stopped."""
-        plan = planner.make(options, log.info).plan
+        group = planner.make(options, log.info).group
         if self._driver.stop_asked:
             raise Ended("stopped", "Stopped on request.")
         spent = f"{units.clock(time.monotonic() - self._started_s)} of {units.clock(self.budget_s)}"
-        result = self._driver.run(plan, f"{caption} (at {spent})", until_s)
+        result = self._driver.run(group, f"{caption} (at {spent})", until_s)
         if self._driver.stop_asked or (result.status == "stopped" and time.monotonic() < until_s):
             raise Ended("stopped", f"Stopped on request, at {caption}.")
         if result.status in ("failed", "stalled"):

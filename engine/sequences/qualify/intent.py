@@ -6,9 +6,13 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from feedbench.engine import jobs
 from feedbench.engine.jobs.leftovers import QUALIFY_FOLDER
-from feedbench.engine.options.run_options import Notify, RunOptions
+from feedbench.engine.options.qualify_options import QualifyOptions
+from feedbench.engine.options.run_options import Notify
+from feedbench.engine.plan.group import USUAL_MOST_BYTES, USUAL_SHARE_OF_FREE, Group
 from feedbench.engine.planning import planner, refusals
+from feedbench.engine.planning.draft_plan import plan_of
 from feedbench.engine.records import runs, sequence
 from feedbench.engine.records.qualification import NOT_CLOSED, Brief, Qualification
 from feedbench.engine.records.runs import Run
@@ -19,7 +23,6 @@ from feedbench.engine.sequences.search import one_rank_a_host
 from feedbench.engine.storage import backend_of
 from feedbench.workloads import catalog, units
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import USUAL_MOST_BYTES, USUAL_SHARE_OF_FREE, OwnPlan
 from feedbench.workloads.units import MIB
 from feedbench.workloads.words import some_of
 
@@ -29,9 +32,9 @@ _LEAST_BYTES, _LEAST_S = 16 * MIB, 30
 
 
 class Intent(NamedTuple):
-    options: RunOptions
+    options: QualifyOptions
     # One that has been settled on this storage.
-    plan: OwnPlan
+    group: Group
     qualification: Qualification
     # The interrupted one that made the folder.
     earlier: SequenceRecord | None
@@ -42,7 +45,7 @@ class Intent(NamedTuple):
 
     @property
     def scratch(self) -> Scratch:
-        return Scratch(self.qualification.brief.data_dir, self.plan)
+        return Scratch(self.qualification.brief.data_dir, self.group)
 
     def lines(self) -> list[str]:
         found, brief = self.qualification, self.qualification.brief
@@ -63,7 +66,7 @@ class Intent(NamedTuple):
         return lines
 
 
-def examine(options: RunOptions, notify: Notify) -> Intent:
+def examine(options: QualifyOptions, notify: Notify) -> Intent:
     if not (data_dir := options.data_dir):
         raise Refusal("Name the storage to qualify with --data-dir.")
     if options.time_budget < _LEAST_S:
@@ -73,33 +76,41 @@ def examine(options: RunOptions, notify: Notify) -> Intent:
         catalog.accelerators(model)
     options = one_rank_a_host(options)
     one_file = ("dataset.num_files_train=1",)
-    trial = replace(
-        options, job="datagen", model=PEAK_MODEL, data_dir=f"{data_dir}/{QUALIFY_FOLDER}/check", params=one_file
+    trial = jobs.options_for(
+        "datagen", options, model=PEAK_MODEL, data_dir=f"{data_dir}/{QUALIFY_FOLDER}/check", params=one_file
     )
     inspected = planner.inspect(trial, "doctor", notify)
-    plan = inspected.plan
-    if refusal := refusals.failed_checks(plan):
+    group = inspected.group
+    if refusal := refusals.failed_checks(group):
         raise Refusal(refusal)
-    has_direct_io = any(check.name == "direct-io" and check.outcome in ("ok", "skipped") for check in plan.checks)
+    has_direct_io = any(check.name == "direct-io" and check.outcome in ("ok", "skipped") for check in group.checks)
     free = inspected.free_bytes
     most = options.max_size or USUAL_MOST_BYTES
     most = most if free is None else min(most, int(free * (0.9 if options.max_size else USUAL_SHARE_OF_FREE)))
     ordered = tuple(sorted(models, key=lambda model: model != PEAK_MODEL))
-    hosts = tuple(host.name for host in plan.hosts)
-    brief = Brief(data_dir, ordered, hosts, options.time_budget, options.max_size, plan.label, plan.endpoints)
-    earlier, earlier_runs = _earlier(Scratch(data_dir, plan), options.results_dir)
+    hosts = tuple(host.name for host in group.placement.hosts)
+    brief = Brief(
+        data_dir,
+        ordered,
+        hosts,
+        options.time_budget,
+        options.max_size,
+        plan_of(group, options).label,
+        group.target.endpoints,
+    )
+    earlier, earlier_runs = _earlier(Scratch(data_dir, group), options.results_dir)
     if earlier and earlier.qualification and earlier.qualification.brief == brief:
         # It goes on where its record is.
-        results_dir = earlier_runs[0].path.parents[1] if earlier_runs else Path(plan.results_dir or "")
-        options, plan = replace(options, results_dir=results_dir), replace(plan, results_dir=str(results_dir))
-        return Intent(options, plan, earlier.qualification, earlier)
+        results_dir = earlier_runs[0].path.parents[1] if earlier_runs else Path(group.submission.results_dir or "")
+        options, group = replace(options, results_dir=results_dir), group.with_submission(results_dir=str(results_dir))
+        return Intent(options, group, earlier.qualification, earlier)
     if most < _LEAST_BYTES:
         raise Refusal(
             f"A qualification needs {units.size(_LEAST_BYTES)}, and may use only {units.size(most)}. "
             "Give a larger --max-size, or free some space."
         )
     fresh = Qualification(brief=brief, max_bytes=most, direct=has_direct_io)
-    return Intent(options, plan, fresh, earlier)
+    return Intent(options, group, fresh, earlier)
 
 
 def start(intent: Intent) -> Run:
@@ -108,12 +119,12 @@ def start(intent: Intent) -> Run:
     earlier = intent.earlier if intent.resumes else None
     orders = driver.SequenceOrders(
         "qualification",
-        [msgspec.json.encode(intent.plan)],
+        [msgspec.json.encode(plan_of(intent.group, intent.options))],
         options=msgspec.json.encode(intent.options, enc_hook=str),
         qualification=intent.qualification,
         earlier=earlier,
     )
-    return driver.launch(orders, intent.plan, earlier.id if earlier else None)
+    return driver.launch(orders, intent.group, earlier.id if earlier else None)
 
 
 def discard(intent: Intent, dry_run: bool = False) -> str:

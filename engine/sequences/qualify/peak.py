@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from feedbench.engine.diagnosis.experiments import LEVEL
+from feedbench.engine.diagnosis import thresholds
 from feedbench.engine.records.qualification import ReaderTrial
 from feedbench.engine.sequences.qualify.bench import LARGE_FILES, OVERHEAD_S, Bench, file_bytes
 from feedbench.engine.sequences.qualify.intent import PEAK_MODEL
@@ -59,7 +59,7 @@ def measure_large_files(bench: Bench, until_s: float) -> None:
 
 def has_levelled(rates: Sequence[float]) -> bool:
     """It takes two steps without a gain, because a device that merges or spreads requests may gain again after one."""
-    return len(rates) > 2 and max(rates[-2:]) <= LEVEL * max(rates[:-2])
+    return len(rates) > 2 and max(rates[-2:]) <= thresholds.LEVEL_TIMES * max(rates[:-2])
 
 
 def _try_depth(bench: Bench, readers: int, until_s: float) -> bool:

@@ -7,10 +7,12 @@ from pathlib import Path
 import msgspec
 
 from feedbench.engine.jobs.caveats import with_doubts
-from feedbench.engine.jobs.checkpointing.plan import CheckpointPlan
+from feedbench.engine.jobs.checkpointing.group import CheckpointGroup
 from feedbench.engine.jobs.kvcache.metrics import KvMetrics
 from feedbench.engine.jobs.metrics import Status
+from feedbench.engine.options.qualify_options import QualifyOptions
 from feedbench.engine.options.run_options import RunOptions
+from feedbench.engine.plan.group import Group
 from feedbench.engine.planning import planner
 from feedbench.engine.records.qualification import ModelAnswer
 from feedbench.engine.sequences.driver import Driver, SequenceOrders
@@ -21,7 +23,6 @@ from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.workloads import catalog, units
 from feedbench.workloads.errors import Refusal
-from feedbench.workloads.plan import OwnPlan
 
 # The share of the budget by which each stage is over. The rest is for removing what was made.
 _PILOT, _DATA, _PEAK, _FIRST_MODEL, _LARGE, _MODELS, _CHECKPOINT, _KVCACHE = (
@@ -43,14 +44,14 @@ _MOST_LAYERS = 10_000
 _KV_USERS, _KV_WRITERS, _KV_LARGEST_BYTES = 16, 4, 25_000 * 24_576
 
 
-def run_all(driver: Driver, plan: OwnPlan, orders: SequenceOrders) -> None:
+def run_all(driver: Driver, group: Group, orders: SequenceOrders) -> None:
     found, record = orders.qualification, driver.record
     assert found
     record.qualification = found
     if earlier := orders.earlier:
         record.members, record.conclusion, record.caveats = earlier.members, earlier.conclusion, earlier.caveats
-    options = msgspec.json.decode(orders.options, type=RunOptions, dec_hook=lambda _, text: Path(text))
-    bench = Bench(driver, options, plan, found)
+    options = msgspec.json.decode(orders.options, type=QualifyOptions, dec_hook=lambda _, text: Path(text))
+    bench = Bench(driver, options, group, found)
     driver.save()
     bench.scratch.claim(record.id)
     try:
@@ -180,7 +181,7 @@ def _checkpoint(bench: Bench) -> None:
         )
 
     one = planner.estimate(options(1), log.info)
-    assert isinstance(one, CheckpointPlan)
+    assert isinstance(one, CheckpointGroup)
     size = min(found.max_bytes, (found.metrics.write_bytes_per_s or 0) * _WRITING * bench.budget_s)
     layers = max(1, min(_MOST_LAYERS, int(size / one.sharding.checkpoint_bytes)))
     if time.monotonic() + OVERHEAD_S < (until_s := bench.at(_CHECKPOINT)):
@@ -202,7 +203,7 @@ def _kvcache(bench: Bench) -> None:
     options = bench.options(
         "kvcache",
         model="tiny-1b",
-        kv_folder=f"{bench.scratch.folder}/kvcache",
+        cache_dir=f"{bench.scratch.folder}/kvcache",
         num_users=_KV_USERS,
         max_concurrent_allocs=_KV_WRITERS,
         storage_capacity_gb=int(room),

@@ -49,7 +49,7 @@ def test_an_unknown_run_is_refused(cli):
         ("app.cli.jobs", {"textual", "rich", "mpi4py", "torch", "pyarrow", "numpy", "zmq", "importlib.metadata"}),
         ("app.console.app", {"mpi4py", "torch"}),
         ("engine.jobs.training.loop", {"textual", "rich", "pyarrow", "zmq", "torch"}),
-        ("engine.rank.native_feed", {"difflib", "google_crc32c", "logging", "shutil", "tempfile"}),
+        ("engine.jobs.dataset.feed", {"difflib", "google_crc32c", "logging", "shutil", "tempfile"}),
     ],
 )
 def test_each_process_loads_only_what_it_needs(module, banned):

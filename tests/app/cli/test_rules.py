@@ -73,7 +73,7 @@ def test_closed_refuses_with_the_minimum_unless_told_otherwise(preview):
 def test_each_generation_of_command_line(preview, line):
     job = preview(line, "--allow-run-as-root", "--mpi-btl", "tcp", "--mpi-bin", "mpiexec")
     assert (job.result["division"], job.result["plan"]["ranks"], job.result["plan"]["mode"]) == ("closed", 8, "closed")
-    assert "no meaning here: --allow-run-as-root --mpi-btl\n" in job.stderr
+    assert "no meaning here: --allow-run-as-root --mpi-btl" in job.stderr
 
 
 @pytest.mark.parametrize(

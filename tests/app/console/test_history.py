@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 from support.recordings import plan_for, record, ticks
 
 from feedbench.app.console.history import Timeline, columns
+from feedbench.engine.records.progress import ProgressTracker
 from feedbench.engine.records.replay import Replay
-from feedbench.engine.telemetry.progress import ProgressTracker
 
 
 @given(st.integers(100, 5000), st.integers(10, 200), st.floats(0, 1, exclude_max=True))

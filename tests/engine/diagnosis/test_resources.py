@@ -1,13 +1,14 @@
 """The rules for what is running out, on generated samples."""
 
 from feedbench.engine.diagnosis.finding_tracker import FindingTracker
+from feedbench.engine.plan import Plan
+from feedbench.engine.plan.watched import WatchedJob
 from feedbench.engine.telemetry.samples import HostSample, RankSample, Space, Tick
-from feedbench.workloads.plan import WatchPlan
 from feedbench.workloads.units import GIB, MIB
 
 
 def findings(free_bytes_by_host, seconds=range(1, 9)):
-    book = FindingTracker(WatchPlan(command=("job",)))
+    book = FindingTracker(Plan(watched=WatchedJob(command=("job",))))
     for step, second in enumerate(seconds):
         hosts = [
             HostSample(name, second, [RankSample(rank, 1, "running", step)], spaces=[Space("/scratch", free(step), 9)])
@@ -32,7 +33,7 @@ def test_samples_of_one_moment_give_no_rate():
 
 
 def test_a_rule_that_raises_is_left_out_and_the_others_go_on():
-    book = FindingTracker(WatchPlan(command=("job",)))
+    book = FindingTracker(Plan(watched=WatchedJob(command=("job",))))
     # No probe sends a space without a number, so the disk rule cannot compare it.
     book.add(Tick(1, "running", [HostSample("a", 1, [], spaces=[Space("/", None, None)], gone="its probe has gone")]))
     assert (book.guard.broken, [found.kind for found in book.findings.values()]) == (["resources.disk"], ["host-lost"])

@@ -1,11 +1,10 @@
 from itertools import accumulate, pairwise
 
 import pytest
-from msgspec.structs import replace
-from support.recordings import plan_for
+from support.recordings import group_for
 
 from feedbench.engine.diagnosis.timeline import Timeline
-from feedbench.engine.telemetry.samples import HostSample, LinkLoad, Load, RankSample, Request, Tick
+from feedbench.engine.telemetry.samples import HostLoad, HostSample, LinkLoad, RankSample, Request, Tick
 
 
 def followed(each_second, speed=None, others=0):
@@ -17,7 +16,7 @@ def followed(each_second, speed=None, others=0):
         link = LinkLoad("eth0", read + others * second, 0, speed)
         rank = RankSample(0, read_bytes=read, oldest_request=waiting)
         ticks.append(Tick(second, "training", [HostSample("n1", second, [rank], links=[link])]))
-    timeline = Timeline(plan_for(1, 10))
+    timeline = Timeline(group_for(1, 10))
     for before, now in pairwise(ticks):
         timeline.add(before, now, 1000 + now.elapsed_s)
     return timeline
@@ -62,11 +61,11 @@ def test_the_ranks_own_time_in_the_kernel_is_not_counted_again_as_the_nfs_client
     """Of two CPUs, the rank uses 0.9 in the kernel, and the NFS client's threads 0.1."""
 
     def tick(second):
-        load = Load(cpu_busy_s=second, cpu_total_s=2 * second, cpu_system_s=second, cpu_interrupt_s=0)
+        load = HostLoad(cpu_busy_s=second, cpu_total_s=2 * second, cpu_system_s=second, cpu_interrupt_s=0)
         rank = RankSample(0, read_bytes=100 * second, cpu_s=0.9 * second)
         return Tick(second, "training", [HostSample("node000", second, [rank], load, usable_cpus=2)])
 
-    timeline = Timeline(replace(plan_for(1, 10), file_system="nfs4"))
+    timeline = Timeline(group_for(1, 10).with_target(file_system="nfs4"))
     for second in range(1, 5):
         timeline.add(tick(second), tick(second + 1))
     cpu = timeline.cpu_of(0, 0.9, 100)

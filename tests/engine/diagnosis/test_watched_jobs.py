@@ -3,9 +3,10 @@
 import pytest
 
 from feedbench.engine.diagnosis.finding_tracker import FindingTracker
+from feedbench.engine.plan import Plan
+from feedbench.engine.plan.watched import WatchedJob
 from feedbench.engine.system.cgroup import Memory
-from feedbench.engine.telemetry.samples import HostSample, Load, Logged, Outside, RankSample, Stack, Tick, Workers
-from feedbench.workloads.plan import WatchPlan
+from feedbench.engine.telemetry.samples import HostLoad, HostSample, Logged, Outside, RankSample, Stack, Tick, Workers
 from feedbench.workloads.units import GIB, MIB
 
 FAULT_S = 30
@@ -13,10 +14,13 @@ IN_A_COLLECTIVE = "MainThread:\n  all_reduce (torch/distributed/distributed_c10d
 
 
 def told(seconds, rank_at, step_at, stack="MainThread:\n  step (train.py:1)", free_at=lambda second: 20 * GIB, **plan):
-    tracker, found = FindingTracker(WatchPlan(command=("job",), **plan)), []
+    timeout_s = plan.pop("stall_timeout_s", 0)
+    tracker, found = FindingTracker(Plan(watched=WatchedJob(command=("job",), **plan), stall_timeout_s=timeout_s)), []
     for second in range(1, seconds):
         # The host's network is always busy, with somebody else's traffic.
-        host = HostSample("a", second, [rank_at(second, 0), rank_at(second, 1)], Load(net_received_bytes=second << 24))
+        host = HostSample(
+            "a", second, [rank_at(second, 0), rank_at(second, 1)], HostLoad(net_received_bytes=second << 24)
+        )
         host.memory = Memory(24 * GIB, free_at(second))
         found += tracker.add(Tick(second, "running", [host], Logged(step=step_at(second), counter=1)))
         for rank in tracker.stacks_due():

@@ -2,12 +2,12 @@ import os
 
 import pytest
 from msgspec.structs import replace
-from support.recordings import plan_for
+from support.recordings import group_for
 
-from feedbench.engine.storage import s3_settings
+from feedbench.engine.storage import proxies, s3_settings
 from feedbench.workloads.errors import Refusal
 
-PLAN = replace(plan_for(1, 1), folder="s3://bench/data")
+TARGET = group_for(1, 1).with_target(folder="s3://bench/data").target
 
 
 @pytest.fixture
@@ -44,10 +44,10 @@ def test_variables_beat_the_profile_and_other_hosts_need_no_file(given, tmp_path
     (tmp_path / ".aws/config").write_text("[default]\nregion=r1\ns3 =\n  addressing_style = path\n")
     (tmp_path / ".aws/credentials").write_text("[default]\r\nAWS_ACCESS_KEY_ID = k\r\naws_secret_access_key = a%b \r\n")
     given(AWS_PROFILE="default")
-    passed = s3_settings.to_pass_on(PLAN)
+    passed = s3_settings.to_pass_on(TARGET)
     assert [passed[name] for name in (*s3_settings.KEYS, "AWS_REGION", "AWS_PROFILE")] == ["k", "a%b", "", "r1", ""]
     given(AWS_ACCESS_KEY_ID="own", AWS_SECRET_ACCESS_KEY="too", AWS_REGION="r2")
-    assert (s3_settings.keys(PLAN), s3_settings.region()) == (("own", "too", ""), "r2")
+    assert (s3_settings.keys(TARGET), s3_settings.region()) == (("own", "too", ""), "r2")
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_profile_that_cannot_serve_is_explained(given, tmp_path, text, words):
     (tmp_path / ".aws/config").write_text(text)
     given(AWS_PROFILE="p")
     with pytest.raises(Refusal, match=words) as refusal:
-        s3_settings.keys(PLAN)
+        s3_settings.keys(TARGET)
     assert "hush" not in str(refusal.value)
 
 
@@ -67,7 +67,7 @@ def test_a_profile_that_cannot_serve_is_explained(given, tmp_path, text, words):
 )
 def test_no_proxy(given, no_proxy, exempt):
     given(http_proxy="squid:3128", no_proxy=no_proxy)
-    assert s3_settings.proxy_for("http://s3.lab.org:90") == ("http://squid:3128", exempt)
+    assert proxies.proxy_for("http://s3.lab.org:90") == ("http://squid:3128", exempt)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_the_default_profiles_endpoint_counts_also_with_keys_from_variables(give
 
 def test_the_default_profiles_keys_give_way_to_instance_credentials(given, tmp_path):
     (tmp_path / ".aws/credentials").write_text("[default]\naws_access_key_id = k\naws_secret_access_key = s\n")
-    assert [s3_settings.keys(replace(PLAN, instance_credentials=asked))[0] for asked in (False, True)] == ["k", ""]
+    assert [s3_settings.keys(replace(TARGET, instance_credentials=asked))[0] for asked in (False, True)] == ["k", ""]
 
 
 @pytest.mark.parametrize(
@@ -103,4 +103,4 @@ def test_the_default_profiles_keys_give_way_to_instance_credentials(given, tmp_p
 def test_a_buckets_address(given, bucket, variables, endpoint, url):
     """Working one out makes no request."""
     given(**variables)
-    assert s3_settings.bucket_url(replace(PLAN, folder=f"s3://{bucket}/x"), endpoint) == url
+    assert s3_settings.bucket_url(replace(TARGET, folder=f"s3://{bucket}/x"), endpoint) == url

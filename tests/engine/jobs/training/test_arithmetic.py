@@ -1,17 +1,15 @@
 import pytest
 from support.datasets import workload
+from support.recordings import training_group
 
 from feedbench.engine.jobs.training.arithmetic import whole_run
 from feedbench.engine.jobs.training.messages import Epoch
-from feedbench.engine.jobs.training.plan import TrainingPlan
 from feedbench.engine.telemetry.rank_messages import Finished
 
 
 def figures(edition, steps=11):
     settings = workload("unet3d", train__computation_time=0.1)
-    plan = TrainingPlan(
-        job="training", model="unet3d", accelerator="b200", edition=edition, ranks=2, workload=settings, folder="/"
-    )
+    plan = training_group(settings, 2, "unet3d", edition)
     # Each rank oversleeps by a tenth. The windows are 2 s and 1.25 s, then 1.1 s on both.
     epochs = [
         [Epoch(n, steps, 3, 1.21, 1, 0.5, window, 1.1, 600) for n, window in enumerate(windows, 1)]

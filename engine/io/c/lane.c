@@ -1,0 +1,142 @@
+/* What a lane does next, and the counters that it keeps for the probe. */
+#include "reads.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <sys/param.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static void count(const Engine *engine, int histogram, int64_t took) {
+    int bucket = log2(took + 1) * shared.BUCKETS_PER_OCTAVE;
+    __atomic_fetch_add(engine->histograms + histogram * shared.BUCKETS + bucket, 1, __ATOMIC_RELAXED);
+}
+
+static void fail(Lane *lane, int error) {
+    if (lane->read->name && lane->read->fd >= 0 && lane->call != CLOSE)
+        close(lane->read->fd);
+    lane->call = FAILED;
+    lane->error = error;
+    if (error == ECANCELED)
+        lane->slot[shared.SINCE] = 0;
+}
+
+static void choose_pieces(const Engine *engine, Lane *lane) {
+    long long wanted = lane->read->stop - lane->read->start, fold = engine->fold_bytes;
+    long long left = MIN(roundup(wanted, engine->alignment), engine->buffer_bytes);
+    long long each = 2 * fold < left && left <= shared.MOST_FOLDS * fold ? fold : left;
+    for (lane->piece_count = 0; left > 0; left -= each)
+        lane->pieces[lane->piece_count++] = (struct iovec){lane->buffer, MIN(each, left)};
+    lane->call = READ;
+    if (engine->stopping)
+        fail(lane, ECANCELED);
+}
+
+static void begin_read(const Engine *engine, Lane *lane, int64_t now) {
+    Read *read = lane->read;
+    read->start -= read->start % engine->alignment;
+    if (read->name) {
+        lane->slot[shared.FILE] = read->index;
+        lane->slot[shared.BEGAN] = lane->slot[shared.SINCE] = lane->slot[shared.LAP] = now;
+        lane->call = OPEN;
+        if (engine->stopping)
+            fail(lane, ECANCELED);
+    } else if (read->start < read->stop) {
+        lane->slot[shared.LAP] = now;
+        choose_pieces(engine, lane);
+    } else {
+        lane->call = FINISHED;
+    }
+}
+
+static void end_read(const Engine *engine, Lane *lane, int64_t now) {
+    bool of_a_file = lane->read->name;
+    if (++lane->read < lane->task->reads + lane->task->count)
+        return begin_read(engine, lane, now);
+    lane->call = FINISHED;
+    if (of_a_file) {
+        lane->slot[shared.SINCE] = 0;
+        lane->slot[shared.ENDED] = now;
+    }
+}
+
+/* The time that it takes is the client's own, and so is left out of the request's. */
+static void evict(const Lane *lane) {
+    const Read *read = lane->read;
+    long long folio = shared.LARGEST_FOLIO, start = read->start - read->start % folio;
+    posix_fadvise(read->fd, start, roundup(read->stop, folio) - start, POSIX_FADV_DONTNEED);
+    int64_t now = now_ns();
+    lane->slot[shared.SINCE] += now - lane->slot[shared.LAP];
+    lane->slot[shared.LAP] = now;
+}
+
+void lane_start(const Engine *engine, Lane *lane, Task *task) {
+    lane->task = task;
+    lane->read = task->reads;
+    begin_read(engine, lane, now_ns());
+}
+
+void lane_advance(const Engine *engine, Lane *lane, long result) {
+    Read *read = lane->read;
+    volatile int64_t *slot = lane->slot;
+    /* Linux has closed the descriptor even then. */
+    if (result == -EINTR && lane->call != CLOSE)
+        return;
+    if (result < 0 && result != -EINTR)
+        return fail(lane, -result);
+    if (lane->call == OPEN) {
+        struct stat found = {.st_size = read->stop};
+        read->fd = result;
+        if (!read->stop && fstat(read->fd, &found))
+            return fail(lane, errno);
+        if (!(read->stop = found.st_size))
+            return fail(lane, 0);
+    }
+    int64_t now = now_ns(), took = now - slot[shared.LAP];
+    slot[shared.LAP] = now;
+    slot[shared.BUSY_NS] += took;
+    count(engine, lane->call == OPEN ? shared.OPEN : lane->call == READ ? shared.READ : shared.CLOSE, took);
+    if (lane->call == CLOSE)
+        return end_read(engine, lane, now);
+    if (lane->call == OPEN && engine->evicts)
+        evict(lane);
+    if (lane->call == READ) {
+        /* A file's first request includes opening it. */
+        int64_t request_ns = now - slot[shared.SINCE];
+        count(engine, shared.REQUESTS, request_ns);
+        slot[shared.SINCE] = now;
+        slot[shared.REQUEST_NS] += request_ns;
+        slot[shared.READ_BYTES] += result;
+        read->start += result;
+        /* A direct read cannot go on from the middle of a block, and stops there only at the file's end. */
+        if (read->start < read->stop && (!result || result % engine->alignment))
+            return fail(lane, 0);
+    }
+    if (read->start < read->stop)
+        choose_pieces(engine, lane);
+    else if (read->name)
+        lane->call = CLOSE;
+    else
+        end_read(engine, lane, now);
+}
+
+static long system_call(const Engine *engine, const Lane *lane) {
+    const Read *read = lane->read;
+    long result = lane->call == OPEN   ? openat(engine->folder, read->name, engine->open_flags)
+                  : lane->call == READ ? preadv(read->fd, lane->pieces, lane->piece_count, read->start)
+                                       : close(read->fd);
+    return result < 0 ? -errno : result;
+}
+
+void lane_run(const Engine *engine, Lane *lane) {
+    while (lane->call < FINISHED)
+        lane_advance(engine, lane, engine->ring ? ring_call(engine, lane) : system_call(engine, lane));
+}

@@ -1,0 +1,249 @@
+/* The engine as Python sees it. c_reads.pyi describes each method. */
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+
+#include "reads.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct Shared shared;
+
+typedef struct {
+    PyObject_HEAD
+    Engine engine;
+    Py_buffer histograms, slots, buffers;
+} EngineObject;
+
+static bool make_lanes(EngineObject *self) {
+    Engine *engine = &self->engine;
+    int count = self->slots.len / (shared.SLOT_WORDS * sizeof(int64_t));
+    if (!count || self->buffers.len < count || engine->alignment < 1 || engine->fold_bytes < 0 ||
+        (size_t)self->histograms.len != shared.HISTOGRAM_WORDS * sizeof(int64_t))
+        return PyErr_Format(PyExc_ValueError, "the counter page or the buffers do not fit the engine");
+    engine->histograms = self->histograms.buf;
+    engine->buffer_bytes = self->buffers.len / count;
+    if (!(engine->lanes = calloc(count, sizeof(Lane))) || !(engine->idle = calloc(count, sizeof(Lane *))))
+        return PyErr_NoMemory();
+    engine->lane_count = engine->idle_count = count;
+    size_t most_pieces = 1 + (engine->fold_bytes ? engine->buffer_bytes / engine->fold_bytes : 0);
+    for (int at = 0; at < count; at++) {
+        Lane *lane = engine->idle[count - 1 - at] = engine->lanes + at;
+        lane->slot = (int64_t *)self->slots.buf + at * shared.SLOT_WORDS;
+        lane->buffer = (char *)self->buffers.buf + at * engine->buffer_bytes;
+        sem_init(&lane->given_work, 0, 0);
+        if (!(lane->pieces = calloc(most_pieces, sizeof(struct iovec))))
+            return PyErr_NoMemory();
+    }
+    return true;
+}
+
+static PyObject *new_engine(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(named)) {
+    EngineObject *self = (EngineObject *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    Engine *engine = &self->engine;
+    pthread_mutex_init(&engine->lock, NULL);
+    pthread_cond_init(&engine->caught_up, NULL);
+    int direct;
+    if (!PyArg_ParseTuple(arguments, "ippLLw*w*w*", &engine->folder, &direct, &engine->evicts, &engine->alignment,
+                          &engine->fold_bytes, &self->histograms, &self->slots, &self->buffers) ||
+        !make_lanes(self)) {
+        Py_DECREF(self);
+        return NULL;
+    }
+    engine->open_flags = O_RDONLY | O_CLOEXEC | (direct ? O_DIRECT : 0);
+    return (PyObject *)self;
+}
+
+static void free_tasks(Task *task) {
+    for (Task *next; task; task = next) {
+        next = task->next;
+        task_free(task);
+    }
+}
+
+/* A thread that serves holds a reference, so no lane is at work. */
+static void free_engine(EngineObject *self) {
+    Engine *engine = &self->engine;
+    PyTypeObject *type = Py_TYPE((PyObject *)self);
+    if (engine->ring)
+        ring_close(engine->ring);
+    for (int at = 0; at < engine->lane_count; at++)
+        free(engine->lanes[at].pieces);
+    free_tasks(engine->oldest);
+    free(engine->lanes);
+    free(engine->idle);
+    PyBuffer_Release(&self->histograms);
+    PyBuffer_Release(&self->slots);
+    PyBuffer_Release(&self->buffers);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static Task *new_task(int count) {
+    Task *task = calloc(1, sizeof(Task) + count * sizeof(Read));
+    if (task)
+        task->count = count;
+    else
+        PyErr_NoMemory();
+    return task;
+}
+
+static Task *task_of_files(PyObject *files, Py_ssize_t first, int count) {
+    Task *task = new_task(count);
+    for (int at = 0; task && at < count; at++) {
+        Read *read = task->reads + at;
+        const char *name;
+        read->fd = -1;
+        if (!PyArg_Parse(PyList_GetItem(files, first + at), "(LyLL)", &read->index, &name, &read->start, &read->stop) ||
+            !((read->name = strdup(name)) || PyErr_NoMemory())) {
+            task_free(task);
+            return NULL;
+        }
+    }
+    return task;
+}
+
+static PyObject *failure_of(const Lane *lane) {
+    if (lane->call != FAILED)
+        Py_RETURN_NONE;
+    return Py_BuildValue("LiLL", lane->read->index, lane->error, lane->read->start, lane->read->stop);
+}
+
+static PyObject *run_now(Engine *engine, Task *task) {
+    Py_BEGIN_ALLOW_THREADS
+    lane_start(engine, engine->lanes, task);
+    lane_run(engine, engine->lanes);
+    Py_END_ALLOW_THREADS
+    PyObject *failure = failure_of(engine->lanes);
+    task_free(task);
+    return failure;
+}
+
+static PyObject *read_files(EngineObject *self, PyObject *files) {
+    Py_ssize_t count = PyList_Size(files);
+    if (count <= 0)
+        return count ? NULL : Py_NewRef(Py_None);
+    Task *task = task_of_files(files, 0, count);
+    return task ? run_now(&self->engine, task) : NULL;
+}
+
+static PyObject *read_range(EngineObject *self, PyObject *arguments) {
+    Read read = {0};
+    Task *task;
+    if (!PyArg_ParseTuple(arguments, "iLL", &read.fd, &read.start, &read.stop) || !(task = new_task(1)))
+        return NULL;
+    task->reads[0] = read;
+    return run_now(&self->engine, task);
+}
+
+static PyObject *submit(EngineObject *self, PyObject *arguments) {
+    PyObject *files;
+    int each;
+    if (!PyArg_ParseTuple(arguments, "O!i", &PyList_Type, &files, &each))
+        return NULL;
+    if (each < 1)
+        return PyErr_Format(PyExc_ValueError, "a task needs at least one file");
+    Task *first = NULL, *last = NULL;
+    for (Py_ssize_t at = 0, count = PyList_Size(files); at < count; at += each) {
+        Task *task = task_of_files(files, at, Py_MIN(each, count - at));
+        if (!task) {
+            free_tasks(first);
+            return NULL;
+        }
+        *(last ? &last->next : &first) = task;
+        last = task;
+    }
+    if (first)
+        queue_add(&self->engine, first, last);
+    Py_RETURN_NONE;
+}
+
+static PyObject *wait_for(EngineObject *self, PyObject *number) {
+    long long count = PyLong_AsLongLong(number);
+    if (PyErr_Occurred())
+        return NULL;
+    Py_BEGIN_ALLOW_THREADS
+    queue_wait(&self->engine, count);
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
+static PyObject *raise_errno(int error) {
+    errno = error;
+    return PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *serve(EngineObject *self, PyObject *number) {
+    Engine *engine = &self->engine;
+    long at = PyLong_AsLong(number);
+    if (at < 0 || at >= engine->lane_count)
+        return PyErr_Format(PyExc_ValueError, "there is no such lane");
+    Lane *lane = engine->lanes + at;
+    int error = 0;
+    Py_BEGIN_ALLOW_THREADS
+    if (engine->ring)
+        error = ring_serve(engine, &lane);
+    else
+        queue_serve(engine, lane);
+    Py_END_ALLOW_THREADS
+    return error ? raise_errno(error) : failure_of(lane);
+}
+
+static PyObject *use_ring(EngineObject *self, PyObject *arguments) {
+    int may_block, pin_buffers;
+    if (!PyArg_ParseTuple(arguments, "pp", &may_block, &pin_buffers))
+        return NULL;
+    int error = self->engine.ring ? EEXIST : ring_open(&self->engine, may_block, pin_buffers);
+    return error ? raise_errno(error) : Py_NewRef(Py_None);
+}
+
+static PyObject *stop(EngineObject *self, PyObject *Py_UNUSED(nothing)) {
+    self->engine.stopping = true;
+    queue_wake_all(&self->engine);
+    Py_RETURN_NONE;
+}
+
+static PyObject *resume(EngineObject *self, PyObject *Py_UNUSED(nothing)) {
+    self->engine.stopping = false;
+    Py_RETURN_NONE;
+}
+
+static bool read_constant(const char *module_name, const char *name, long *value) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *found = module ? PyObject_GetAttrString(module, name) : NULL;
+    *value = found ? PyLong_AsLong(found) : -1;
+    Py_XDECREF(found);
+    Py_XDECREF(module);
+    return !PyErr_Occurred();
+}
+
+static PyMethodDef methods[] = {
+    {"read_files", (PyCFunction)read_files, METH_O, NULL},
+    {"read_range", (PyCFunction)read_range, METH_VARARGS, NULL},
+    {"submit", (PyCFunction)submit, METH_VARARGS, NULL},
+    {"wait", (PyCFunction)wait_for, METH_O, NULL},
+    {"serve", (PyCFunction)serve, METH_O, NULL},
+    {"use_ring", (PyCFunction)use_ring, METH_VARARGS, NULL},
+    {"stop", (PyCFunction)stop, METH_NOARGS, NULL},
+    {"resume", (PyCFunction)resume, METH_NOARGS, NULL},
+    {0},
+};
+static PyType_Slot slots[] = {{Py_tp_new, new_engine}, {Py_tp_dealloc, free_engine}, {Py_tp_methods, methods}, {0}};
+static PyType_Spec spec = {"c_reads.Engine", sizeof(EngineObject), 0, Py_TPFLAGS_DEFAULT, slots};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "c_reads"};
+
+PyMODINIT_FUNC PyInit_c_reads(void) {
+#define FROM_PYTHON(module, name)                                        \
+    if (!read_constant("feedbench.engine." module, #name, &shared.name)) \
+        return NULL;
+    SHARED_CONSTANTS(FROM_PYTHON)
+    PyObject *module = PyModule_Create(&definition), *type = module ? PyType_FromSpec(&spec) : NULL;
+    if (!type || PyModule_AddObjectRef(module, "Engine", type))
+        Py_CLEAR(module);
+    Py_XDECREF(type);
+    return module;
+}

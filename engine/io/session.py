@@ -1,0 +1,125 @@
+"""A rank's access to one folder of its target."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+from feedbench.engine.io import engines, problems
+from feedbench.engine.io.problems import FileProblem
+from feedbench.engine.io.queues import Lane, NativeQueue, Queue, ThreadQueue
+from feedbench.engine.io.reader import FileEntry, Inspect, Reader
+from feedbench.engine.io.writer import FileWriter, Uploader, Writer, Writing
+from feedbench.engine.storage.base import Caller, Source
+from feedbench.engine.storage.posix import PosixFolder, aligned_buffer, round_up
+from feedbench.engine.storage.target import Target
+from feedbench.engine.telemetry.counter_page import Meter
+from feedbench.workloads.errors import Damaged
+
+if TYPE_CHECKING:
+    from feedbench.engine.io import c_reads
+    from feedbench.engine.storage.cache.shared_cache import Cache
+    from feedbench.engine.storage.objects import Prefix
+
+
+class Session:
+    def __init__(
+        self,
+        target: Target,
+        caller: Caller,
+        path: str,
+        path_of: Callable[[int], str],
+        guard: Callable[[], AbstractContextManager[None]],
+        engine: str = "threads",
+        cache: "Cache | None" = None,
+    ) -> None:
+        """Open the folder at `path`, for the engine that is nearest to the one that is wanted.
+
+        `path_of` names the file that the counters know by a number, and `guard` takes what fails in a lane's thread.
+        """
+        assert caller.page
+        self.target, self.page, self.path_of, self.guard = target, caller.page, path_of, guard
+        self.store, self._path, self._cache = target.store(caller), path, cache
+        with problems.named(path):
+            self._folder = self.store.folder(path)
+        self.engine = engines.nearest(target, "python" if cache else engine)
+        # The stretch that large reads are scattered over, or 0.
+        self.fold_bytes = self._folder.fold_bytes if isinstance(self._folder, PosixFolder) else 0
+        self.stopping = False
+        self._natives: list[c_reads.Engine] = []
+
+    def reader(self, request_bytes: int, usual_bytes: float | None = None, meter: Meter | None = None) -> Reader:
+        """Make a reader whose requests are at most of the first size, and usually of the second."""
+        touched_bytes, meter = self._note_reads(usual_bytes or request_bytes), meter or self.page.new_meter()
+        source: Source[Any] = self._folder
+        if self._cache:
+            from feedbench.engine.storage.cache.cached_source import Cached
+
+            source = Cached(self._cache, self._folder, self._path, aligned_buffer(request_bytes, touched_bytes), meter)
+        return Reader(self, source, meter, aligned_buffer(request_bytes, touched_bytes))
+
+    def file_queue(
+        self, lanes: int, request_bytes: int, usual_bytes: float, largest_bytes: int | None, inspect: Inspect | None
+    ) -> Queue[FileEntry]:
+        """Make a queue that reads whole files. `largest_bytes` is their largest size, if that is known."""
+        if self.engine not in engines.NATIVE:
+            readers = (self.reader(request_bytes, usual_bytes) for _ in range(lanes))
+            return ThreadQueue(self, (Lane(each.claim, partial(each.read_files, inspect=inspect)) for each in readers))
+        each = min(request_bytes, round_up(largest_bytes or request_bytes, max(4096, self._folder.alignment)))
+        touched_bytes = self._note_reads(usual_bytes)
+        # Direct I/O costs least in huge pages. Where buffers are filled, those waste nothing.
+        filled = self.target.direct and 2 * (largest_bytes or usual_bytes) >= each
+        return NativeQueue(self, lanes, aligned_buffer(each * lanes, each * lanes if filled else touched_bytes), filled)
+
+    def writer(self, how: Writing, meter: Meter | None = None) -> Writer:
+        meter = meter or self.page.new_meter()
+        if isinstance(self._folder, PosixFolder):
+            self.page.note_engine("python")
+            return FileWriter(self, self._folder, meter, how)
+        self.page.note_engine("obstore")
+        return Uploader(self, cast("Prefix", self._folder), meter, how)
+
+    def size(self, name: bytes) -> int | None:
+        """Return the size of a file, or None if it is not there."""
+        return version.size if (version := self._folder.version(name)) else None
+
+    def remove(self, number: int) -> None:
+        self.store.remove(self.path_of(number))
+
+    def stop(self) -> None:
+        """Make every transfer raise `Stopped` once the request that it has under way is back."""
+        self.stopping = True
+        for engine in self._natives:
+            engine.stop()
+
+    def resume(self) -> None:
+        """Let readers and writers work again. A queue stays stopped."""
+        self.stopping = False
+        for engine in self._natives:
+            engine.resume()
+
+    def named(self, number: int, verb: str = "read") -> AbstractContextManager[None]:
+        return problems.named(self.path_of(number), verb)
+
+    @contextlib.contextmanager
+    def working(self, meter: Meter, number: int, verb: str = "read") -> Iterator[None]:
+        """Show the probe that the calling thread works on this file, and name it in any error."""
+        meter.claim()
+        meter.begin(number)
+        try:
+            yield
+        except (OSError, Damaged) as error:
+            raise FileProblem(self.path_of(number), error, verb) from None
+        finally:
+            meter.end()
+
+    def native(self, slots: memoryview, histograms: memoryview, buffers: memoryview) -> "c_reads.Engine":
+        assert isinstance(self._folder, PosixFolder)
+        self._natives.append(engines.native(self._folder, histograms, slots, buffers))
+        return self._natives[-1]
+
+    def _note_reads(self, usual_bytes: float) -> float:
+        """Record how reads are made, and return how much of its buffer a request usually touches."""
+        self.page.note_engine(self.engine, scatters=0 < 2 * self.fold_bytes < usual_bytes and not self._cache)
+        return self.fold_bytes or usual_bytes
