@@ -17,6 +17,7 @@ class Scheme(NamedTuple):
 
 SCHEMES = {
     "s3": Scheme("s3", "s3://BUCKET/PREFIX", "AWS_"),
+    "az": Scheme("azure", "az://CONTAINER/PREFIX", "AZURE_"),
 }
 URLS = " or ".join(scheme.url for scheme in SCHEMES.values())
 

@@ -35,6 +35,8 @@ class Route(NamedTuple):
     keys: tuple[str, ...]
     errors: tuple[ErrorKind, ...]
     certificates: str = ""
+    # Like `connect`, where objects have to be removed by another way.
+    connect_to_remove: "Callable[..., ObjectStore] | None" = None
 
 
 class ObjectBackend(Backend):

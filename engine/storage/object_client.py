@@ -50,6 +50,12 @@ class ObjectClient:
             self._caller.page.hide_retries()
         return self._connect(_UPLOAD_S, own_retries=1000)
 
+    @cached_property
+    def for_removals(self) -> ObjectStore:
+        return (
+            self._connect(_SILENCE_S, 0, self._route.connect_to_remove) if self._route.connect_to_remove else self.store
+        )
+
     def ask(self, key: str, request: Callable[[], Answer]) -> Answer:
         """Make a request, and again while the server throttles, fails or is silent. Raise `OSError` in the end."""
         deadline, pause_s = 0.0, _FIRST_PAUSE_S
@@ -71,7 +77,9 @@ class ObjectClient:
     def translated(self, error: Exception, key: str) -> OSError:
         return object_errors.translated(error, f"{self.root}/{key}", self._route)
 
-    def _connect(self, silence_s: float, own_retries: int) -> ObjectStore:
+    def _connect(
+        self, silence_s: float, own_retries: int, connect: Callable[..., ObjectStore] | None = None
+    ) -> ObjectStore:
         client: Any = {
             "allow_http": True,
             "allow_invalid_certificates": not self._target.verifies_tls,
@@ -92,6 +100,6 @@ class ObjectClient:
             "backoff": {name: timedelta(seconds=seconds) for name, seconds in pauses.items()} | {"base": 2},
         }
         try:
-            return self._route.connect(client_options=client, retry_config=retry)
+            return (connect or self._route.connect)(client_options=client, retry_config=retry)
         except ERRORS as error:
             raise Refusal(f"Cannot use the settings for {self.root}: {self.translated(error, '').strerror}.") from None

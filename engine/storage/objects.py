@@ -99,7 +99,7 @@ class Bucket(Store):
 
     def remove(self, path: str) -> None:
         key = self.key(path)
-        self.client.ask(key, lambda: obstore.delete(self._store, key))
+        self.client.ask(key, lambda: obstore.delete(self.client.for_removals, key))
 
     def first_names(self, path: str, most: int) -> list[str]:
         key = self.key(path)

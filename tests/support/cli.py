@@ -100,7 +100,8 @@ class Cli:
         self.wrapper = []
         self.results = scratch / "results"
         # No test may reach the user's cloud account, or take the user's Slurm allocation.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "SLURM_"))}
+        kept_out = ("AWS_", "AZURE_", "SLURM_")
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(kept_out)}
         self.env = inherited | {"FEEDBENCH_RESULTS_DIR": str(self.results), "XDG_STATE_HOME": str(scratch / "state")}
         self.env |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
         self.env["XDG_CONFIG_HOME"] = str(scratch / "config")

@@ -12,6 +12,7 @@ from feedbench.workloads.formats import format_of
 from feedbench.workloads.formats.parquet_writer import arrow_schema
 from feedbench.workloads.manifest import Manifest
 
+TINY_CHECKPOINTS = "-p model.num_layers=1 model.transformer.hidden_size=64 checkpoint.time_between_checkpoints=0"
 SMALL = {
     "retinanet": ["dataset.record_length_bytes=10000"],
     "unet3d": ["dataset.record_length_bytes=90000", "dataset.record_length_bytes_stdev=30000"],

@@ -12,14 +12,13 @@ from pathlib import Path
 import pytest
 from support import cluster as clusters
 from support.cli import FEEDBENCH
-from support.datasets import SMALL
+from support.datasets import SMALL, TINY_CHECKPOINTS
 from support.waiting import wait_for
 
 from feedbench.engine.system import installed
 
 LONG = "training run -m retinanet -na 4 -s n[1-2] -p train.epochs=1000 -dd"
 SHORT = "training run -m retinanet -p train.epochs=2 train.total_training_steps=8 metric.au=0.01"
-TINY_CHECKPOINTS = "-p model.num_layers=1 model.transformer.hidden_size=64 checkpoint.time_between_checkpoints=0"
 
 
 @pytest.fixture
