@@ -2,14 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml $(wildcard engine/io/c/* engine/rank/*.c workloads/*.c)
 
-.PHONY: demo test test-quick check bench bench-qualify bench-verdicts bench-diagnosis bench-console bench-cluster bench-inputs stress
+.PHONY: demo test test-beds test-quick check bench bench-qualify bench-verdicts bench-diagnosis bench-console bench-cluster bench-inputs stress
 
 demo: .venv/installed
 	$(BIN)/feedbench demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not alone'
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not alone and not beds'
 	$(BIN)/pytest -m alone
+
+test-beds: .venv/installed-dev
+	$(BIN)/pytest -m beds
 
 test-quick: .venv/installed-dev
 	$(BIN)/pytest --ignore tests/system -m 'not slow'

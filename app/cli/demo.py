@@ -22,13 +22,14 @@ from feedbench.engine.plan.watched import WatchedJob
 from feedbench.engine.records.result import Result
 from feedbench.engine.system import mounts, new_cgroup, procfs
 from feedbench.engine.system.logs import log
+from feedbench.engine.system.time_scale import SECOND
 from feedbench.workloads import units
 from feedbench.workloads.units import MIB
 
 _MOST_RANKS = 4
 _FILES = 960
 _SECONDS = 15
-_STALL_TIMEOUT_S = 16
+_STALL_TIMEOUT_S = 16 * SECOND
 _MEMORY_LIMIT = 400 * MIB
 _CACHE_LIMIT = 16 * MIB
 

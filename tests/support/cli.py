@@ -106,6 +106,10 @@ class Cli:
         self.env |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
         self.env["XDG_CONFIG_HOME"] = str(scratch / "config")
 
+    def hurry(self, scale=0.5):
+        """Shorten the tick and the limits on waiting. One test of each limit leaves it at its real length."""
+        self.env["FEEDBENCH_TIME_SCALE"] = str(scale)
+
     def start(self, line, *words, wrapper=()):
         """`line` is split like a shell's; each of `words` stays one argument."""
         return Job([*shlex.split(line), *map(str, words)], self.env, [*self.wrapper, *wrapper])

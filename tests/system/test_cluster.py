@@ -62,6 +62,7 @@ def all_jobs_work(cli, tmp_path, flags):
 
 
 def test_a_login_that_hangs_in_its_start_up_files_is_named(cli, cluster, data):
+    cli.hurry(0.2)
     (cluster.folder / "home/.bashrc").write_text("sleep 100")
     job = cli.run(f"{SHORT} -s n1 -dd", data)
     assert (job.code, "start-up files" in job.result["message"]) == (2, True), job.result
@@ -94,6 +95,7 @@ def test_a_sites_open_mpi(cli, cluster, data, tmp_path, needs, launcher):
     assert job.finish().code == 130
 
 
+@pytest.mark.beds
 def test_srun_inside_an_allocation_with_no_ssh(cli, cluster, tmp_path, needs):
     needs(all(map(shutil.which, ("slurmctld", "slurmd", "salloc", "munged"))), "Slurm")
     cli.wrapper = cluster.start_slurm()
@@ -105,6 +107,7 @@ def test_srun_inside_an_allocation_with_no_ssh(cli, cluster, tmp_path, needs):
     assert [(alarm["kind"], alarm["culprits"]) for alarm in job.alarms()] == [("crashed", [0])]
 
 
+@pytest.mark.beds
 def test_slurm_with_fully_qualified_names_and_gpus(cli, make_cluster, data, tmp_path, needs):
     needs(all(map(shutil.which, ("slurmctld", "slurmd", "sbatch", "munged"))), "Slurm")
     cluster = make_cluster(domain=".lab.test")
@@ -170,6 +173,7 @@ def test_a_killed_host_is_named_and_not_the_ranks_that_die_of_it(cli, cluster, d
 
 
 def test_a_stopped_rank_is_named_with_its_host_and_a_stop_clears_all(cli, cluster, data):
+    cli.hurry()
     job = cli.start(LONG, data)
     cluster.run("n2", f"kill -STOP {job.stepping()['ranks'][3]['pid']}")
     finding = job.finding("straggler")
@@ -263,6 +267,7 @@ def test_a_network_that_joins_no_hosts_is_found_before_the_run(cli, cluster, dat
 
 
 def test_after_a_cut_link_and_a_killed_supervisor_no_launcher_stays(cli, cluster, data):
+    cli.hurry()
     job = cli.start(LONG, data)
     job.stepping()
     cluster.cut("n2")
@@ -272,6 +277,7 @@ def test_after_a_cut_link_and_a_killed_supervisor_no_launcher_stays(cli, cluster
 
 
 def test_a_supervisor_that_was_paused_blames_no_host(cli, cluster, data):
+    cli.hurry()
     job = cli.start(LONG, data)
     job.stepping()
     (supervisor,) = cli.processes("engine.supervisor")

@@ -4,7 +4,7 @@ import pytest
 from support.beds import reading_jobs, using
 from support.cli import Cli
 
-pytestmark = pytest.mark.alone
+pytestmark = pytest.mark.beds
 
 COLD_BY = {"cephfs": "direct", "radosgw": None, "nfs": "evict", "disk": "evict"}
 # These are made of training runs and take long. `make bench-verdicts` has them on every bed.

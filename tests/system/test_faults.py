@@ -10,6 +10,16 @@ from feedbench.engine.diagnosis.finding_tracker import FindingTracker
 from feedbench.engine.records import journal
 from feedbench.engine.records.runs import Run
 
+# These wait out the real limits: of our own ranks, of a request, and of a watched job. A torchrun job starts too slowly
+# for shorter ones.
+REAL_TIME = (
+    "SIGSTOP",
+    "hung storage",
+    "watched: reads stop",
+    "watched: killed loader worker",
+    "watched: stopped loader worker",
+)
+
 
 @pytest.fixture
 def stage(cli, data, tmp_path):
@@ -22,6 +32,8 @@ def test_each_fault_is_named_with_its_culprit(stage, needs, name):
     fault = FAULTS[name]
     needs(fault.needs != "root" or os.geteuid() == 0, "root, for a cgroup or a mount")
     needs(fault.needs != "fuse" or fuse_available(), "FUSE: the fuse3 package, and access to /dev/fuse")
+    if name not in REAL_TIME:
+        stage.cli.hurry()
     job = fault.cause(stage)
     finding = job.finding(fault.kind)
     if not all(text in str(finding) for text in fault.mentions) and "stacks" in finding["evidence"]:
@@ -124,6 +136,7 @@ def test_the_demo_causes_each_defining_failure(cli, tmp_path, needs, fault, code
     needs(fault != "memory-growth" or os.geteuid() == 0, "root, for a cgroup")
     (scratch := tmp_path / "tmp").mkdir()
     cli.env["TMPDIR"] = str(scratch)
+    cli.hurry()
     job = cli.run("demo --fault", fault)
     assert (job.code, job.alarms()[0]["kind"]) == (code, fault)
     assert (list(scratch.iterdir()), cli.processes()) == ([], [])

@@ -80,6 +80,7 @@ def test_slow_opens_overlap_and_are_told_from_the_reads(cli, data_in_memory, mou
 
 @pytest.mark.parametrize("engine", ENGINES[1:])
 def test_a_hung_request_is_named_and_a_stop_ends_the_run(cli, data, mount, engines, engine):
+    cli.hurry()
     if engine not in engines:
         pytest.skip("io_uring is switched off here")
     storage = mount(data)

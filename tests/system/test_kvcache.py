@@ -83,6 +83,7 @@ def test_a_folder_is_not_shared_and_a_dead_rank_is_named(cli, tmp_path):
 
 
 def test_a_failed_read_and_a_hung_one_name_their_entry(cli, store):
+    cli.hurry()
     store.mark("hold")
     job = cli.start(f"{RUN} --duration 600 --cache-dir", store.path)
     assert "/rank_0/conv_user_" in job.finding("storage-hang")["summary"]

@@ -6,7 +6,7 @@ from support.beds import capped_disk, ceph, known_limits, reading_jobs, using
 from support.cli import Cli
 from support.storage import fuse_available
 
-pytestmark = pytest.mark.alone
+pytestmark = pytest.mark.beds
 
 FLAT_OUT = "-m retinanet --flat-out --duration 3 -p reader.batch_size=1 reader.prefetch_size=32"
 

@@ -77,13 +77,14 @@ def test_each_passing_fault_costs_one_retry(cli, gateway):
 def test_a_throttling_server_does_not_get_the_advice_to_add_readers(cli, gateway):
     turns = itertools.cycle([503, 503, None])
     gateway.fault = lambda request: next(turns) if reads_a_file(request) else None
-    job = cli.run(f"{RUN} metric.au=0.9 train.computation_time=0.01")
+    job = cli.run(f"{RUN} metric.au=0.9 train.computation_time=0.01 train.total_training_steps=8")
     # It may clear and be raised again.
     advice = [found["advice"] for found in job.result["findings"] if found["kind"] == "storage-bound"]
     assert {("read_threads" in text, "prefetch_window" in text) for text in advice} == {(False, True)}
 
 
 def test_a_rank_that_is_stopped_with_requests_out_is_not_blamed_on_the_server(cli, gateway):
+    cli.hurry()
     gateway.fault = lambda request: "slow" if reads_a_file(request) else None
     job = cli.start(f"{QUICK} train.epochs=1000")
     os.kill(job.stepping(1)["ranks"][0]["pid"], signal.SIGSTOP)
