@@ -55,7 +55,7 @@ class Output:
         return EXIT_CODES[status]
 
     def exit_code(self, code: int) -> int:
-        """A command whose output was lost has not succeeded."""
+        """Return the code to exit with. A command whose output was lost has not succeeded."""
         self._write(sys.stdout, "")
         if not self._failure:
             return code
@@ -85,12 +85,12 @@ def encoded(event: str, fields: dict[str, Any]) -> bytes:
 
 
 def _is_device(stream: TextIO) -> bool:
-    """A terminal that has hung up no longer answers to isatty."""
+    """Say whether a stream is a device. A terminal that has hung up no longer answers to isatty."""
     return stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
 
 
 def fill_closed_streams() -> None:
-    """Or the next file that is opened would get a closed stream's number, and with it our output."""
+    """Put /dev/null in place of closed streams, or the next file to be opened would get our output."""
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             # Read-only for standard output, so that writing to it fails as it should.
@@ -105,7 +105,7 @@ def let_go_of_the_terminal() -> None:
 
 
 def printable(text: str) -> str:
-    """A path or a job's output may hold escape sequences, which a terminal would obey."""
+    """Make text safe to print. A path or a job's output may hold escape sequences, which a terminal would obey."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -1,1 +1,1 @@
-"""What is run: models, rules, the plan, dataset layout and file formats."""
+"""What is run: models, rules, dataset layout and file formats."""

@@ -56,7 +56,7 @@ def editions() -> list[str]:
 
 
 def accelerators(model: str) -> list[str]:
-    """The accelerators that `model` is defined on, its default first."""
+    """Return the accelerators that `model` is defined on, its default first."""
     return list(_load("models", model)["accelerators"])
 
 
@@ -71,12 +71,12 @@ def workload(model: str, accelerator: str) -> Workload:
 
 
 def assumptions(model: str) -> str | None:
-    """What of a model is our guess."""
+    """Say what of a model is our guess, if anything."""
     return _load("models", model).get("assumed") if model in models() else None
 
 
 def former_values(model: str) -> dict[str, int]:
-    """By dotted key, what earlier releases had for a model. Datasets and plans that hold these are still that model."""
+    """Return what earlier releases had for a model, by dotted key. What holds these is still that model."""
     return _load("models", model).get("former", {}) if model in models() else {}
 
 
@@ -85,7 +85,7 @@ def edition(name: str) -> Edition:
 
 
 def default_edition(model: str, accelerator: str) -> str:
-    """The newest edition in which the pair can be submitted, else the newest of all."""
+    """Return the newest edition in which the pair can be submitted, else the newest of all."""
     admitting = [name for name in editions() if edition(name).admits(model, accelerator)]
     return (admitting or editions())[-1]
 

@@ -75,7 +75,7 @@ class Sharding:
         return sum(size for _, size in self.files(rank))
 
     def files(self, rank: int) -> list[tuple[str, int]]:
-        """Names and sizes, in the order of writing: the model, then the optimizer."""
+        """Return a rank's names and sizes, in the order of writing: the model, then the optimizer."""
         split, hidden = self._model.parallelism, self._model.transformer.hidden_size
         replica, part = divmod(rank, self.replica_ranks)
         prefix = f"zero_pp_rank_{replica}_mp_rank_{part}"

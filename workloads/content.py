@@ -31,14 +31,14 @@ class Content:
     """Streams one file at a time through a fixed buffer: noise, with a format's framing laid over it."""
 
     def __init__(self, seed: int, buffer_bytes: int = BUFFER_BYTES) -> None:
-        """The buffer is whole MiB, or divides one. Its size has no effect on the content."""
+        """Make a source of bytes. Its buffer is whole MiB, or divides one, and has no effect on the content."""
         self._seed, self._capacity = seed, buffer_bytes
         self._pool = np.frombuffer(_pool(seed), "<u8")
         self._view = memoryview(mmap.mmap(-1, buffer_bytes, mmap.MAP_PRIVATE))
         self._words = np.frombuffer(self._view, "<u8")
 
     def begin(self, index: int, size: int, sink: Callable[[memoryview], None]) -> None:
-        """`sink` gets each full buffer and then the rest, and must be done with it when it returns."""
+        """Begin a file. `sink` gets each full buffer and then the rest, and is done with it when it returns."""
         self._index, self._size, self._sink = index, size, sink
         self._offset = self._used = 0
         self._fill()

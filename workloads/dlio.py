@@ -99,7 +99,7 @@ class File(NamedTuple):
 
 
 def sort(kind: type[Struct], pairs: Mapping[str, str], to_run: bool = True) -> Sorted:
-    """What mlpstorage ran or will run is not `to_run` by us, and nothing in it is refused for being beyond us."""
+    """Sort parameters into ours and the rest. Unless they are `to_run` by us, none is refused for being beyond us."""
     ours, theirs = params.keys(kind), params.keys(Workload) | params.keys(Checkpointing)
     found = Sorted({}, {}, {})
     for written, text in pairs.items():
@@ -124,7 +124,7 @@ def sort(kind: type[Struct], pairs: Mapping[str, str], to_run: bool = True) -> S
 
 
 def load(path: Path, to_run: bool = True) -> File:
-    """A file of DLIO's own, or a run's config.yaml."""
+    """Read a workload file of DLIO's own, or a run's config.yaml."""
     from feedbench.workloads import yaml_file
 
     tree = yaml_file.load(path)
@@ -158,7 +158,7 @@ def from_keys(flat: dict[str, Any], to_run: bool) -> File:
 
 
 def on_processes(workload: Checkpointing, given: Mapping[str, Value], ranks: int) -> Checkpointing:
-    """A workload file that states no data parallelism spreads the whole model over the processes that there are."""
+    """Spread the whole model over the processes that there are, if the file states no data parallelism."""
     if _DATA_PARALLELISM in given or workload.checkpoint.mode == "subset":
         return workload
     split = workload.model.parallelism
@@ -171,7 +171,7 @@ def on_processes(workload: Checkpointing, given: Mapping[str, Value], ranks: int
 
 
 def under_root(folder: str, keys: Mapping[str, str]) -> str:
-    """DLIO takes a folder that is not absolute from storage.storage_root, which on S3 is the bucket."""
+    """Resolve a relative folder as DLIO does, against storage.storage_root, which on S3 is the bucket."""
     root = keys.get("storage.storage_root", ".")
     if "://" in folder or root in (".", "./"):
         return folder

@@ -70,7 +70,7 @@ def names(words: Sequence[str]) -> list[str]:
 
 
 def load(path: Path) -> list[str]:
-    """MPICH's and Open MPI's hostfiles, and a scheduler's that names a host once for each rank."""
+    """Read a hostfile of MPICH's or Open MPI's, or a scheduler's that names a host once for each rank."""
     entries: list[tuple[str, int]] = []
     for number, line in enumerate(text_file.read(path).splitlines(), 1):
         try:
@@ -97,7 +97,7 @@ def _as_entries(line: str) -> str:
 
 
 def within_slots(entries: Sequence[str], ranks: int) -> list[str]:
-    """In a hostfile a count is the most that a host takes. Fewer ranks are dealt as evenly as the counts allow."""
+    """Deal ranks as evenly as a hostfile allows, in which a count is the most that a host takes."""
     slots = [split(text)[1] or 1 for text in entries]
     if sum(slots) <= ranks:
         return list(entries)
@@ -109,7 +109,7 @@ def within_slots(entries: Sequence[str], ranks: int) -> list[str]:
 
 
 def spread(entries: Sequence[str], ranks: int) -> tuple[Host, ...]:
-    """`name:N` gives a host N ranks. The others share the rest, and earlier ones take the remainder."""
+    """Deal ranks. `name:N` gives a host N; the others share the rest, and earlier ones take the remainder."""
     given = list(map(split, entries))
     left, sharers = ranks - sum(count for _, count in given), [at for at, (_, count) in enumerate(given) if not count]
     if given and (left < len(sharers) or (left and not sharers)):

@@ -34,7 +34,7 @@ class Header(Struct, kw_only=True):
 
 class Index:
     def __init__(self, path: str, root: str | None) -> None:
-        """`root` is where the tree is now, if not where it was."""
+        """Open an index. `root` is where the tree is now, if not where it was."""
         try:
             with open(path, "rb") as file:
                 start = file.read(TABLE_AT)
@@ -50,7 +50,7 @@ class Index:
         self._path, self.train = path, root or self.header.root
 
     def entry(self, number: int) -> tuple[bytes, int, int]:
-        """Its file's name below the root, and its first and last byte but one."""
+        """Return an entry's file name below the root, its first byte, and its end."""
         place, length = ROW.unpack_from(self._map, TABLE_AT + ROW.size * number)
         try:
             folder, at = self._number(self._details_at + place)
@@ -64,7 +64,7 @@ class Index:
         return self.entry(number)[0]
 
     def path(self, number: int) -> str:
-        """For showing: a name need not be UTF-8."""
+        """Return an entry's path for showing. A name need not be UTF-8."""
         return os.path.join(self.train, self.name(number).decode(errors="backslashreplace"))
 
     def _text(self, at: int) -> bytes:

@@ -19,13 +19,13 @@ class IndexWriter:
         self._table, self._details = (tempfile.TemporaryFile(dir=path.parent) for _ in range(2))  # noqa: SIM115
 
     def add_folder(self, name: bytes) -> int:
-        """`name` is empty or ends in a slash. Returns its place."""
+        """Add a folder, whose `name` is empty or ends in a slash, and return its place."""
         place = self.header.details_bytes
         self.header.details_bytes += self._details.write(name + b"\0")
         return place
 
     def add_file(self, folder: int, name: bytes, size: int, parts: list[tuple[int, int, int]]) -> None:
-        """Each of `parts` is its samples, its first byte and its length."""
+        """Add a file. Each of `parts` is its samples, its first byte and its length."""
         header = self.header
         header.files += 1
         header.largest_file_bytes = max(header.largest_file_bytes, size)
@@ -37,7 +37,7 @@ class IndexWriter:
             header.total_bytes += length
 
     def finish(self) -> None:
-        """By rename, so that runs which have mapped an earlier index keep it."""
+        """Put the index in place by rename, so that runs which have mapped an earlier one keep it."""
         partial = self._path.with_name(f".{self._path.name}.{os.urandom(4).hex()}")
         try:
             with partial.open("xb") as whole:

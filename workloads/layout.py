@@ -33,7 +33,7 @@ def parse_name(name: str) -> Naming | None:
 
 
 def dataset_root(data_dir: str, model: str) -> str:
-    """mlpstorage adds the model's name unless the path already ends in the name of any model."""
+    """Add the model's name to a path as mlpstorage does: unless it already ends in the name of any model."""
     return data_dir if data_dir.endswith(tuple(catalog.models())) else os.path.join(data_dir, model)
 
 
@@ -43,7 +43,7 @@ def subfolder(number: int, count: int) -> str:
 
 class Layout:
     def __init__(self, root: str, dataset: Dataset, digits: int = 0) -> None:
-        """`digits` is the index's padding, where it is not the generator's."""
+        """Name a dataset's files. `digits` is the index's padding, where it is not the generator's."""
         self.root = root
         self.train = os.path.join(root, TRAIN)
         self.subfolders = dataset.num_subfolders_train if dataset.num_subfolders_train > 1 else 0
@@ -66,5 +66,5 @@ class Layout:
         return os.path.join(self.train, os.fsdecode(self.name(index)))
 
     def index_path(self, index: int) -> str:
-        """A TFRecord file's index, which is never in a subfolder."""
+        """Return the path of a TFRecord file's index, which is never in a subfolder."""
         return os.path.join(self.root, INDEX, os.fsdecode(self._name % index) + ".idx")

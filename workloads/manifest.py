@@ -25,5 +25,5 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
 
 def decode(text: bytes | None, path: str) -> Manifest | None:
-    """An empty file is a claim that was cut off before anything was generated."""
+    """Read a manifest. An empty file is a claim that was cut off before anything was generated."""
     return stored.decode(text, Manifest, path) if text else None

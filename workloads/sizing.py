@@ -22,7 +22,7 @@ class Sizing(Struct, frozen=True):
 
 
 def minimum_dataset(workload: Workload, edition: Edition, accelerators: int, memory_bytes: int) -> Sizing:
-    """`accelerators` and `memory_bytes` are totals over all hosts."""
+    """Size a dataset by the rules. `accelerators` and `memory_bytes` are totals over all hosts."""
     dataset = workload.dataset
     # Through text, so that resnet50's 114660.07 is that number and not the nearest float.
     file_bytes = Fraction(str(dataset.record_bytes)) * dataset.num_samples_per_file

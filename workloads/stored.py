@@ -28,7 +28,7 @@ def decode(text: bytes, kind: Any, path: Path | str, newest: int = VERSION) -> A
             raise TooNew(f"{path} is in format {version}, from a newer feedbench. Upgrade to open it.")
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        # Within one format a later release may add a status, or a kind of job or of finding.
+        # Within one format a later release may add a status, or a load or of finding.
         if str(error).startswith(("Invalid enum value", "Invalid value")):
             raise TooNew(f"{path} seems to be from a newer feedbench ({error}). Upgrade to open it.") from None
         raise Refusal(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -21,7 +21,7 @@ def parse_number(text: str) -> Decimal:
 
 
 def parse_fraction(text: str) -> Decimal:
-    """For what is usually small, such as a step's seconds. There a comma may well be a decimal one."""
+    """Read a number that is usually small, such as a step's seconds. There a comma may well be a decimal one."""
     _refuse_two_readings(text, ",")
     return parse_number(text)
 
@@ -59,7 +59,7 @@ def parse_memory(text: str) -> Decimal:
 
 
 def _refuse_two_readings(text: str, mark: str) -> None:
-    """Some countries group thousands with the mark that others put before decimals."""
+    """Refuse a number that has two readings. Some countries group thousands with others' decimal mark."""
     if match := re.fullmatch(rf"([1-9]\d{{0,2}})[{mark}](\d{{3}})", text.strip()):
         small = f"{match[1]}.{match[2]}".rstrip("0").rstrip(".")
         raise ValueError(f"it could mean {small} or {match[1]}{match[2]}; write it without a mark between thousands")

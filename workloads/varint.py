@@ -15,5 +15,5 @@ def read_varint(encoded: bytes) -> int:
 
 
 def delimited(number: int, body: bytes, following: int = 0) -> bytes:
-    """A protobuf field with a length, of which `following` bytes are still to come."""
+    """Encode a protobuf field with a length, of which `following` bytes are still to come."""
     return bytes([number << 3 | 2]) + varint(len(body) + following) + body

@@ -10,6 +10,6 @@ def sentence(text: str) -> str:
 
 
 def some_of(names: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
+    """Name the first few, and say how many more there are."""
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

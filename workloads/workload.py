@@ -71,7 +71,7 @@ class Reader(Struct, frozen=True):
 
     @property
     def batches_ahead(self) -> int:
-        """DLIO gives each worker its share of prefetch_size, rounded up, and two for a share of none."""
+        """The batches that are read ahead. DLIO rounds a worker's share of prefetch_size up, and takes 2 for 0."""
         if not self.read_threads:
             return 0
         return self.read_threads * (-(-self.prefetch_size // self.read_threads) or 2)

@@ -69,7 +69,7 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def flatten(tree: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Under dotted keys. Lists stay lists, and empty values are left out."""
+    """Put a tree's values under dotted keys. Lists stay lists, and empty values are left out."""
     flat: dict[str, Any] = {}
     for count, (key, value) in enumerate(_leaves(tree, "", path)):
         if count > _MAX_KEYS:

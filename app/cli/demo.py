@@ -90,7 +90,7 @@ def _ranks_for(options: RunOptions, generated: Result) -> int:
 
 
 def _hang(path: str) -> None:
-    """Opening a named pipe that nobody writes to never returns, and needs no special file system."""
+    """Replace a file with a named pipe. Opening it never returns, and that needs no special file system."""
     os.unlink(path)
     os.mkfifo(path)
 

@@ -71,7 +71,7 @@ class Parser(argparse.ArgumentParser):
         self._commands = self.add_subparsers(metavar="COMMAND", required=required)
 
     def command(self, name: str, summary: str, handler: str | None = None, **defaults: Any) -> "Parser":
-        """`handler` names a module beside this one and a function in it."""
+        """Add a command. `handler` names a module beside this one and a function in it."""
         child: Parser = self._commands.add_parser(name, help=summary, description=sentence(summary))
         if handler:
             child.set_defaults(handler=handler, **defaults)

@@ -1,4 +1,4 @@
-"""The commands of the kinds of job: `datasize`, `datagen`, `verify`, `run`, `search`, `sweep` and `configview`."""
+"""The commands of the loads: `datasize`, `datagen`, `verify`, `run`, `search`, `sweep` and `configview`."""
 
 import shlex
 import stat
@@ -96,7 +96,7 @@ def _official_lines(planned: api.Planned, words: list[str] | None) -> list[str]:
 
 
 def _show(planned: api.Planned, words: list[str] | None, out: Output) -> int:
-    """The plan is shown even where a check has failed, because it may be meant for other storage."""
+    """Show a plan, even where a check has failed, because it may be meant for other storage."""
     group, verdict = planned.group, planned.verdict
     settings = [(key, str(v)) for key, v in params.flatten(group.workload).items() if not isinstance(v, tuple)]
     rows = [("folder", group.folder), *jobs.load_named(group.job).rows(group), *settings]

@@ -67,7 +67,7 @@ _SWITCHED_ON = ("true", "yes", "on")
 
 
 def translate(words: list[str]) -> list[str]:
-    """Edition 3.0's word order as flags: `closed training MODEL run file` is `training run --model MODEL --closed`."""
+    """Turn edition 3.0's word order into flags, such as `closed training MODEL run` into `--closed --model MODEL`."""
     if words == ["version"]:
         return ["--version"]
     start = next((at for at, word in enumerate(words) if word not in _OUTPUT_FLAGS), len(words))
@@ -92,7 +92,7 @@ def translate(words: list[str]) -> list[str]:
 
 
 def as_check(words: list[str]) -> list[str] | None:
-    """`reports reportgen` and `validate`, with which mlpstorage's scripts end, as our `check`."""
+    """Turn `reports reportgen` and `validate`, with which mlpstorage's scripts end, into our `check`."""
     output = [word for word in words if word in _OUTPUT_FLAGS]
     rest = [word for word in words if word not in output]
     rest = rest[1:] if rest[:1] and rest[0] in MODES else rest
@@ -110,7 +110,7 @@ def as_check(words: list[str]) -> list[str] | None:
 
 
 def passed_on(args: argparse.Namespace) -> list[str]:
-    """For --official: the flags of mlpstorage's that were given, and that a plan does not hold."""
+    """Return the flags of mlpstorage's that were given and that a plan does not hold, for --official."""
     words = ["--verbose"] * args.verbose
     for names, count in (_NO_MEANING | _NO_MEANING_FOR_KVCACHE).items():
         if value := _given(args, names[0]):
@@ -131,7 +131,7 @@ def _given(args: argparse.Namespace, flag: str) -> Any:
 
 
 def _with_mpi_params_joined(words: list[str]) -> list[str]:
-    """Its value begins with a dash, which argparse would take for a flag of ours."""
+    """Join --mpi-params to its value, which begins with a dash and would be taken for a flag of ours."""
     joined: list[str] = []
     for word in words:
         if joined[-1:] == ["--mpi-params"]:
@@ -142,7 +142,7 @@ def _with_mpi_params_joined(words: list[str]) -> list[str]:
 
 
 def _with_bucket(words: list[str]) -> list[str]:
-    """With `object`, mlpstorage's folder is a prefix, and its bucket comes from storage.storage_root or from BUCKET."""
+    """Put the bucket before the folder. With `object`, mlpstorage takes it from storage.storage_root or BUCKET."""
     roots = (word.rpartition("=")[2] for word in reversed(words) if "storage.storage_root=" in word)
     bucket = next(roots, os.environ.get("BUCKET", "")).strip().removeprefix("s3://").strip("/")
     if not bucket or not {"--object", "--object=s3"} & set(words):
@@ -174,7 +174,7 @@ def add_flags(parser: Parser, kvcache: bool) -> None:
 
 
 def config_words(path: Path) -> list[str]:
-    """A --config-file as flags. They go last, so that they override the command line's."""
+    """Return a --config-file as flags. They go last, so that they override the command line's."""
     from feedbench.workloads import yaml_file
 
     words = []

@@ -37,7 +37,7 @@ def _parse_with_file(words: list[str], file: Path) -> argparse.Namespace:
 
 
 def _overridden(typed: argparse.Namespace, final: argparse.Namespace) -> list[str]:
-    """The flags and parameters that were given on the command line, and ended up with another value."""
+    """Return the flags and parameters that were given on the command line, and ended up with another value."""
     before, after = params.split(typed.params), params.split(final.params)
     found = [f"{key} (now {after[key]})" for key in before if before[key] != after[key]]
     for action in typed.parser.actions():

@@ -24,7 +24,7 @@ def home(args: Namespace, out: Output) -> int:
 
 
 def replay(args: Namespace, out: Output) -> int:
-    """Without a terminal, print the events that the run gave."""
+    """Play a run on the console. Without a terminal, print the events that it gave."""
     run = runs.find(args.run, args.results_dir)
     recording = Replay(run)
     if session.on_terminal(args):
@@ -68,7 +68,7 @@ def attach(args: Namespace, out: Output) -> int:
 
 
 def _tell_of_a_failed_sequence(run: Run, out: Output) -> None:
-    """A detached sequence has nobody else to tell of its failure."""
+    """Give notice of a sequence that failed. A detached one has nobody else to tell of that."""
     if (group := sequence.of(run)) and group.status == "failed":
         out.notice("\n".join([f"The {group.kind} that this run is part of failed. {group.message}", *group.lines]))
 

@@ -75,7 +75,7 @@ def follow(
     whole: bool = False,
     before_result: Callable[[], None] = _nothing,
 ) -> int:
-    """An interrupt stops a run that is `owned`, and only leaves another. With `stay`, the run is never left.
+    """Follow a run to its end. An interrupt stops one that is `owned`; with `stay`, the run is never left.
 
     The runs that come after it in a sequence are followed too, if it is owned or the `whole` was asked for.
     """
@@ -96,7 +96,7 @@ def follow(
 
 
 def _wait_for_last_scrape(server: subprocess.Popen[bytes], out: Output, interrupts: Interrupts) -> None:
-    """The server ends once Prometheus has the verdict, or at once if nobody is scraping."""
+    """Wait for the metrics server, which ends once Prometheus has the verdict, or at once if nobody scrapes."""
     interrupts.seen, tell_at_s = False, time.monotonic() + 3
     while server.poll() is None and not interrupts.seen:
         time.sleep(0.05)
@@ -131,7 +131,7 @@ def _follow_in_batch(
 def _follow_on_console(
     run: Run, args: Namespace, out: Output, interrupts: Interrupts, owned: bool, stay: bool, whole: bool
 ) -> Result | SequenceEnded | int | None:
-    """A number is the exit code of a console that has failed."""
+    """Follow a run on the console. Return its outcome, or the exit code of a console that has failed."""
     console = open_console(args, out, run=run, owned=owned, stay=stay)
     interrupts.listen()
     if console.return_code:

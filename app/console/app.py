@@ -39,7 +39,7 @@ class Console(Shell):
         stay: bool = False,
         replay: Replay | None = None,
     ) -> None:
-        """It opens on `run`, if there is one. Ctrl-C stops that run if it is `owned`; with `stay`, leaving does too."""
+        """Open on `run`, if there is one. Ctrl-C stops that run if it is `owned`; with `stay`, leaving does too."""
         super().__init__(ascii_only)
         self._results_dir, self._run, self._owned, self._replay = results_dir, run, owned, replay
         self.confined = stay
@@ -79,7 +79,7 @@ class Console(Shell):
         self.exit()
 
     def _hang_up(self) -> None:
-        """The terminal is gone. Textual would go on reading from it and writing to it."""
+        """Let go of a terminal that is gone. Textual would go on reading from it and writing to it."""
         let_go_of_the_terminal()
         self.exit()
 

@@ -49,7 +49,7 @@ class Following:
         return age if age > _STALE_S and not self.result else None
 
     def take(self, update: Update, log: list[str]) -> None:
-        """A pause freezes only the view: the graphs miss nothing."""
+        """Take in an update. A pause freezes only the view, so the graphs miss nothing."""
         seen, again = update.snapshot, self.update and self.update.tick == update.tick
         self.timeline.add(seen.elapsed_s, seen.phase, seen.totals)
         if not again:
@@ -98,6 +98,6 @@ class Following:
 
 
 def _outcome(result: Result) -> str:
-    """A run's first figure, marked if it has a caveat."""
+    """Return a run's first figure, marked if it has a caveat."""
     figure = summary.headline(result.metrics).partition(",")[0] or result.status
     return figure + f" ({summary.caveat_kinds(result)})" * bool(result.caveats)

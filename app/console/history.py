@@ -113,7 +113,7 @@ def worst_p99(totals: Totals) -> float | None:
 
 
 def columns(values: Sequence[float], width: int) -> list[MinMax]:
-    """At most `width`. Each keeps its least as well as its most, or a stall would vanish in a long run."""
+    """Thin values to at most `width`. Each keeps its least too, or a stall would vanish in a long run."""
     if len(values) <= width:
         # A young run gets wider bars, so that it does not huddle in a corner.
         spread = next((times for times in (4, 2) if len(values) * times <= width), 1)

@@ -18,7 +18,7 @@ from feedbench.workloads import params, units
 
 class PlanPreview:
     def __init__(self, saved: SavedPlan, site: Inspection[Any] | None) -> None:
-        """`site` is the answer of `look`. Until it has come, the figures are those for a dataset that is not there."""
+        """Work the preview out. Until `look` has given a `site`, its figures are for a dataset that is not there."""
         self.job, self.settled, self._form = saved.job, bool(site), form_of(saved.job)
         self.group = site.group if site else api.estimate(options_of(saved), log.info)
         self.verdict = self.group.verdict()

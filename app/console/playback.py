@@ -63,7 +63,7 @@ class Playback(Following):
         return None
 
     def reload(self) -> None:
-        """After another rank has been chosen."""
+        """Read the present moment again, after another rank has been chosen."""
         self._go(self._position)
 
     def _go(self, position: int) -> None:

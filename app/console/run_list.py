@@ -61,7 +61,7 @@ class RunList:
         return [entry for group in sorted(groups, key=lambda group: group[0].status != "running") for entry in group]
 
     def _entries(self, group: SequenceRuns) -> list[RunEntry]:
-        """A sequence's own entry comes before those of its runs."""
+        """Return a sequence's own entry, and then those of its runs."""
         entries = [self._ended.get(run.path) or self._entry(run) for run in group.runs]
         if not (record := group.record):
             return entries

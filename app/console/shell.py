@@ -123,7 +123,7 @@ class Shell(App[None]):
             self.complain(problem)
 
     def in_background(self, job: Callable[[], str | None]) -> None:
-        """What it returns is told."""
+        """Run a job on a worker thread, and show the message that it returns."""
 
         def work() -> None:
             with self.complaining():
@@ -133,7 +133,7 @@ class Shell(App[None]):
         self.run_worker(work, thread=True)
 
     def from_thread(self, call: Callable[..., object], *arguments: object) -> None:
-        """For a worker. Nothing is called once its screen has been left."""
+        """Make a call on the UI's thread from a worker, unless the worker's screen has been left."""
         worker = get_current_worker()
 
         def call_if_wanted() -> None:
@@ -146,7 +146,7 @@ class Shell(App[None]):
 
 
 def _explained(screen: Screen[Any]) -> dict[tuple[DOMNode, str], Binding]:
-    """What can be done now, by who does it and its name, each under its first key."""
+    """Return the bindings that work now, by their owner and name, each under its first key."""
     found: dict[tuple[DOMNode, str], Binding] = {}
     for active in screen.active_bindings.values():
         if active.binding.tooltip and active.binding.key != "ctrl+q":

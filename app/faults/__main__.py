@@ -26,7 +26,7 @@ def keep_every_batch() -> None:
 
 
 def index_every_sample(cgroup: str) -> None:
-    """A lookup entry for each sample, built before the first step."""
+    """Build a lookup entry for each sample before the first step, until the memory runs out."""
     Path(cgroup, "cgroup.procs").write_text(str(os.getpid()))
     print("Building the sample index", flush=True)
     index: list[bytes] = []
@@ -91,7 +91,7 @@ def fetch_and_die(shard: Path) -> None:
 
 
 def leak_reader_counts(cache: Path) -> None:
-    """Each reader raises its shard's count and is ended before it lowers it, so the shard is never evicted."""
+    """Start readers that raise a shard's count and end before they lower it, so that it is never evicted."""
     cache.mkdir()
     for number in range(50):
         reader = multiprocessing.get_context("fork").Process(

@@ -64,7 +64,7 @@ def _pack(record: Record, archive: tarfile.TarFile) -> None:
 
 
 def _files(record: Record) -> Iterator[tuple[str, Path]]:
-    """Only the files that feedbench wrote, laid out so that the unpacked folder is a results folder."""
+    """Yield the files that feedbench wrote, named so that the unpacked folder is a results folder."""
     folder = Path(record.result.run_dir)
     single = Run(record.journal.parent if record.journal else folder)
     for run in record.group[0].runs(folder) if record.group else [single]:

@@ -47,7 +47,7 @@ def both_ways(inward: float | None, outward: float | None) -> str:
 
 
 def host_rates(host: HostRow, idle_too: bool = True) -> str:
-    """Idle disks say something of a watched job, whose storage is unknown. Of our own they do not."""
+    """Describe a host's disks and network. Idle ones are worth showing only where the storage is unknown."""
     disk = host.disk_read_bytes_per_s, host.disk_write_bytes_per_s
     network = host.net_received_bytes_per_s, host.net_sent_bytes_per_s
     parts = [

@@ -28,7 +28,7 @@ def listen(address: tuple[str, int]) -> socket.socket:
 
 
 def serve(listener: socket.socket, run: Run, outlives: bool) -> subprocess.Popen[bytes]:
-    """It ends with the run and those that follow it. Unless it `outlives` this process, it ends with that too."""
+    """Start the metrics server. It ends with the runs, or with this process unless it `outlives` that."""
     fd, nowhere = listener.fileno(), subprocess.DEVNULL
     command = [sys.executable, "-P", "-m", "feedbench.app.reports.prometheus_server", str(run.path), str(fd)]
     with listener:

@@ -51,7 +51,7 @@ def caveat_kinds(result: Result) -> str:
 
 
 def result_headline(result: Result) -> str:
-    """For a list of runs. The caveats go first, so that a narrow column cannot show the figures without them."""
+    """Sum a result up for a list. Caveats go first, so that a narrow column cannot show figures without them."""
     doubts = f"({caveat_kinds(result)}) " if result.caveats else ""
     return f"{doubts}{headline(result.metrics)}".strip()
 
@@ -74,7 +74,7 @@ def in_words(name: str) -> str:
 
 
 def in_units(name: str, value: Any) -> str:
-    """Figures and evidence have their units in their names."""
+    """Format a figure by the unit in its name."""
     if value is None:
         return "-"
     if name.endswith("_per_s") and not name.endswith("_bytes_per_s"):
@@ -113,7 +113,7 @@ def rows(result: Result) -> list[Row]:
 
 
 def stack_lines(finding: Finding, every_thread: bool = False) -> list[str]:
-    """Each stack in a finding. Unless told otherwise, the last calls of its telling thread and of its workers."""
+    """Return a finding's stacks: by default, the last calls of the telling thread and of its workers."""
     lines = []
     for rank, stack in finding.stacks.items():
         if not every_thread and not stack.startswith("Traceback"):

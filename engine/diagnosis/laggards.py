@@ -80,7 +80,7 @@ def _beside_them(blamed: set[int], ranks: list[Spent], by_endpoint: dict[str, li
 
 
 def _with_slow_requests(sets: list[list[Spent]]) -> list[Spent]:
-    """Where ranks do not wait for each other, only the time that each byte takes can be compared."""
+    """Return the ranks whose bytes take much longer, which is all there is to compare where none waits for another."""
     if not all(sum(rank.bytes_per_s for rank in peers) for peers in sets):
         return []
     costs = [sum(rank.in_flight for rank in peers) / sum(rank.bytes_per_s for rank in peers) for peers in sets]
@@ -94,7 +94,7 @@ def _with_slow_requests(sets: list[list[Spent]]) -> list[Spent]:
 
 
 def _waited_for(ranks: list[Spent], sets: list[list[Spent]]) -> list[Spent]:
-    """The ranks of a slow host or endpoint take turns at being the last, so no one of them stands out."""
+    """Return the ranks of a slow host or endpoint. They take turns at being the last, so no one of them stands out."""
     *others, worst = sorted(sets, key=lambda peers: fmean(rank.own_wait for rank in peers))
     stands_out = fmean(rank.own_wait for rank in worst) > thresholds.STANDS_OUT_TIMES * fmean(
         rank.own_wait for rank in others[-1]

@@ -19,7 +19,7 @@ from feedbench.workloads.words import some_of
 
 
 def name_limit(runs: Sequence[Evidence], later: Sequence[Evidence] = ()) -> Conclusion:
-    """`runs` differ at most in their depth and request size. `later` are other loads on the same storage."""
+    """Name the limit of `runs`, which differ at most in depth and request size. `later` are other loads."""
     if broken := next(filter(_outage_decides, (*runs, *later)), None):
         return _outage(broken)
     sound = [run for run in runs if not run.doubtful]
@@ -143,7 +143,7 @@ def _lacks_cpu(run: Evidence) -> str | None:
 
 
 def _may_lack_cpu(run: Evidence, facts: list[str]) -> Conclusion | None:
-    """A program that works on one core at a time can be the limit on a host that has idle cores."""
+    """Blame the client if it may lack CPU. Python can be the limit on a host that has idle cores."""
     cpu = run.cpu
     if cpu and run.on_fuse and (cores := (cpu.helpers_share or 0) * cpu.cpus) >= thresholds.CPUS_FULL_SHARE:
         suspect, used = "its FUSE daemon", f"On {cpu.host}, the FUSE daemon used {cores:.1f} cores."

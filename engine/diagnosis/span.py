@@ -18,7 +18,7 @@ class Span:
         return zip(self._old, self._new, strict=True)
 
     def by_rank(self, counter: Callable[[RankSample], float | None]) -> dict[int, float]:
-        """Each rank's rate."""
+        """Return each rank's rate."""
         return {new.rank: max(0, (counter(new) or 0) - (counter(old) or 0)) / self.seconds for old, new in self.pairs}
 
     def rate(self, counter: Callable[[RankSample], float | None]) -> float:

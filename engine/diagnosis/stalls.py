@@ -42,7 +42,7 @@ def cause(window: Window, early_s: float = 0) -> Observation[Stall] | None:
 
 
 def telling(found: Observation[Stall]) -> list[int]:
-    """The culprits and one rank that waits for them, or two of those if no culprit is known."""
+    """Return the culprits and one rank that waits for them, or two of those if no culprit is known."""
     blamed = set(found.culprits)
     waiting = [rank for rank in found.ranks if rank not in blamed]
     return found.culprits[:_CULPRIT_STACKS] + waiting[: 1 if found.culprits else 2]

@@ -59,7 +59,7 @@ class Timeline:
         self._follow_silence(before, now, answered, unix_s)
 
     def outages(self, usual_request_s: float) -> list[Outage]:
-        """On slow storage whose requests all end together, a long silence is only the usual wait."""
+        """Return the outages. A silence of a few usual requests is none, because slow requests may end together."""
         least_s = max(thresholds.SHORTEST_OUTAGE_S, thresholds.OUTAGE_REQUESTS * usual_request_s)
         return [silence for silence in self._silences if silence.duration_s >= least_s]
 

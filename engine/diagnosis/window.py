@@ -64,7 +64,7 @@ class Window:
 
     @property
     def _usual_gap_s(self) -> float:
-        """One long gap may have been a stall. Two are the job's habit."""
+        """The gap that is the job's habit. One long gap may have been a stall, so that takes two."""
         longest = sorted((0.0, 0.0, *self._gaps))
         return longest[-1] if longest[-1] < thresholds.STALL_S else longest[-2]
 
@@ -73,12 +73,12 @@ class Window:
         return self.plan.stall_timeout_s and self.plan.stall_timeout_s + self.plan.subject.step_s
 
     def span(self, seconds: float) -> Span:
-        """The last `seconds`, or as much of them as is kept."""
+        """Return the last `seconds`, or as much of them as is kept."""
         since = self.now.elapsed_s - seconds - TICK_S / 2
         return Span(next(tick for tick in self.ticks if tick.elapsed_s >= since), self.now)
 
     def lately(self, holds: Callable[[RankSample], object]) -> set[int]:
-        """The ranks of which this was true in three of the last four ticks."""
+        """Return the ranks of which this was true in three of the last four ticks."""
         counts = Counter(rank.rank for tick in list(self.ticks)[-4:] for rank in tick.ranks if holds(rank))
         return {rank for rank, count in counts.items() if count >= 3}
 

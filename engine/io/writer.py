@@ -136,4 +136,4 @@ class Uploader(Writer):
         self.meter.returned(WRITTEN_BYTES, 0 if counts_early else size)
 
     def flush(self) -> None:
-        """An object is stable once its upload has been answered."""
+        """Do nothing, because an object is stable once its upload has been answered."""

@@ -1,4 +1,4 @@
-"""The reasons not to take a run's figures at face value that apply to every kind of job."""
+"""The reasons not to take a run's figures at face value that apply to every load."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

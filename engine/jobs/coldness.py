@@ -31,7 +31,7 @@ class Coldness(NamedTuple):
 
 
 def judge(group: Group, figures: ReadingMetrics, finished: Sequence[Finished], last: Tick | None) -> Coldness:
-    """`finished` is empty for a run that did not reach its end, of which only the last tick is known."""
+    """Say how cold the reads were. `finished` is empty for a run of which only the last tick is known."""
     ranks: Sequence[Finished | RankSample] = finished or (last.ranks if last else [])
     if not last or not (read := sum(rank.read_bytes or 0 for rank in ranks)):
         return Coldness()

@@ -58,7 +58,7 @@ class Collector(ABC, Generic[AnyGroup]):
 
     @abstractmethod
     def completed(self, finished: Sequence[Finished]) -> JobOutcome:
-        """`finished` has each rank's last report, in the order of the ranks."""
+        """Work out the outcome from each rank's last report, in the order of the ranks."""
 
     @abstractmethod
     def partial(self, seen: LastSeen) -> Metrics:

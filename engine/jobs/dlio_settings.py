@@ -37,7 +37,7 @@ def read_settings(
     notify: Notify,
     default_model: str | None = None,
 ) -> DlioSettings:
-    """`flagged_keys` are the parameters that flags of their own have set."""
+    """Read the settings. `flagged_keys` are the parameters that flags of their own have set."""
     file = _workload_file(options, kind)
     model = options.model or (file.model if file else None) or default_model
     if not model:
@@ -69,7 +69,7 @@ def _workload_file(options: DlioOptions, kind: type[Workload | Checkpointing]) -
 
 
 def _folder(flagged: str | None, key: str, overrides: dlio.Sorted, ignored: dict[str, str]) -> str | None:
-    """As in mlpstorage, the parameter beats the flag, which beats the file."""
+    """Choose the folder. As in mlpstorage, the parameter beats the flag, which beats the file."""
     if text := overrides.ignored.get(key) or (None if flagged else ignored.get(key)):
         if key == dlio.FOLDER_KEYS[Checkpointing] and ignored.get("storage.storage_type") == "s3":
             # mlpstorage writes the bucket at the start of this key too.

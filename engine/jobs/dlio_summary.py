@@ -12,7 +12,7 @@ from feedbench.workloads.units import GIB
 
 
 class DlioPart(NamedTuple):
-    """The part of the summary that differs between kinds of job."""
+    """The part of the summary that differs between loads."""
 
     num_files_train: int
     num_samples_per_file: int

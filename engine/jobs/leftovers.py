@@ -1,6 +1,6 @@
 """Find what feedbench has made below a folder, and remove that and nothing else.
 
-Each kind of job knows its own files by their content or by their manifest, so no record of a run is needed.
+Each load knows its own files by their content or by their manifest, so no record of a run is needed.
 """
 
 import contextlib

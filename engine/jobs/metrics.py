@@ -108,7 +108,7 @@ class Metrics(Struct, kw_only=True):
     summary_error: str | UnsetType | None = UNSET
 
     def figure(self, name: str) -> float | None:
-        """Return a number that several kinds of job may have, such as `read_bytes_per_s`."""
+        """Return a number that several loads may have, such as `read_bytes_per_s`."""
         value = getattr(self, name, None)
         return value if type(value) in (int, float) else None
 

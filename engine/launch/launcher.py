@@ -45,7 +45,7 @@ class Command(NamedTuple):
 
 
 def on_host(how: Launching, host: str, program: list[str]) -> list[str]:
-    """Runs `program` there, with its standard streams passed through. It never prompts."""
+    """Return the command that runs `program` on a host, with its standard streams passed through and no prompt."""
     if host_lists.is_this_one(host):
         return program
     if how.kind == "slurm":
@@ -55,7 +55,7 @@ def on_host(how: Launching, host: str, program: list[str]) -> list[str]:
 
 
 def ranks(how: Launching, hosts: Sequence[Host], count: int, program: list[str], scratch: Path) -> Command:
-    """Ranks fill `hosts` in order. With no hosts, all are on this one. `scratch` may get a hostfile."""
+    """Return the command that starts ranks on `hosts` in order, or else here. `scratch` may get a hostfile."""
     command = {"slurm": _srun, "openmpi": _open_mpi, "mpich": _mpich}[how.kind](how, hosts, count, scratch)
     return Command([*command.words, *how.params, "-n", str(count), *program], environment() | command.environment)
 
@@ -113,7 +113,7 @@ def environment() -> dict[str, str]:
 
 
 def rank_variables(how: Launching) -> dict[str, str]:
-    """What a rank on this host must have set before it loads MPI."""
+    """Return what a rank on this host must have set before it loads MPI."""
     variables = {
         "MPI4PY_LIBMPI": _library(how),
         # One host needs only shared memory. Left to itself, UCX listens on every interface.
@@ -141,7 +141,7 @@ def rank_variables(how: Launching) -> dict[str, str]:
 
 
 def explain(output: str) -> str:
-    """The line of a launcher's or of ssh's that tells most, and its remedy if there is a usual one."""
+    """Return the line of a launcher's or of ssh's that tells most, and its remedy if there is a usual one."""
     lines = [line.strip()[:300] for line in output.splitlines()[-200:] if re.search(r"\w", line)]
     for pattern, remedy in _REMEDIES.items():
         if telling := next((line for line in lines if re.search(pattern, line)), None):
@@ -150,7 +150,7 @@ def explain(output: str) -> str:
 
 
 def _library(how: Launching) -> str:
-    """A site's own, beside its launcher. Any MPICH launcher and Slurm can also start the embedded library."""
+    """Return the MPI library: a site's own beside its launcher, or the embedded one for any MPICH and for Slurm."""
     prefix = Path(how.program).resolve().parents[1] if how.program else None
     beside = (prefix / folder / name for folder in ("lib", "lib64") for name in _LIBRARIES[how.kind] if prefix)
     if found := next(filter(Path.exists, beside), None):

@@ -26,7 +26,7 @@ def count(text: str) -> int:
 
 
 def gib(text: str) -> int:
-    """Bytes, from a host's memory."""
+    """Read a host's memory in GiB, and return it in bytes."""
     number = _parsed(units.parse_memory, text)
     if not 1 <= number <= 10**6 * units.GIB:
         raise ValueError(f"{text} is not a host's memory in GiB")
@@ -69,7 +69,7 @@ def whole(text: str) -> int:
 
 
 def tier_size(text: str) -> int:
-    """Bytes, from GiB or a size. A tier of 0 is none."""
+    """Read a tier's size in GiB or with a unit, and return it in bytes. A tier of 0 is none."""
     if not 0 <= (number := _parsed(units.parse_memory, text)) < 2**63:
         raise ValueError(f"{text} is not a size in GiB")
     return int(number)
@@ -108,7 +108,7 @@ def size(text: str) -> int:
 
 
 def path(text: str) -> Path:
-    """Made absolute without touching it, because it may be on a hung mount."""
+    """Read a path, and make it absolute without touching it, because it may be on a hung mount."""
     if not text:
         raise ValueError("the path is empty")
     if "://" in text:
@@ -136,7 +136,7 @@ def location(text: str) -> str:
 
 
 def typed_path(text: str) -> Path:
-    """One that was typed in the console."""
+    """Read a path that was typed in the console, or raise a Refusal."""
     try:
         return path(text.strip())
     except ValueError as error:

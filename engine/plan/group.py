@@ -124,7 +124,7 @@ class Group(Subject, frozen=True, kw_only=True):
         return None
 
     def planned_after_s(self, epoch: int | None) -> float:
-        """The part of `planned_s` that is still to come, however late this epoch ends."""
+        """Return the part of `planned_s` that is still to come, however late this epoch ends."""
         return 0
 
     @property
@@ -134,7 +134,7 @@ class Group(Subject, frozen=True, kw_only=True):
 
     @property
     def given_folder(self) -> str:
-        """As a flag would give it."""
+        """The folder as a flag would give it."""
         return self.folder.removesuffix(f"/{self.model}") or "/"
 
     @property
@@ -142,7 +142,7 @@ class Group(Subject, frozen=True, kw_only=True):
         return False
 
     def distinct_bytes(self, read_bytes: int) -> float:
-        """Of so many bytes read, how many go by before any is read again. It is 0 where that may happen at once."""
+        """Return how many of the bytes read go by before any is read again, or 0 if that may happen at once."""
         return 0
 
     def file_path(self, rank: int, file: int) -> str:

@@ -36,7 +36,7 @@ def _clean(target: Target, remove: bool) -> list[Leftover]:
 
 
 def _refuse_if_in_use(folder: str, options: RunOptions) -> None:
-    """Readers take no lock, and S3 has none. So this user's own runs are looked at too."""
+    """Refuse a folder that one of this user's runs is using. Readers take no lock, and an object store has none."""
     for run in {run.path: run for run in (*runs.everywhere(), *runs.listed(options.results_dir))}.values():
         live = False
         with contextlib.suppress(Refusal, OSError):

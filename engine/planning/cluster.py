@@ -142,7 +142,7 @@ def _same_data(group: Group, seen: dict[str, Inspection[Any]], first: str) -> Ch
 
 
 def _merged(seen: dict[str, Inspection[Any]]) -> list[Check]:
-    """Of each check, the worst outcome."""
+    """Return the worst outcome of each check, with the hosts that had it."""
     by_name: dict[str, dict[str, Check]] = {}
     for host, found in seen.items():
         for check in found.group.checks:

@@ -13,7 +13,7 @@ from feedbench.engine.jobs.preflight import Purpose
 from feedbench.engine.plan.group import Group
 from feedbench.engine.planning import storage_child
 
-# Those that any job may have. A kind of job adds its own.
+# Those that any job may have. A load adds its own.
 COMMON_CHECKS = (
     *("version", "same-data", "mpi", "dataset-size", "c-reads", "space", "inodes"),
     *("cpus", "memory", "descriptors", "processes", "direct-io", "endpoints", "separation", "drop-caches"),

@@ -15,7 +15,7 @@ from feedbench.workloads.errors import Refusal
 
 
 def script(group: Group, options: RunOptions, flags: list[str], notify: Notify) -> str:
-    """`flags` are those of mlpstorage's that were typed and that no plan holds."""
+    """Return the script. `flags` are those of mlpstorage's that were typed and that no plan holds."""
     if not (benchmark := jobs.benchmark_of(group.job)) or not official.command(group):
         raise Refusal(f"mlpstorage has no command for {group.title}, so there is no script. Leave --script out.")
     steps = benchmark.official_steps(group)
@@ -57,7 +57,7 @@ def _lines(group: Group, steps: list[OfficialStep], flags: list[str], drops_betw
 
 
 def _for_step(group: Group, flags: list[str]) -> list[str]:
-    """Only a benchmark run is repeated."""
+    """Return the flags for one step. Only a benchmark run gets --loops."""
     return [flag for before, flag in pairwise(["", *flags]) if group.scored or "--loops" not in (before, flag)]
 
 

@@ -20,14 +20,14 @@ _VERSION_DEADLINE_S = 20
 
 
 def entries(options: RunOptions) -> list[str]:
-    """Each is NAME or NAME:RANKS."""
+    """Return the hosts that the options name, each as NAME or NAME:RANKS."""
     if options.hosts and options.hostfile:
         raise Refusal("Give either --hosts or --hostfile.")
     return hosts.load(options.hostfile) if options.hostfile else hosts.names(options.hosts)
 
 
 def allocated(options: RunOptions) -> list[str]:
-    """The hosts of the Slurm allocation that this command runs in, if it is to be used."""
+    """Return the hosts of the Slurm allocation that this command runs in, if it is to be used."""
     return slurm.allocation() if _uses_slurm(options) else []
 
 
@@ -36,7 +36,7 @@ def listed_ranks(named: list[str]) -> int | None:
 
 
 def spread(options: RunOptions, named: list[str], ranks: int, in_a_run: bool) -> tuple[tuple[Host, ...], int]:
-    """And their count. No hosts stands for this one alone, by whichever of its names."""
+    """Divide the ranks among the hosts, and return the hosts and their count. An empty list means this host."""
     named = named or allocated(options)[:ranks]
     count = options.num_client_hosts or len(named) or 1
     if not in_a_run:

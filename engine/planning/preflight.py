@@ -54,7 +54,7 @@ def run_checks(group: Group, new_files: int, request: InspectionRequest) -> tupl
 
 
 def _mpi(group: Group, thorough: bool) -> CheckOutcome:
-    """A run on one host starts MPI at once anyway, and checks the size of its world."""
+    """Check the launcher. Only `doctor` starts it, because a run on one host checks its world at once anyway."""
     try:
         return (
             mpi_check.meet(group)
@@ -125,7 +125,7 @@ def _memory(footprint: Footprint, ranks: int) -> CheckOutcome:
 
 
 def _descriptors(footprint: Footprint, ranks: int, launcher_limit: int) -> CheckOutcome:
-    """The launcher and the probe each hold a few for every rank. Our own processes raise their soft limits."""
+    """Check the limit on open files. The launcher and the probe each hold a few for every rank."""
     needed, limit = max(4 * ranks, 2 * footprint.threads) + 32, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     detail = f"{needed:,} are needed in one process, and the hard limit is {limit:,}"
     if needed > limit:
@@ -137,7 +137,7 @@ def _descriptors(footprint: Footprint, ranks: int, launcher_limit: int) -> Check
 
 
 def _processes(footprint: Footprint, ranks: int, thorough: bool) -> Callable[[], CheckOutcome] | None:
-    """Before a run, this check is made only where a limit on processes and threads is near enough to matter."""
+    """Return the check of the limit on processes and threads, if that is near enough to matter or all is checked."""
     # A rank's own tasks and main thread, and its keeper's two. The rest is the supervisor, the probe and MPI.
     least = ranks * (footprint.tasks + 3)
     needed = least + 2 * ranks + 20

@@ -58,7 +58,7 @@ def _with_file_system(group: Group, request: InspectionRequest) -> Group:
 
 
 def _refuse_conflicts(group: Group) -> None:
-    """Where the storage has no locks, only this user's own runs can be known of."""
+    """Refuse a clash with one of this user's own runs, which are all that can be known of without locks."""
     for run in runs.everywhere():
         conflict = None
         with contextlib.suppress(Refusal, OSError):

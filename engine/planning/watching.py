@@ -56,7 +56,7 @@ def plan(options: WatchOptions, command: list[str], pid: int | None, keep_env: b
 
 
 def plan_official(own: Group, options: RunOptions, command: list[str]) -> PlannedWatch:
-    """mlpstorage needs the site's Open MPI, so our own mpirun is kept off its PATH."""
+    """Plan to watch mlpstorage. It needs the site's Open MPI, so our own mpirun is kept off its PATH."""
     launch = _launch_of([shutil.which(command[0]) or command[0], *command[1:]])
     launch.environment[b"PATH"] = os.fsencode(launcher.site_path())
     # A line for each step costs DLIO time, and this run's figures may be submitted.

@@ -56,7 +56,7 @@ def _count(name: str, folder_fd: int) -> int:
 
 
 def _held(root: str) -> set[str | None]:
-    """What any process that we may look into has open or mapped."""
+    """Return the files that any process that we may look into has open or mapped."""
     held: set[str | None] = set()
     for pid in procfs.entries("/proc"):
         held.update(procfs.open_path(pid, fd) for fd in procfs.entries(f"/proc/{pid}/fd"))

@@ -48,7 +48,7 @@ class HostCounters:
         return self._cgroups[listed]
 
     def oom_evidence(self, group: Cgroup | None) -> str | None:
-        """The kernel counts a kill before it sends the signal."""
+        """Return what shows an OOM kill, if anything does. The kernel counts one before it sends the signal."""
         if not (counted := _oom_kills(group)):
             return None
         path, count = counted

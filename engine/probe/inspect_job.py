@@ -95,7 +95,7 @@ def _hunt(pids: list[int]) -> str | None:
 
 
 def _sibling_sizes(path: str) -> list[int]:
-    """Only the folder's first entries are read, because it may hold millions."""
+    """Return the sizes of files like this one. Only the folder's first entries are read, as it may hold millions."""
     folder, suffix = os.path.dirname(path), os.path.splitext(path)[1]
     try:
         with os.scandir(folder) as entries:

@@ -141,7 +141,7 @@ class JobInspector:
                 self._to.write(msgspec.json.encode(questions) + b"\n")
 
     def _add_memory(self, questions: Questions, ranks: list[WatchedRank]) -> None:
-        """A rank's processes are measured together, because they share pages."""
+        """Ask for a rank's memory. Its processes are measured together, because they share pages."""
         for _ in ranks:
             self._memory_turn += 1
             questions.memory += [member.pid for member in ranks[self._memory_turn % len(ranks)].members]
@@ -184,7 +184,7 @@ class JobInspector:
         return [member.pid for member in rank.members if not member.still][-2:]
 
     def _summed_up(self) -> FileSizes:
-        """The data is of the kind, by its names' ending, that has most of the bytes."""
+        """Sum up the files of the kind, by their names' ending, that has most of the bytes."""
         kinds: dict[str, list[str]] = {}
         for path in self.sizes:
             kinds.setdefault(os.path.splitext(path)[1], []).append(path)

@@ -53,7 +53,7 @@ class Links:
         return found
 
     def _read_speed(self, name: str) -> float | None:
-        """In bytes a second. Most virtual interfaces have none, or say -1."""
+        """Return a link's speed in bytes a second. Most virtual interfaces have none, or say -1."""
         if port := self._ports.get(name):
             return float((procfs.read(f"{port}/rate") or b"0").split()[0]) * 1e9 / 8 or None
         megabits = int(procfs.read(f"/sys/class/net/{name}/speed") or 0)

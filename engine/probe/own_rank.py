@@ -117,7 +117,7 @@ class OwnRank:
         return self._path(max(used, key=lambda slot: slot[counter_page.BEGAN])[counter_page.FILE]) if used else None
 
     def written_stack(self) -> str | None:
-        """What faulthandler has written since the last call. It puts the main thread last."""
+        """Return what faulthandler has written since the last call. It puts the main thread last."""
         size = os.fstat(self.stacks_fd).st_size
         blocks = os.pread(self.stacks_fd, size, 0).decode(errors="replace").strip().split("\n\n")
         os.ftruncate(self.stacks_fd, 0)
@@ -128,7 +128,7 @@ class OwnRank:
         return "\n\n".join(distinct.values())[:_MAX_STACK_BYTES] or None
 
     def take_stack(self) -> Stack:
-        """py-spy disturbs nothing. Where tracing is forbidden, a signal makes the rank write its own stack."""
+        """Take the stack with py-spy. Where tracing is forbidden, a signal makes the rank write its own."""
         stack = stacks.spy(self.number, self.pid, can_pause=False)
         answers = (
             self._stat and self._stat.state in "RS" and self.page.words[counter_page.STATE] != counter_page.STARTING
@@ -161,7 +161,7 @@ class OwnRank:
 
 
 def _times(words: list[int], now: int) -> Times:
-    """The page counts a wait when it ends. One that goes on has to show too."""
+    """Return where a rank's time went. The page counts a wait when it ends, so one that goes on is added."""
     state, current = words[counter_page.STATE], max(0, now - words[counter_page.STATE_SINCE])
     waiting = words[counter_page.IN_AU_WINDOW] and state in (counter_page.IO_WAIT, counter_page.SYNC_WAIT)
     au_total_ns = words[counter_page.AU_TOTAL_NS] + (current if waiting else 0)

@@ -112,7 +112,7 @@ class OwnRanks:
         return self._operations.since_last(self._ranks.values())
 
     def latencies(self, of_all: bool) -> dict[int, dict[int, int]]:
-        """Of a few ranks each time, in turn."""
+        """Return the histograms of a few ranks each time, in turn, or of all."""
         self._turn = (self._turn + 1) % _LATENCY_EVERY
         due = (rank for rank in self._ranks.values() if of_all or rank.number % _LATENCY_EVERY == self._turn)
         return {rank.number: rank.latencies() for rank in due}

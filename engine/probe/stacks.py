@@ -88,7 +88,7 @@ def spy(rank: int, pid: int, can_pause: bool) -> Stack:
 
 
 def spy_with_workers(rank: int, pid: int, can_pause: bool, workers: list[int]) -> Stack:
-    """A loop that waits for its workers shows nothing of why. Each look takes a while, so other loops get none."""
+    """Take a rank's stack, and its workers' too if it waits for them. Each look takes a while."""
     stack = spy(rank, pid, can_pause)
     if not stack.captured or not _WAITS_FOR_WORKERS.search(stack.main_thread):
         return stack
@@ -108,7 +108,7 @@ def spy_with_workers(rank: int, pid: int, can_pause: bool, workers: list[int]) -
 
 
 def _described(pid: int, threads: list[SpiedThread]) -> str:
-    """The main thread first, and a blank line after each. Threads that are at the same place are shown once."""
+    """Format the threads, the main one first. Those that are at the same place are shown once."""
     blocks: Counter[str] = Counter()
     for thread in threads:
         gil = ", holds the GIL" if thread.owns_gil else ""

@@ -82,7 +82,7 @@ class ForeignReader(NamedTuple):
 
 class CacheWatcher:
     def __init__(self, folder: str, reader: ForeignReader | None) -> None:
-        """Without a `reader`, the cache is feedbench's own."""
+        """Watch a cache. Without a `reader`, it is feedbench's own."""
         self._folder, self._reader = folder, reader
         self._repeated = RepeatedCommand()
         self._latest: CacheScan | None = None

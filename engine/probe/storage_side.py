@@ -61,7 +61,7 @@ class StorageSide:
 
 
 def of_device(diskstats: str, mount: Mount) -> Iterator[Served]:
-    """btrfs gives a mount a number of its own, so there the device is known only by its name."""
+    """Return a mount's disk counters. btrfs has a device number of its own, so there the name is used."""
     name = os.path.basename(mount.source) if mount.source.startswith("/dev/") else None
     for row in map(str.split, diskstats.splitlines()):
         if f"{row[0]}:{row[1]}" == mount.device or row[2] == name:
@@ -71,7 +71,7 @@ def of_device(diskstats: str, mount: Mount) -> Iterator[Served]:
 
 
 def of_nfs(mountstats: str, mount: Mount) -> Iterator[Served]:
-    """An operation's time is its round trip, without its wait in the client's queue."""
+    """Return an NFS mount's counters. An operation's time is its round trip, without the client's queue."""
     resent = 0
     for name, count, sent, round_trip_ms in _NFS_LINE.findall(_nfs_record(mountstats, mount)):
         resent += max(0, int(sent) - int(count))

@@ -71,7 +71,7 @@ class WatchedRanks:
             self._on_root_gone(None)
 
     def end_marked(self) -> None:
-        """On another host than the launcher's, which may have left ranks behind."""
+        """End the job's processes on another host than the launcher's, which may have left ranks behind."""
         if isinstance(self._tree, RemoteRanks):
             self._tree.kill_marked()
 
@@ -148,7 +148,7 @@ class WatchedRanks:
                 }
 
     def _regroup(self, known: Container[int]) -> None:
-        """A process that was `known` and now leads a rank counts from now: its children's past is in its counters."""
+        """Sort processes into ranks. A `known` one counts from now, as its counters hold its children's past."""
         processes = list(self._tree.processes.values())
         launcher = self._numbers.choose(self._tree.processes, self._ranks)
         groups: dict[int, list[Process]] = {}
@@ -232,7 +232,7 @@ class WatchedRanks:
                 member.count_sockets(moved)
 
     def _count_last_moments(self, live: list[WatchedRank]) -> None:
-        """A launcher waits for a rank before its last counters can be read, but then has them in its own."""
+        """Credit ended ranks with their last reads, which the launcher has in its own counters once it has waited."""
         members = {member for rank in live for member in rank.members}
         others = (process.io for process in self._tree.processes.values() if process not in members)
         before, self._launchers_io = self._launchers_io, byte_counts.total([self._root_io, *others])

@@ -14,7 +14,7 @@ class CacheDropper:
         self._ours = world.leads
 
     def drop(self) -> None:
-        """All ranks call this together, and it returns when the drop is done."""
+        """Drop the page cache if the plan says so. All ranks call this together, and return when it is done."""
         if not self._link.group.target.drop_caches:
             return
         self._link.page.enter(counter_page.SYNC_WAIT)

@@ -21,7 +21,7 @@ from feedbench.engine.telemetry.rank_messages import Exited, Hello
 
 
 def fork_rank(sockets_dir: str, rank: int, grace_s: float) -> socket.socket:
-    """Returns in the rank, with its socket to the probe. The keeper never returns."""
+    """Fork the rank, and return in it with its socket to the probe. The keeper never returns."""
     # With its proxy killed, mpiexec would wait for ranks that it can no longer hear.
     linux.die_with_parent()
     probe = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -51,7 +51,7 @@ def fork_rank(sockets_dir: str, rank: int, grace_s: float) -> socket.socket:
 
 
 def unlink_mpi_memory(pid: int) -> None:
-    """MPICH removes its files in /dev/shm only on a clean exit. A mapping outlives its name."""
+    """Remove MPICH's files in /dev/shm, which it does only on a clean exit. A mapping outlives its name."""
     for line in (procfs.read(f"/proc/{pid}/maps") or b"").splitlines():
         if (path := line.split()[-1]).startswith(b"/dev/shm/mpich_"):
             with contextlib.suppress(FileNotFoundError):

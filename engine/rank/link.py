@@ -97,7 +97,7 @@ class Link:
 
     @contextlib.contextmanager
     def failures_reported(self) -> Iterator[None]:
-        """Any thread's failure ends the rank at once. Exit handlers would wait in MPI for the other ranks."""
+        """Report any failure, and end the rank at once. Exit handlers would wait in MPI for the other ranks."""
         failed: Failed | Exited
         try:
             yield

@@ -87,7 +87,7 @@ def take_part(link: Link, group: Assigned, work: Callable[[Link, World, Assigned
 
 
 def _wait_gently(request: MPI.Request) -> None:
-    """Each pause is a small share of the wait so far, so a prompt sync stays prompt and a long one costs no CPU."""
+    """Poll a request, with pauses of a small share of the wait so far, so that it is prompt and costs no CPU."""
     started = monotonic()
     while not request.Test():
         sleep(min(_LONGEST_PAUSE_S, max(_SHORTEST_PAUSE_S, (monotonic() - started) / 32)))

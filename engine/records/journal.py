@@ -56,7 +56,7 @@ class JournalWriter:
         self._write((b"" if self._file.tell() else _MAGIC) + header + body)
 
     def _write(self, data: bytes) -> None:
-        """On a disk that is full or has failed it is left out whole, and the run goes on. The result names the disk."""
+        """Append an entry. On a disk that is full or has failed it is left out whole, and the run goes on."""
         start = self._file.tell()
         try:
             while data:

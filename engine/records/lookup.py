@@ -30,7 +30,7 @@ class FoundRuns(NamedTuple):
 
 
 def find(name: str | None, results_dir: Path | None) -> FoundRuns:
-    """One run or sequence, or all the benchmark runs at any depth below a folder."""
+    """Find one run or sequence, or all the benchmark runs at any depth below a folder."""
     if last := sequence.find(name, results_dir):
         return FoundRuns([ours.load_group(last)])
     if not name or not (folder := Path(os.path.abspath(name))).is_dir() or Run(folder).plan_file.exists():

@@ -53,7 +53,7 @@ def load_group(last: Run) -> Record:
 
 
 def series_of(record: Record) -> list[Record]:
-    """The runs beside this one that were started by the same --series, oldest first."""
+    """Return the runs beside this one that were started by the same --series, oldest first."""
     if not record.series or not record.journal:
         return [record]
     found = []

@@ -32,7 +32,7 @@ class ProgressTracker:
         self._total_bytes = next((group.total_bytes for group in plan.groups), None)
 
     def add(self, tick: Tick, findings: Iterable[Finding], recent: Operations | None = None) -> Snapshot:
-        """`recent` is what our own ranks have asked of the storage since the last tick."""
+        """Return a tick's snapshot. `recent` is what our own ranks have asked of the storage since the last."""
         changes = rates.changes(self._before, tick)
         seconds = tick.elapsed_s - self._before.elapsed_s if self._before else tick.hosts[0].clock_s
         self._before = tick

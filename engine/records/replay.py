@@ -37,7 +37,7 @@ class Replay:
         return max(0, self.journal.pulses.count_until(elapsed_s) - 1)
 
     def tick_number(self, position: int) -> int:
-        """In a thinned journal, the last tick before then."""
+        """Return the number of the tick at a time. In a thinned journal, that is the last one before it."""
         return max(0, self.journal.ticks.count_until(self.seconds[position]) - 1)
 
     def update(self, position: int, rank: int | None = None) -> Update:
@@ -50,7 +50,7 @@ class Replay:
         return Update(position, seen, pulse.output_bytes, None if rank is None else self._detail(rank, nth, elapsed_s))
 
     def recorded(self) -> Iterator[Snapshot]:
-        """One for each tick in the journal."""
+        """Yield a snapshot for each tick in the journal."""
         for nth in range(len(self.journal.ticks)):
             yield self.update(self.position(self.journal.ticks.seconds[nth])).snapshot
 

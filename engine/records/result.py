@@ -118,7 +118,7 @@ def decode_result(text: bytes, path: Path) -> Result:
 
 
 def caveats_of(results: Iterable[Result]) -> list[Caveat]:
-    """A figure that is taken from several runs has the doubts of each."""
+    """Gather the caveats of several runs. A figure that is taken from them has the doubts of each."""
     return one_of_each(caveat for result in results for caveat in result.caveats)
 
 

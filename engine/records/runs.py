@@ -152,12 +152,12 @@ class Run:
 
 
 def rescue_file(sockets_dir: Path) -> Path:
-    """Where a result goes that the run folder will not take."""
+    """Return where a result goes that the run folder will not take."""
     return sockets_dir / "result.json"
 
 
 def private(path: str, flags: int) -> int:
-    """An opener for a run's files. Blanking secrets is best effort, so only their owner may read them."""
+    """Open a run's file so that only its owner may read it, because blanking secrets is best effort."""
     return os.open(path, flags, 0o600)
 
 
@@ -177,7 +177,7 @@ def create(results_dir: Path | None, plan: Plan) -> Run:
 
 
 def write_json(path: Path, value: object) -> None:
-    """By rename, so that a reader never sees half of it, and into the space that was set aside for it, if any."""
+    """Write a file by rename, so that nobody sees half of it, and into the space that was set aside for it."""
     with open(private(str(_partial(path)), os.O_WRONLY | os.O_CREAT), "wb") as file:
         file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
         file.truncate()
@@ -195,7 +195,7 @@ def _partial(path: Path) -> Path:
 
 
 def listed(results_dir: Path | None) -> list[Run]:
-    """Oldest first: the runs in the chosen results folder, or if none is chosen, in all that this user has used."""
+    """Return the runs in the chosen results folder, or else in all that this user has used, oldest first."""
     chosen = results_dir or _chosen_results_dir()
     return _runs_in([runs_folder(chosen)] if chosen else _known_folders())
 
@@ -206,12 +206,12 @@ def searched_folders(results_dir: Path | None) -> list[Path]:
 
 
 def everywhere() -> list[Run]:
-    """Oldest first: the runs in every results folder that this user has used."""
+    """Return the runs in every results folder that this user has used, oldest first."""
     return _runs_in(_known_folders())
 
 
 def find(name: str | None, results_dir: Path | None) -> Run:
-    """`name` is an id, a part of one, or a run folder. None is the latest run."""
+    """Find a run by its id, a part of that, or its folder. None is the latest run."""
     if name and Run(Path(name).absolute()).plan_file.is_file():
         return Run(Path(os.path.abspath(name)))
     runs = listed(results_dir)
@@ -227,7 +227,7 @@ def find(name: str | None, results_dir: Path | None) -> Run:
 
 
 def _matching(name: str, runs: list[Run]) -> list[Run]:
-    """The start of an id goes first: a date must not be taken for a part of another run's random ending."""
+    """Return the runs that a name fits. An id's start goes first, or a date could match a random ending."""
     return [run for run in runs if run.id.startswith(name)] or [run for run in runs if name in run.id]
 
 

@@ -104,11 +104,11 @@ class SequenceRecord(Struct, kw_only=True):
         return f"{self.kind}: {group.model if self.kind in ('search', 'sweep') else group.title}"
 
     def runs(self, folder: Path) -> list[Run]:
-        """`folder` holds the run folders. A run whose folder has been removed is left out."""
+        """Return its runs in `folder`, less any that have been removed."""
         return [run for member in self.members if (run := Run(folder / member.run_id)).plan_file.exists()]
 
     def is_live(self) -> bool:
-        """It is until its process has gone, a moment after that has stored the status."""
+        """Say whether its process is still there. That goes a moment after it has stored the status."""
         return self.host == os.uname().nodename and procfs.is_alive(self.pid, self.started_s)
 
 
@@ -150,7 +150,7 @@ class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
 
 
 def path(folder: Path, name: str) -> Path:
-    """`folder` holds the run folders."""
+    """Return the path of a sequence's record. `folder` holds the run folders."""
     return folder / "sequences" / f"{name}.json"
 
 
@@ -223,7 +223,7 @@ def result_of(record: SequenceRecord, folder: Path) -> SequenceResult:
 
 
 def _means(record: SequenceRecord) -> Metrics:
-    """Its fields are the numbers that the runs' own figures have, whatever their kind of job."""
+    """Return figures that have the means of the numbers in the runs' own, whatever their load."""
     figures: dict[str, Any] = {"stdev": {name: spread.stdev for name, spread in record.spreads.items()}}
     figures |= {name: spread.mean for name, spread in record.spreads.items()} | record.totals
     means = msgspec.defstruct("MeanMetrics", list(figures), bases=(Metrics,))(**figures)

@@ -33,7 +33,7 @@ class Series(NamedTuple):
 
 
 def judge_together(records: list[Record]) -> Verdict:
-    """A series is as good as its worst scored run, and has rules of its own."""
+    """Judge a series. It is as good as its worst scored run, and has rules of its own."""
     known = [record.facts for record in records if record.facts]
     members = [_member(record) for record in records if record.result.finished]
     scored = known[1:] if known[0].job == "training" and len(known) > 1 else known[::-1]
@@ -41,7 +41,7 @@ def judge_together(records: list[Record]) -> Verdict:
 
 
 def group(records: list[Record]) -> list[Series]:
-    """`records` are oldest first, and each has facts."""
+    """Sort records into series. They are oldest first, and each has facts."""
     alike: dict[Hashable, list[Record]] = {}
     for record in records:
         alike.setdefault(_identity(record), []).append(record)
@@ -49,7 +49,7 @@ def group(records: list[Record]) -> list[Series]:
 
 
 def crowded_folders(found: list[Series]) -> list[RuleLine]:
-    """mlpstorage's validator takes all the runs in a folder for one result, so a folder may hold only one series."""
+    """Find the folders that hold more than one series. mlpstorage's validator takes a folder for one result."""
     theirs = [
         series
         for series in found
@@ -70,7 +70,7 @@ def _folder(record: Record) -> Path:
 
 
 def _identity(record: Record) -> Hashable:
-    """What the runs of one series have in common."""
+    """Return what the runs of one series have in common."""
     if record.producer == "feedbench":
         return record.series or record.result.run_dir
     facts = record.facts
@@ -97,7 +97,7 @@ def _split(same: list[Record]) -> Iterator[Series]:
 
 
 def _pairs(same: list[Record]) -> Iterator[Series]:
-    """A run that only writes goes with the next, if that only reads."""
+    """Pair each run that only writes with the next, if that only reads."""
     while same:
         first, *second = map(_member, same[:2])
         count = 2 if second and not first.reads and not second[0].writes else 1
@@ -106,7 +106,7 @@ def _pairs(same: list[Record]) -> Iterator[Series]:
 
 
 def _sixes(same: list[Record]) -> list[Series]:
-    """The rules let any six consecutive runs be kept, so six that fit are looked for before any are blamed."""
+    """Cut runs into series of six. Any six in a row may be kept, so six that fit are looked for first."""
     found, unused, at = [], [], 0
     while at < len(same):
         window = same[at : at + SERIES_RUNS]

@@ -155,7 +155,7 @@ def _time(text: Any) -> float | None:
 
 
 def _host_count(metadata: dict[str, Any], args: dict[str, Any]) -> int | None:
-    """mlpstorage knows which hosts it started. DLIO miscounts them under some MPI releases."""
+    """Count the hosts as mlpstorage does, which started them. DLIO miscounts them under some MPI releases."""
     system = _mapping(metadata.get("system_info"))
     counted = None if system.get("collection_method") == "local_fallback" else system.get("num_hosts")
     if isinstance(counted, int) and counted > 0:
@@ -165,7 +165,7 @@ def _host_count(metadata: dict[str, Any], args: dict[str, Any]) -> int | None:
 
 
 def _side_file(path: Path | None, notices: list[str]) -> dict[str, Any]:
-    """In the published results, large ones were replaced by a line of plain text."""
+    """Read a file beside the summary. In the published results, large ones were replaced by a line of text."""
     if not path or not path.exists():
         return {}
     try:

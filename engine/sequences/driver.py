@@ -93,7 +93,7 @@ class Driver:
     """Runs plans one after another, and keeps the sequence's record."""
 
     def __init__(self, file: Path, kind: SequenceKind, plan: Plan) -> None:
-        """Each run gets this plan, with a group of its own."""
+        """Begin a sequence, whose runs each get this plan with a group of their own."""
         self._file, self._plan = file, replace(plan, sequence=file.stem)
         self.stop_asked = False
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -105,7 +105,7 @@ class Driver:
         self.results: list[Result] = []
 
     def run(self, group: Group, caption: str, until_s: float = math.inf) -> Result:
-        """The run is stopped if it goes on past `until_s`, on the monotonic clock."""
+        """Make one run. It is stopped if it goes on past `until_s`, on the monotonic clock."""
         run = client.start(replace(self._plan, groups=(group,)), self._file.parents[2], procfs.uptime_s())
         log.info("%s is %s.", run.id, caption)
         self.record.members.append(Member(run.id, caption))
@@ -128,7 +128,7 @@ class Driver:
         return self.results[-1].status in ("failed", "stalled", "stopped") or self.stop_asked
 
     def end(self, status: Status, message: str, scored: list[Result]) -> None:
-        """`scored` are the runs that the figures come from."""
+        """Record the sequence's end. `scored` are the runs that its figures come from."""
         self.record.caveats = caveats_of(self.results[-1:] if self.broken else scored)
         if self.broken:
             last = self.results[-1]

@@ -133,7 +133,7 @@ def _ceiling(group: TrainingGroup, asked: int | None) -> tuple[int, str]:
 
 
 def _trial(group: TrainingGroup, number: int) -> TrainingGroup:
-    """Each trial reads in an order of its own, so that it does not find the last one's files in the cache."""
+    """Shorten a run to a trial. Each has an order of its own, so that it does not find the last one's files cached."""
     train = group.workload.train
     steps = max(
         _WANTED_READ_AHEADS * Reading(group).steps_ahead, _least_steps(group), math.ceil(_TRIAL_S / group.step_s)

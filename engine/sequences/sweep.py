@@ -37,7 +37,7 @@ def start(options: TrainingOptions, notify: Notify) -> Run:
 
 
 def plan_all(options: TrainingOptions, notify: Notify) -> list[tuple[Group, Values]]:
-    """Every run is planned and checked first, so that a bad value is not found hours into the sweep."""
+    """Plan and check every run first, so that a bad value is not found hours into the sweep."""
     choices, told, planned = _choices(options.vary), set(), []
 
     for key, flag, given in (

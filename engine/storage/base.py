@@ -60,11 +60,11 @@ class Source(ABC, Generic[Handle]):
 
     @abstractmethod
     def size(self, file: Handle, then_reading: int = 0) -> int:
-        """`then_reading` bytes from the start will be asked for next, so that one request can serve both."""
+        """Return a file's size. Its first `then_reading` bytes will be read next, so one request may serve both."""
 
     @abstractmethod
     def read(self, file: Handle, target: memoryview, offset: int, keep: bool) -> int:
-        """One request. Without `keep`, nobody will look at `target`."""
+        """Make one request, and return its bytes' count. Without `keep`, nobody will look at `target`."""
 
 
 class Folder(Source[Handle]):
@@ -100,7 +100,7 @@ class Store(ABC):
 
     @abstractmethod
     def first_names(self, path: str, most: int) -> list[str]:
-        """Of a folder's entries, in no order. It never lists all of a large one."""
+        """Return some of a folder's entries, in no order. This never lists all of a large one."""
 
     @abstractmethod
     def is_folder(self, path: str) -> bool: ...
@@ -116,7 +116,7 @@ class Store(ABC):
         return
 
     def is_special(self, path: str) -> bool:
-        """Whether something other than a regular file is there, such as a link or a pipe."""
+        """Say whether something other than a regular file is there, such as a link or a pipe."""
         return False
 
 

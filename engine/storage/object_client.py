@@ -45,7 +45,7 @@ class ObjectClient:
 
     @cached_property
     def for_parts(self) -> ObjectStore:
-        """Only obstore can send one part of an upload again, and it does not tell when it has."""
+        """The connection for uploads in parts. Only obstore can send a part again, and it does not tell when it has."""
         if self._caller.page:
             self._caller.page.hide_retries()
         return self._connect(_UPLOAD_S, own_retries=1000)

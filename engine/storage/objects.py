@@ -55,7 +55,7 @@ class Bucket(Store):
         return None
 
     def get(self, key: str, start: int, stop: int) -> tuple[memoryview, int | None]:
-        """What there is of that range, and the object's size if the answer tells it."""
+        """Return what there is of that range, and the object's size if the answer tells it."""
 
         def request() -> tuple[memoryview, int | None]:
             try:
@@ -111,7 +111,7 @@ class Bucket(Store):
         return bool(self.first_names(path, 2))
 
     def make_folder(self, path: str) -> None:
-        """A prefix exists by its objects."""
+        """Do nothing, because a prefix exists by its objects."""
 
 
 class Object:
@@ -168,7 +168,7 @@ class Prefix(Folder[Object]):
 
 @contextlib.contextmanager
 def _upload(bucket: Bucket, key: str, part_bytes: int) -> Iterator[Sink]:
-    """obstore pulls, and aborts the upload if its source fails. So any error here, or SIGTERM, is made to do that."""
+    """Upload in parts. obstore aborts an upload whose source fails, so any error here, or SIGTERM, makes it fail."""
     pieces: Queue[bytes | None] = Queue(2)
 
     def source() -> Iterator[bytes]:

@@ -28,7 +28,7 @@ _COPYING = ("tmpfs", "ext4", "xfs", "btrfs", "nfs", "nfs4")
 
 
 def try_lock(fd: int, kind: int) -> bool:
-    """False if another process is in the way. A file system with no locks is no worse off than an object store."""
+    """Lock a file, or return False if another process is in the way. A file system with no locks counts as locked."""
     try:
         fcntl.flock(fd, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -40,7 +40,7 @@ def try_lock(fd: int, kind: int) -> bool:
 
 
 def aligned_buffer(size: int, usual_request: float) -> memoryview:
-    """Direct I/O needs the alignment, and buffered reads into it are four times faster than into a bytearray."""
+    """Make a page-aligned buffer. Direct I/O needs that, and buffered reads are four times faster with it."""
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     # Huge pages speed large requests up, but would be mostly wasted on small ones. Not every kernel has them.
     with contextlib.suppress(OSError):
@@ -197,7 +197,7 @@ BACKEND = FileSystems()
 
 
 def write(fd: int, data: memoryview, alignment: int = 1) -> None:
-    """With direct I/O, `data` starts on a page, and only a file's last write may end off the alignment."""
+    """Write all of `data`. With direct I/O it starts on a page, and only a file's last write may be unaligned."""
     if odd := len(data) % alignment:
         _write_all(fd, data[:-odd])
         fcntl.fcntl(fd, fcntl.F_SETFL, fcntl.fcntl(fd, fcntl.F_GETFL) & ~os.O_DIRECT)

@@ -127,7 +127,7 @@ def _words(text: str) -> list[str]:
 
 
 def _expanded(word: str) -> list[str]:
-    """A template holds one range, as in http://10.0.0.{1...8}:9000."""
+    """Expand the range in a template, as in http://10.0.0.{1...8}:9000."""
     if not (span := re.search(r"\{(\d{1,9})\.\.\.?(\d{1,9})\}", word)):
         return [word]
     numbers = range(int(span[1]), int(span[2]) + 1)[: _MAX_ENDPOINTS + 1]

@@ -12,14 +12,14 @@ _SIZES_COMPUTED = 10_000
 
 
 def spread(count: int, most: int) -> Sequence[int]:
-    """Every index, or one from each of `most` equal stretches. Not evenly spaced, which could be one rank's files."""
+    """Pick an index from each of `most` equal stretches. Evenly spaced ones could all be one rank's files."""
     if count <= most:
         return range(count)
     return [n * count // most + key(n) % (count // most) for n in range(most)]
 
 
 def estimate_bytes(manifest: Manifest, count: int) -> int:
-    """The size of the first `count` files: exact unless they are many and differ."""
+    """Return the size of the first `count` files: exact unless they are many and differ."""
     if manifest.file_bytes:
         return manifest.file_bytes * count
     size = format_of(manifest.dataset, manifest).size

@@ -17,7 +17,7 @@ _END_BYTES, _LARGEST_SAMPLE_BYTES = 4096, 64 << 20
 
 class Scan:
     def __init__(self, writer: IndexWriter, root: bytes, only: Sequence[str], counts_copies: bool) -> None:
-        """`only` are the patterns of the names that are samples, if the user has said."""
+        """Begin a scan. `only` are the patterns of the names that are samples, if the user has said."""
         self._writer, self._root, self._counts_copies = writer, os.path.realpath(root), counts_copies
         self._only = re.compile(os.fsencode("|".join(map(fnmatch.translate, only)))) if only else None
         self._text_is_labels = not only and file_kinds.text_is_labels(root)
@@ -33,7 +33,7 @@ class Scan:
         self.counted = 0
 
     def walk(self, folder: bytes, below: bytes = b"") -> Iterator[None]:
-        """Yields after each entry."""
+        """Walk the tree, and yield after each entry."""
         if below.count(b"/") > _MAX_DEPTH:
             raise Refusal(f"{_shown(folder)[:200]} is over {_MAX_DEPTH} folders deep. Scan a part of the tree.")
         place, listed = self._writer.add_folder(below), shards.listed(folder)
@@ -59,7 +59,7 @@ class Scan:
                 yield
 
     def _add(self, folder: int, entry: os.DirEntry[bytes], listed: dict[bytes, int]) -> str | None:
-        """Returns the reason if it is left out."""
+        """Index a file, or return the reason why it is left out."""
         name = entry.name
         if not entry.is_file():
             return "not a regular file"

@@ -40,7 +40,7 @@ class _Listing(Struct):
 
 
 def listed(folder: bytes) -> dict[bytes, int]:
-    """Samples by name, if the folder has a listing. A shard that is there both packed and unpacked counts once."""
+    """Return the samples by name, if the folder has a listing. A shard that is there twice counts once."""
     try:
         with open(os.path.join(folder, LISTING), "rb") as file:
             listing = msgspec.json.decode(file.read(), type=_Listing)
@@ -58,7 +58,7 @@ def listed(folder: bytes) -> dict[bytes, int]:
 
 
 def parts(path: bytes, size: int) -> list[RowGroup] | None:
-    """By the file's content, whatever its name. None if it is of no kind that we can count."""
+    """Count a file's samples by its content, whatever its name. Return None if it is of no kind that we know."""
     with open(path, "rb", buffering=0) as file:
 
         def read(offset: int, count: int) -> bytes:
@@ -80,7 +80,7 @@ def parts(path: bytes, size: int) -> list[RowGroup] | None:
 
 
 def _samples_in_tar(file: BinaryIO) -> int:
-    """In WebDataset, neighbouring members whose names agree up to the first dot are one sample."""
+    """Count a tar's samples. In WebDataset, neighbours whose names agree up to the first dot are one."""
     with tarfile.open(fileobj=file, mode="r:") as archive:
         names = (member.name for member in archive if member.isfile() and not re.match(r"__[^/]*__($|/)", member.name))
         keys = (match[0] for name in names if (match := re.match(r"(?:.*/)?[^./]+(?=\.[^/]*$)", name)))

@@ -23,14 +23,14 @@ class Children:
         self.held: int | None = None
 
     def start(self, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-        """With no terminal and no input, so that nothing can ask a question that nobody sees."""
+        """Start a child with no terminal and no input, so that it cannot ask a question that nobody sees."""
         options.setdefault("stdin", subprocess.DEVNULL)
         child = subprocess.Popen(command, start_new_session=True, **options)
         self._started[child.pid] = child
         return child
 
     def reap(self) -> None:
-        """Adopted orphans too, which no Popen waits for."""
+        """Collect the children that have ended, and the adopted orphans, which no Popen waits for."""
         with contextlib.suppress(ChildProcessError):
             while (
                 peeked := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -46,7 +46,7 @@ class Children:
             self.reap()
 
     def descendants(self, spared: Container[int] = ()) -> list[psutil.Process]:
-        """Less the `spared` children and all below them."""
+        """Return all processes below this one, except the subtrees of `spared`."""
         self.reap()
         found = []
         for child in psutil.Process().children():
@@ -55,7 +55,7 @@ class Children:
         return found
 
     def end_all(self, grace_s: float = 0, spared: Container[int] = ()) -> list[int]:
-        """SIGTERM if there is any grace, then SIGKILL. Returns those that would not die."""
+        """End all descendants, after SIGTERM if there is any grace, and return those that would not die."""
         kill_at = time.monotonic() + grace_s
         if grace_s:
             _send(self.descendants(spared), signal.SIGTERM, signal.SIGCONT)

@@ -27,7 +27,7 @@ _WAIT_MS = 50
 
 
 def start(plan: Plan, results_dir: Path | None, asked_s: float, launch: Launch | None = None) -> Run:
-    """`asked_s` is the uptime at which the user asked, which time to the first step counts from."""
+    """Start a run's supervisor. The time to the first step counts from the uptime `asked_s`."""
     run = runs.create(results_dir, plan)
     temp_dir = tempfile.gettempdir()
     short = len(os.fsencode(temp_dir)) <= _LONGEST_TEMP_DIR
@@ -85,7 +85,7 @@ class Connection:
             self._socket.connect(protocol.address(sockets_dir, "clients"))
 
     def receive(self, rank: int | None = None) -> Update | Result | None:
-        """The next update, with `rank`'s detail; the result once the supervisor is gone; or None after a short wait."""
+        """Return the next update with `rank`'s detail, the result once it has ended, or None after a short wait."""
         if self._owner is None:
             return self._run.final_result()
         if rank != self._poll.rank:
@@ -103,7 +103,7 @@ class Connection:
         return None if procfs.is_alive(self._owner.pid, self._owner.started_s) else self._run.final_result()
 
     def ask_for_stack(self, rank: int) -> None:
-        """It comes in that rank's detail, a tick or two later."""
+        """Ask for a rank's stack. It comes in that rank's detail, a tick or two later."""
         if self._owner:
             self._socket.send(protocol.encode(TakeStacks([rank])))
 
@@ -112,7 +112,7 @@ class Connection:
 
 
 def wait(run: Run, stop_wanted: Callable[[], bool] = bool) -> Result:
-    """This needs no word from the supervisor, so a run that another release started can be stopped too."""
+    """Wait for a run's result. This needs no word from its supervisor, which may be another release's."""
     while run.is_live():
         if stop_wanted():
             run.request_stop()

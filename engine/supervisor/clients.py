@@ -20,7 +20,7 @@ class Clients:
         self._waiting: dict[bytes, Poll] = {}
 
     def receive(self) -> TakeStacks | None:
-        """Returns what is for the probes."""
+        """Serve a client's request, or return it if it is for the probes."""
         client, *frames = self.socket.recv_multipart()
         message: FromClient | None = protocol.decode(frames[0], FromClient)
         if not isinstance(message, Poll):

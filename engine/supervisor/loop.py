@@ -127,7 +127,7 @@ class Supervisor:
         self._store(result)
 
     def _remarks(self, ending: Ending) -> str:
-        """What only the supervisor knows about how a run went. Each sentence begins with a space."""
+        """Return what only the supervisor knows about how a run went. Each sentence begins with a space."""
         said = f" {self._paused}" if self._paused and self._paused != ending.message else ""
         if ending.status == "failed":
             printed = [

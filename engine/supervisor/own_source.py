@@ -101,7 +101,7 @@ class OwnSource(Source):
         return [self._death] if self._death else []
 
     def ending(self) -> Ending | None:
-        """Success takes every rank's finish record and a clean exit."""
+        """Say how the run has ended, if it has. Success takes every rank's finish record and a clean exit."""
         if self._death:
             return Ending("failed", deaths.describe(self._death))
         code = self._launcher.returncode if self._launcher else None

@@ -90,7 +90,7 @@ class Probes:
         return Orders(name, self._remote.getsockopt_string(zmq.LAST_ENDPOINT), str(self._sockets_dir), keys=self._keys)
 
     def _listen(self) -> zmq.Socket[bytes]:
-        """CURVE alone would admit anyone who knew the public key, so the probes' key is checked too."""
+        """Listen for other hosts' probes. CURVE alone admits anyone who knows the public key, so theirs is checked."""
         from zmq.auth.thread import ThreadAuthenticator
 
         (server, server_secret), (public, secret) = zmq.curve_keypair(), zmq.curve_keypair()
@@ -117,7 +117,7 @@ class Probes:
                 socket.send_multipart([name.encode(), data])
 
     def receive(self) -> Iterator[tuple[str, FromProbe]]:
-        """What has come, by host. Samples are also kept for `gather`."""
+        """Yield the messages that have come, by host. Samples are also kept for `gather`."""
         for socket in self.sockets:
             # Bounded, so that a flood cannot hold up a tick.
             for _ in range(4096):
@@ -143,14 +143,14 @@ class Probes:
         )
 
     def excuse_other_hosts(self) -> bool:
-        """False if there are none."""
+        """Clear the other hosts of blame for their silence, and say whether there are any."""
         others = [probe for name, probe in self.by_host.items() if not hosts.is_this_one(name)]
         for probe in others:
             probe.excused = True
         return bool(others)
 
     def notice_exits(self) -> None:
-        """After `receive`, so that a probe's last words are not taken for its loss."""
+        """Note the probes that have exited. Call this after `receive`, or last words would be taken for a loss."""
         for probe in self.by_host.values():
             process = probe.process
             if (
@@ -186,7 +186,7 @@ class Probes:
         return samples
 
     def dismiss(self) -> None:
-        """A probe's going is what makes the keepers end our own ranks on its host."""
+        """End the probes. Their going is what makes the keepers end our own ranks."""
         running = [probe.process for probe in self.by_host.values() if probe.process]
         deadline = time.monotonic() + (1 if any(probe.done for probe in self.by_host.values()) else 0)
         for process in running:
@@ -207,7 +207,7 @@ class _OnlyKey:
 
 
 def _unknown(rank: RankSample) -> RankSample:
-    """Counters stay, so that no total goes back."""
+    """Mark a rank as unknown. Its counters stay, so that no total goes back."""
     if rank.state in ("done", "dead"):
         return rank
     return replace(rank, state="unknown", rss_bytes=None, oldest_request=None, spinning=False, flushing=False)

@@ -44,7 +44,7 @@ class Recorder:
                 log.info("Finding %s (%s) is %s: %s", finding.kind, finding.severity, finding.state, finding.summary)
 
     def tick(self, tick: Tick, seen: Snapshot, output_bytes: int, halted: bool) -> None:
-        """`halted` is the moment at which a run is first seen to stand still."""
+        """Record a tick. `halted` marks the moment at which a run is first seen to stand still."""
         before, self._tick = self._tick, tick
         if not before or before.phase != tick.phase:
             log.info("The phase is now %s.", tick.phase)

@@ -44,10 +44,10 @@ class Source(ABC):
 
     @abstractmethod
     def ending(self) -> Ending | None:
-        """None while the job goes on."""
+        """Say how the job has ended, or return None while it goes on."""
 
     def interrupt(self, ending: Ending) -> Ending:
-        """The job is to be stopped. This comes before the last sample."""
+        """Begin to stop the job. This comes before the last sample."""
         return ending
 
     @abstractmethod

@@ -249,7 +249,7 @@ def _terminal(columns: int, rows: int) -> tuple[int, int]:
 
 
 def _make_overflow(run: Run) -> Path:
-    """Now, on another disk than the results', because nothing can be made in the run folder once that is full."""
+    """Make a spare log on another disk than the results', while the run folder can still take a link to it."""
     ours, temp_dir = run.path.stat().st_dev, tempfile.gettempdir()
     usable = (place for place in (temp_dir, "/dev/shm") if os.access(place, os.W_OK) and os.stat(place).st_dev != ours)
     fd, name = tempfile.mkstemp(".log", "feedbench-output-", next(usable, temp_dir))

@@ -44,7 +44,7 @@ class Cgroup(NamedTuple):
         return _V1 if self.version == 1 else _V2
 
     def limits(self) -> Iterator[Memory]:
-        """Every limit from here up: a parent's binds too."""
+        """Yield every limit from here up, because a parent's binds too."""
         names = self.names
         for folder in (self.folder, *self.folder.parents):
             limit, usage = number(folder / names.limit), None
@@ -56,7 +56,7 @@ class Cgroup(NamedTuple):
                 return
 
     def oom_kills(self) -> tuple[str, int] | None:
-        """The nearest count there is, and its file. In version 2 a cgroup without the controller has none."""
+        """Return the nearest count of OOM kills, and its file. In version 2, a cgroup may have none of its own."""
         for folder in (self.folder, *self.folder.parents):
             path = str(folder / self.names.events)
             if (count := procfs.numbers(path).get(b"oom_kill")) is not None:
@@ -82,7 +82,7 @@ def memberships(pid: int) -> str:
 
 
 def locate(listed: str, table: list[Mount] | None = None, controller: str = "memory") -> Cgroup | None:
-    """`listed` is the text of /proc/PID/cgroup. Where both versions are mounted, the controller is in 1."""
+    """Find a process's cgroup from the text of /proc/PID/cgroup. If both versions are mounted, it is in 1."""
     rows = [line.split(":", 2) for line in listed.splitlines()]
     paths = {1: [path for _, names, path in rows if controller in names.split(",")]}
     paths[2] = [path for hierarchy, _, path in rows if hierarchy == "0"]

@@ -38,7 +38,7 @@ class Cpus(NamedTuple):
 
 
 def usable_cpus(pid: int, allowed: set[int]) -> Cpus:
-    """`allowed` are the CPUs that the affinity allows. A cgroup's quota may allow less time than they have."""
+    """Return the CPUs that may be used: those that the affinity `allowed`, or less under a cgroup's quota."""
     found = [Cpus(len(allowed), "the CPU affinity" if len(allowed) < (os.cpu_count() or 0) else None)]
     group = cgroup.locate(cgroup.memberships(pid), controller="cpu")
     for folder in (group.folder, *group.folder.parents) if group else ():
@@ -52,7 +52,7 @@ def usable_cpus(pid: int, allowed: set[int]) -> Cpus:
 
 
 def task_limit() -> TaskLimit | None:
-    """The nearest limit on processes and threads."""
+    """Return the nearest limit on processes and threads."""
     found = []
     # The kernel does not hold root to this one.
     if os.getuid() and (most := resource.getrlimit(resource.RLIMIT_NPROC)[0]) != resource.RLIM_INFINITY:
@@ -66,7 +66,7 @@ def task_limit() -> TaskLimit | None:
 
 
 def explain(complaint: str) -> str:
-    """A sentence on each limit that is set here and can cause this complaint. It begins with a space, or is empty."""
+    """Return a sentence, after a space, on each limit that is set here and can cause this complaint."""
     said = ""
     if re.search(_NO_MORE_TASKS, complaint) and (limit := task_limit()):
         said += f" Processes and threads are held to {limit.name}. Raise it, or use fewer ranks or readers."

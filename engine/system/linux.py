@@ -28,12 +28,12 @@ _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
 
 
 def python_module(name: str, *arguments: str) -> list[str]:
-    """The command that runs one of our modules. -P keeps the user's folder off the import path."""
+    """Return the command that runs one of our modules. -P keeps the user's folder off the import path."""
     return [sys.executable, "-P", "-m", f"feedbench.engine.{name}", *arguments]
 
 
 def set_variables(values: dict[str, str]) -> None:
-    """An empty one is unset."""
+    """Set environment variables, and unset those whose value is empty."""
     for name, value in values.items():
         if value:
             os.environ[name] = value
@@ -42,7 +42,7 @@ def set_variables(values: dict[str, str]) -> None:
 
 
 def ranks_address(sockets_dir: str) -> str:
-    """An abstract socket, which needs no folder on the other hosts. Anyone can see it, so both ends check the other."""
+    """Name the ranks' socket. It is abstract, so it needs no folder, and both ends have to check the other."""
     return f"\0{os.path.basename(sockets_dir)}"
 
 
@@ -52,7 +52,7 @@ def is_same_user(link: socket.socket) -> bool:
 
 
 def how_it_ended(code: int | None) -> str:
-    """`code` is negative for a signal."""
+    """Say how a process ended. `code` is negative for a signal."""
     if code is None:
         return "vanished"
     return f"exited with code {code}" if code >= 0 else f"was killed by {signal_name(-code)}"
@@ -88,7 +88,7 @@ def direct_io_alignment(path: str) -> int | None:
 
 
 def sleep_precisely() -> None:
-    """The default slack of 50 microseconds is an eighth of dlrm's step."""
+    """Remove the timer's slack, whose default of 50 microseconds is an eighth of dlrm's step."""
     _prctl(_SET_TIMERSLACK, 1)
 
 

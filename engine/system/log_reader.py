@@ -13,7 +13,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def overflow_link(log: Path) -> Path:
-    """A link to the file on another disk that takes what the log's own will not."""
+    """Return the link to the file on another disk that takes what the log's own disk will not."""
     return log.with_name(f"{log.name}.overflow")
 
 
@@ -44,7 +44,7 @@ class LogFile:
         return data
 
     def _parts(self) -> list[tuple[int, int]]:
-        """The overflow is measured first: once it has anything, the log itself has stopped growing."""
+        """Measure the log and its overflow. That goes first: once it has anything, the log has stopped growing."""
         parts = []
         for path in reversed(self._paths):
             with contextlib.suppress(OSError):
@@ -60,7 +60,7 @@ class Tail:
         self._pending = b""
 
     def lines(self) -> list[str]:
-        """The next whole lines, a bounded number at a time."""
+        """Return the next whole lines, a bounded number at a time."""
         data = self._log.read(self._offset, _CHUNK_BYTES)
         self._offset += len(data)
         *whole, self._pending = _LINE_END.split(self._pending + data)
@@ -76,13 +76,13 @@ class Tail:
         return self.lines()
 
     def rest(self) -> list[str]:
-        """The last line, if the writer has gone without ending it."""
+        """Return the last line, if the writer has gone without ending it."""
         pending, self._pending = self._pending, b""
         return [_text(pending)] if pending else []
 
 
 def last_lines(path: Path, until: int | None = None) -> list[str]:
-    """The end of the log, or what its end was when it had `until` bytes."""
+    """Return the end of the log, or what its end was when it had `until` bytes."""
     log = LogFile(path)
     until = log.size() if until is None else until
     start = max(0, until - _CHUNK_BYTES // 2)

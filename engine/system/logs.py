@@ -30,7 +30,7 @@ def send_to(write: Callable[[str], None]) -> None:
 
 
 def send_to_stderr() -> None:
-    """For a detached process, whose standard error is its log file."""
+    """Log to standard error, which for a detached process is its log file."""
 
     def write(entry: str) -> None:
         # A full results disk must not end the run.

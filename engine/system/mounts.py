@@ -39,7 +39,7 @@ def table() -> list[Mount]:
 
 
 def holding(path: str) -> Mount:
-    """`path` has no links in it. Of mounts on one point, the last hides the others."""
+    """Return the mount that holds a path with no links in it. Of mounts on one point, the last hides the others."""
     above = [mount for mount in reversed(table()) if PurePath(path).is_relative_to(mount.point)]
     return max(above, key=lambda mount: len(mount.point), default=Mount("/", "unknown", "/", []))
 

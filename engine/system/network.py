@@ -36,7 +36,7 @@ def interface_for(address: str, interface: str | None) -> str:
 
 
 def _addresses(families: tuple[int, ...]) -> dict[str, list[str]]:
-    """A link-local address, which ends in % and its interface, means nothing to another host."""
+    """Return each interface's addresses, less the link-local ones, which mean nothing to another host."""
     return {
         name: found
         for name, listed in psutil.net_if_addrs().items()

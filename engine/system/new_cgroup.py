@@ -11,7 +11,7 @@ from feedbench.engine.system.cgroup import locate, memberships
 
 @contextlib.contextmanager
 def limited(limit_bytes: int) -> Iterator[Path | None]:
-    """A new, empty cgroup with this limit and no swap, or None if we may not make one."""
+    """Yield a new, empty cgroup with this limit and no swap, or None if we may not make one."""
     own = locate(memberships(os.getpid()))
     # In version 2 a cgroup that holds processes cannot hand a controller down, so ours goes beside it.
     parent = own and (own.folder if own.version == 1 or own.folder == own.top else own.folder.parent)

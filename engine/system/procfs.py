@@ -76,7 +76,7 @@ def read(path: str, most: int | None = None) -> bytes | None:
 
 
 def stat(pid: int | str) -> Stat | None:
-    """`pid` may also be "PID/task/TID"."""
+    """Read a process's stat file. `pid` may also be "PID/task/TID"."""
     if not (data := read(f"/proc/{pid}/stat", _RECORD_BYTES)):
         return None
     # The name in brackets may hold anything. fields[0] is field 3 of proc(5).
@@ -111,20 +111,20 @@ def parse_io(data: bytes) -> Io | None:
 
 
 def fetched(pids: Iterable[int]) -> int | None:
-    """What the kernel has fetched from storage for these processes together."""
+    """Return what the kernel has fetched from storage for these processes together."""
     counters = [io(pid) for pid in pids]
     return sum(each.fetched for each in counters if each) if all(counters) else None
 
 
 def wanted_cpu_s(threads: Iterable[tuple[int, int]]) -> float | None:
-    """The time that threads, each a pid and a thread id, have been on a CPU or queued for one."""
+    """Return the time that threads, each a pid and a thread id, have been on a CPU or queued for one."""
     texts = (read(f"/proc/{pid}/task/{thread}/schedstat", _RECORD_BYTES) for pid, thread in threads)
     rows = [text.split() for text in texts if text]
     return sum(int(row[0]) + int(row[1]) for row in rows) / 1e9 if rows else None
 
 
 def entries(path: str) -> list[int]:
-    """The numbered entries of a folder of processes, threads or descriptors."""
+    """Return the numbered entries of a folder of processes, threads or descriptors."""
     try:
         return [int(name) for name in os.listdir(path) if name.isdigit()]
     except OSError:
@@ -132,13 +132,13 @@ def entries(path: str) -> list[int]:
 
 
 def environment(pid: int) -> dict[bytes, bytes]:
-    """As the process was given it."""
+    """Return the environment that a process was given."""
     pairs = (pair.partition(b"=") for pair in (read(f"/proc/{pid}/environ") or b"").split(b"\0"))
     return {name: value for name, _, value in pairs if name}
 
 
 def open_path(pid: int, fd: int) -> str | None:
-    """The file behind a descriptor, unless it is a pipe, a socket or the kernel's own."""
+    """Return the file behind a descriptor, unless it is a pipe, a socket or the kernel's own."""
     try:
         path = os.readlink(b"/proc/%d/fd/%d" % (pid, fd)).decode(errors="replace")
     except OSError:
@@ -157,19 +157,19 @@ def is_alive(pid: int, started_s: float) -> bool:
 
 
 def started_s(pid: int) -> float:
-    """For this process or a child that has not been waited for, which cannot be gone."""
+    """Return when a process started that cannot be gone: this one, or a child that has not been waited for."""
     found = stat(pid)
     assert found
     return found.started_s
 
 
 def uptime_s() -> float:
-    """The clock that `started_s` is on."""
+    """Read the clock that `started_s` is on."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def numbers(path: str) -> dict[bytes, int]:
-    """A file of "name value" or "name: value" lines."""
+    """Read a file of "name value" or "name: value" lines."""
     rows = (line.split() for line in (read(path) or b"").splitlines())
     return {row[0].rstrip(b":"): int(row[1]) for row in rows if len(row) > 1 and row[1].isdigit()}
 

@@ -59,7 +59,7 @@ _SETS_VARIABLE = ("-genv", "-env")
 
 
 def known_values(environment: Mapping[str, str], command: Sequence[str]) -> list[str]:
-    """Secrets that may turn up in output with no name beside them. The longest come first, as one may hold another."""
+    """Collect the secrets that may turn up with no name beside them, longest first, as one may hold another."""
     # One word may be a launcher's flags, or a shell's command.
     words = [piece.strip("'\"") for word in command for piece in word.split()]
     named = [*environment.items(), *(word.partition("=")[::2] for word in command if " " not in word)]

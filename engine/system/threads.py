@@ -15,14 +15,14 @@ _WORK_S = 0.025
 
 
 def is_held(pid: int, thread: int) -> bool:
-    """Whether a signal, a debugger or a frozen cgroup holds it. It then still shows the call that it was leaving."""
+    """Say whether a signal, a debugger or a frozen cgroup holds a thread, which then still shows its last call."""
     task = f"{pid}/task/{thread}"
     stat = procfs.stat(task)
     return bool(stat and stat.stopped) or procfs.read(f"/proc/{task}/wchan") == b"do_freezer_trap"
 
 
 def is_paused_by_us(pid: int, stat: procfs.Stat) -> bool:
-    """Whether a child of ours holds it, to take its stack. On a busy host that can last for seconds."""
+    """Say whether a child of ours holds it, to take its stack. On a busy host that can last for seconds."""
     if stat.state != "t":
         return False
     tracer = procfs.stat(procfs.numbers(f"/proc/{pid}/status").get(b"TracerPid", 0))
@@ -41,7 +41,7 @@ class Spin:
         self.spinning = False
 
     def look(self, stat: procfs.Stat, halted: bool = False) -> None:
-        """Each thread costs a read, so the main one stands for all unless the process has `halted` and yet works."""
+        """Look at the main thread, or at all if the process has `halted` and yet works. Each costs a read."""
         works, self._cpu_s = stat.cpu_s > self._cpu_s + _WORK_S, stat.cpu_s
         main = [self._pid] if stat.state == "R" else []
         threads = procfs.entries(f"/proc/{self._pid}/task") if halted and works else main

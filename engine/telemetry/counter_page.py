@@ -101,7 +101,7 @@ class CounterPage:
         return self.new_meters(1)[0][0]
 
     def new_meters(self, count: int) -> tuple[list["Meter"], memoryview]:
-        """Also return their slots, in one piece."""
+        """Make several meters, and return them with their slots in one piece."""
         slots = self.words[_SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS :][: count * SLOT_WORDS]
         meters = [Meter(slots[at : at + SLOT_WORDS], self.histograms) for at in range(0, len(slots), SLOT_WORDS)]
         self.words[SLOT_COUNT] += count
@@ -143,7 +143,7 @@ class Meter:
         self.slot[PID], self.slot[THREAD_ID] = os.getpid(), threading.get_native_id()
 
     def counting_into(self, histograms: memoryview) -> "Meter":
-        """For another process, whose additions to the page's own histograms would race with its neighbours'."""
+        """Return this meter for another process, whose additions to the page's histograms would race with others'."""
         return Meter(self.slot, histograms)
 
     def add(self, field: int, count: int) -> None:
@@ -153,7 +153,7 @@ class Meter:
         self.slot[ADVANCED] = monotonic_ns()
 
     def uploading(self, count: int) -> None:
-        """Bytes were handed to an upload. The upload is the request, and `returned` times it once it is answered."""
+        """Count bytes that were handed to an upload. `returned` times the upload once it is answered."""
         self.add(WRITTEN_BYTES, count)
         self.advancing()
 
@@ -163,17 +163,17 @@ class Meter:
         slot[BEGAN] = slot[SINCE] = slot[LAP] = monotonic_ns()
 
     def resume(self) -> None:
-        """An operation begins. The time since the last one was our own."""
+        """Begin an operation. The time since the last one was our own."""
         self.slot[LAP] = monotonic_ns()
 
     def leave_out(self) -> None:
-        """The time since the last operation was our own, and is no part of the request under way."""
+        """Leave the time since the last operation, which was our own, out of the request under way."""
         slot, now = self.slot, monotonic_ns()
         slot[SINCE] += now - slot[LAP]
         slot[LAP] = now
 
     def lap(self, operation: int) -> int:
-        """The operation is back, and the next begins. Return the time."""
+        """Count an operation that is back, begin the next, and return the time."""
         slot, now = self.slot, monotonic_ns()
         took, slot[LAP] = now - slot[LAP], now
         slot[BUSY_NS] += took
@@ -181,7 +181,7 @@ class Meter:
         return now
 
     def returned(self, field: int, count: int) -> None:
-        """One request is back, and the next begins."""
+        """Count a request that is back, and begin the next."""
         slot, now = self.slot, self.lap(READ if field == READ_BYTES else WRITE)
         took = now - slot[SINCE]
         slot[SINCE] = now

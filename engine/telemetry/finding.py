@@ -60,7 +60,7 @@ class Finding(Struct, kw_only=True):
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """As in "rank 3" and "ranks 0-2, 5"."""
+    """Name ranks, as in "rank 3" and "ranks 0-2, 5"."""
     numbers = sorted(ranks)
     runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
     spans = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs]
@@ -70,7 +70,7 @@ def name_ranks(ranks: Iterable[int]) -> str:
 
 
 def subject(ranks: list[int], singular: str, plural: str) -> str:
-    """Ranks and their verb."""
+    """Name ranks, with the form of a verb that agrees with them."""
     return f"{name_ranks(ranks)} {singular if len(ranks) == 1 else plural}"
 
 

@@ -18,7 +18,7 @@ def bucket_of(seconds: float) -> int:
 
 
 def seconds(bucket: int, width: int = 1) -> float:
-    """The middle of `width` buckets from this one. That of a single bucket is within 4.4% of anything in it."""
+    """Return the middle of `width` buckets from this one. That of a single bucket is within 4.4% of anything in it."""
     return float(2 ** ((bucket + width / 2) / BUCKETS_PER_OCTAVE) / 1e9)
 
 

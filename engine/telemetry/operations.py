@@ -39,7 +39,7 @@ class Operations(Struct):
         self.scatters |= other.scatters
 
     def read_latencies(self) -> dict[int, int]:
-        """With the opens, as a result's read latency has them, unless there are writes among the requests."""
+        """Return the reads' latencies. As in a result they include the opens, unless there are writes too."""
         reads = next((self.histograms[name] for name in READS if name in self.histograms), {})
         return self.requests if reads and not any(name in self.histograms for name in WRITES) else reads
 

@@ -156,7 +156,7 @@ decoder = cache(msgspec.msgpack.Decoder)
 
 
 def decode(data: bytes, kind: Any) -> Any:
-    """None for what is no such message."""
+    """Decode a message, or return None if it is malformed."""
     try:
         return decoder(kind).decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

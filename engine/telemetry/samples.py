@@ -163,7 +163,7 @@ def total_retries(ranks: list[RankSample]) -> int | None:
 
 
 def earlier_samples(before: list[RankSample], now: list[RankSample]) -> list[RankSample]:
-    """One for each of `now`, empty for a new rank. Thousands of pairs would keep the garbage collector busy."""
+    """Return the earlier sample of each rank in `now`, or an empty one. Pairs would keep the garbage collector busy."""
     earlier = {rank.rank: rank for rank in before}
     return [earlier.get(rank.rank) or RankSample(rank.rank) for rank in now]
 

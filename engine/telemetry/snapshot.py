@@ -49,7 +49,7 @@ class LinkRow(Struct, gc=False):
 
     @property
     def bytes_per_s(self) -> float:
-        """In its busier direction."""
+        """The link's traffic in its busier direction."""
         return max(self.received_bytes_per_s, self.sent_bytes_per_s)
 
     @property
@@ -145,7 +145,7 @@ def culprits(findings: Iterable[Finding]) -> set[int]:
 
 
 def worst_first(rows: Iterable[RankRow], blamed: Container[int]) -> list[RankRow]:
-    """Waits count in steps of a tenth, or healthy ranks would change places every second."""
+    """Sort ranks with the worst first. Waits count in tenths, or healthy ranks would change places every second."""
 
     def badness(row: RankRow) -> tuple[bool, int, float, int]:
         return row.rank not in blamed, _STATE_ORDER.get(row.state, 3), -((row.io_wait_percent or 0) // 10), row.rank

@@ -28,7 +28,7 @@ class System(Struct):
     storage: StorageFacts | None
 
     def rows(self) -> list[tuple[str, str]]:
-        """Hosts that are alike share a row."""
+        """Describe the system. Hosts that are alike share a row."""
         alike: dict[str, list[str]] = {}
         for host in self.hosts:
             cores = f"{units.counted(host.cores, 'core')} of {host.cpu}"

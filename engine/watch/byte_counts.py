@@ -42,7 +42,7 @@ class ByteCounts:
 
     @property
     def read(self) -> int:
-        """Reads through mmap are only partly seen, but whatever came from storage was read."""
+        """The bytes read. Reads through mmap are only partly seen, but whatever came from storage was read."""
         return max(self._called, self.fetched)
 
     def member_ended(self, process: Process, members: list[Process]) -> None:

@@ -55,7 +55,7 @@ class DeathCauses:
             self._found_at = known[0][0]
 
     def look_in_the_output(self, code: int | None, gone_at: float) -> None:
-        """For a death that came before the probe saw the process, or whose code the kernel would not tell."""
+        """Find a death in the output: one that came before the probe saw the process, or whose code is unknown."""
         rank, told = self._log.reported_death or (None, code if code and code < 0 else None)
         # A launcher can be gone before the ranks that it has killed are.
         rank = self._log.aborting_rank(gone_at) if rank is None else rank
@@ -80,7 +80,7 @@ class DeathCauses:
         return not self._a_rank_died and bool(death.worker or new_oom)
 
     def _explained(self, known: list[tuple[float, Death]]) -> Death | None:
-        """Launchers kill the survivors fast, and a crash can be slow to end, so a cause goes before the order."""
+        """Choose the death that has a cause, before the earliest. A crash can be slower to end than its survivors."""
         at, death = min(known, key=lambda pair: not (pair[1].oom_evidence or pair[1].signal in _OWN_FAULTS))
         alone = death.pid == self.job_pid
         # Nothing that a lone script printed is a consequence, however late the output copier has written it.
@@ -103,7 +103,7 @@ class DeathCauses:
         return None if alone and not explained.signal and not explained.stack else explained
 
     def _silent_peer(self, death: Death, error: str) -> Death:
-        """torch's spawn prints only the error of the rank that exits first, which need not be the first to raise."""
+        """Blame a rank that printed nothing. torch's spawn shows only the first to exit, whichever raised first."""
         peers = {other.rank: other for _, other in self._pending if other.rank != death.rank and not other.worker}
         # At any other address, the peer may be on a host that is not watched.
         if len(peers) == 1 and "[127." in error:

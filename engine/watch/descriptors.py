@@ -56,5 +56,5 @@ def file_system(folder: str) -> str:
 
 
 def _is_for_writing(link: bytes) -> bool:
-    """The link's own mode shows how the file was opened."""
+    """Say whether a descriptor is open for writing, which the mode of its link shows."""
     return bool(os.lstat(link).st_mode & stat.S_IWUSR)

@@ -15,7 +15,7 @@ _WRAPPER_S, _EXEC_S = 2, 60
 
 
 def _may_yet_be_a_rank(stat: procfs.Stat, environment: Mapping[bytes, bytes]) -> bool:
-    """Until its exec a process has its parent's name and environment. During it, it shows no environment."""
+    """Say whether to look again. Before its exec a process has its parent's environment, and during it none."""
     age_s, parent = procfs.uptime_s() - stat.started_s, procfs.stat(stat.parent)
     return age_s < (_EXEC_S if not environment or (parent and parent.name == stat.name) else _WRAPPER_S)
 
@@ -36,7 +36,7 @@ class Tree:
         self._hang_ups = HangUps()
 
     def discover(self) -> list[Process]:
-        """Only pids that are new since the last time are looked at, so a busy host costs little."""
+        """Return the job's new processes. Only pids that are new are looked at, so a busy host costs little."""
         present = set(procfs.entries("/proc"))
         fresh = [(pid, stat) for pid in present - self._seen if (stat := procfs.stat(pid))]
         self._young, found = set(), []
@@ -88,7 +88,7 @@ class Tree:
         self.watch_link(process)
 
     def watch_link(self, process: Process) -> None:
-        """A young process may have its launcher's variables only after its exec, so it is tried again."""
+        """Watch a rank's link to its launcher. A young process has its variables only after its exec."""
         if process.launcher_fd is not None:
             with contextlib.suppress(OSError):
                 self._hang_ups.watch(process.pid, process.launcher_fd)
@@ -102,7 +102,7 @@ class RemoteRanks(Tree):
         self._mark, self._since_s = mark.encode(), since_s
 
     def kill_marked(self) -> None:
-        """Only those that are certainly of the job that we started."""
+        """Kill the processes that are certainly of the job that we started."""
         for process in self.processes.values():
             if process.pidfd is not None and procfs.environment(process.pid).get(MARK_VARIABLE.encode()) == self._mark:
                 with contextlib.suppress(OSError):

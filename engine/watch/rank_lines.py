@@ -28,7 +28,7 @@ class RankLines:
         self._unfinished: dict[int, str] = {}
 
     def add(self, line: str) -> list[tuple[int | None, str]]:
-        """The lines that this one completes, without labels, each with its rank if that is known."""
+        """Return the lines that this one completes, without labels, each with its rank if that is known."""
         found: list[tuple[int | None, str]]
         if first := _MPICH.match(line) or _OPEN_MPI.match(line):
             found = list(self._untangled(line[:_LABELLED_CHARS], first))
@@ -61,5 +61,5 @@ class RankLines:
         self._unfinished.pop(rank, None)
 
     def _joined(self, rank: int, piece: str) -> str:
-        """A stack starts a line of its own, whatever was left unfinished before it."""
+        """Join a piece to a rank's unfinished line. A stack starts a line of its own."""
         return piece if piece.startswith((FATAL, TRACEBACK)) else self._unfinished.get(rank, "") + piece

@@ -33,7 +33,7 @@ class RankNumbers:
         return max(told, key=lambda launcher: len(told[launcher]), default=None)
 
     def _number_by_threads(self, processes: Mapping[int, Process]) -> None:
-        """torch.multiprocessing.spawn gives a rank only as an argument, but it starts the ranks in order."""
+        """Number the ranks of torch.multiprocessing.spawn, which sets no variable but starts them in order."""
         before, self._threads_seen = self._threads_seen, {each: each.stat.threads for each in processes.values()}
         joined = [
             process
@@ -63,7 +63,7 @@ def _told(processes: Iterable[Process]) -> dict[int, set[int]]:
 
 
 def _number_lightnings_first(processes: Mapping[int, Process]) -> None:
-    """Its rank 0 starts the others, and sets its own LOCAL_RANK too late for /proc to show it."""
+    """Find Lightning's rank 0, which starts the others and sets its own LOCAL_RANK too late for /proc to show."""
     numbered = [process for process in processes.values() if _LOCAL in process.ranks]
     if numbered and all(process.ranks[_LOCAL] for process in numbered):
         first = numbered[0]

@@ -68,7 +68,7 @@ class _SizedTracked(_Tracked[Batch]):
 
 
 def _words(folder: str) -> memoryview:
-    """By pid, because a forked child must not count into its parent's file."""
+    """Map this process's counters. The file is named by pid, so that a forked child does not count into it."""
     pid = os.getpid()
     if pid not in _counters:
         try:

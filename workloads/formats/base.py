@@ -47,17 +47,17 @@ class Format(ABC):
 
     @abstractmethod
     def size(self, index: int) -> int:
-        """The bytes that `write` produces."""
+        """Return the bytes that `write` produces."""
 
     @abstractmethod
     def write(self, index: int, out: Content) -> None: ...
 
     def index_text(self, index: int) -> bytes | None:
-        """The index file that goes with a data file, for a format that has one."""
+        """Return the index file that goes with a data file, for a format that has one."""
         return None
 
     def samples_per_range(self, transfer_size: int) -> int | None:
-        """How many samples one range credits, or None if a file is read whole."""
+        """Return how many samples one range credits, or None if a file is read whole."""
         return None
 
     def extents(self, size: int, read: Read) -> Extents:
@@ -67,15 +67,15 @@ class Format(ABC):
         """Raise Damaged if the file's own framing says that it is short."""
 
     def follower(self, size: int) -> Follower | None:
-        """For a format whose framing can only be checked from start to end."""
+        """Return a checker, for a format whose framing can only be checked from start to end."""
         return None
 
     def discover(self, size: int, read: Read) -> Extents:
-        """What a file holds by its own account, whatever the plan says."""
+        """Return what a file holds by its own account, whatever the plan says."""
         return self.extents(size, read)
 
     def shape(self, index: int) -> tuple[int, int]:
-        """A sample's sides in bytes. As in DLIO, each is drawn once a file around the root of the record length."""
+        """Return a sample's sides in bytes. As in DLIO, each is drawn once a file around the record length's root."""
         root = math.sqrt(self.dataset.record_length_bytes)
         side = int(root)
         if not self.dataset.record_length_bytes_stdev:

@@ -62,7 +62,7 @@ class Npz(Format):
             raise Damaged(f"is short: it has {size:,} bytes, and its zip directory starts at {offset:,}")
 
     def _members(self, index: int) -> list[tuple[bytes, bytes, int]]:
-        """Each member's name, its fixed bytes, and how much noise follows them."""
+        """Return each member's name, its fixed bytes, and how much noise follows them."""
         samples = self.dataset.num_samples_per_file
         shape = (*self.shape(index), samples)
         return [

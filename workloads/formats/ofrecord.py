@@ -56,7 +56,7 @@ class OfRecord(Format):
         return _Walk(size).follow
 
     def discover(self, size: int, read: Read) -> Extents:
-        """A large part's count is estimated from its start."""
+        """Count a part's records. A large part's count is estimated from its start."""
         walk, walked = _Walk(size), min(size, _MOST_WALKED)
         for start in range(0, walked, 4 * MIB):
             walk.follow(memoryview(read(start, min(4 * MIB, walked - start))))
@@ -100,7 +100,7 @@ class _Walk:
 
 @cache
 def _masks() -> tuple[bytes, bytes]:
-    """Of one record."""
+    """Return the masks of one record."""
     kept = given = b""
     for name, kind, (keeps, sets), count in _FEATURES:
         entry = delimited(1, delimited(1, name) + delimited(2, delimited(kind, delimited(1, sets * count))))

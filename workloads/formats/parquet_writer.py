@@ -103,7 +103,7 @@ class ParquetWriter:
 
 
 def arrow_schema(columns: tuple[Column, ...]) -> str:
-    """Only this entry tells a reader that a list has a fixed size."""
+    """Return the footer's entry for Arrow, which alone tells a reader that a list has a fixed size."""
     if all(column.size == 1 for column in columns):
         return ""
     import base64

@@ -74,7 +74,7 @@ class TfRecord(Format):
 
 
 def count_records(size: int, read: Read) -> int | None:
-    """Of any TFRecord file. None if it does not begin as one."""
+    """Count the records of any TFRecord file, or return None if it does not begin as one."""
     if size < _FRAMING or not _is_header(bytes(read(0, 12))):
         return None
     count = offset = 0
@@ -106,7 +106,7 @@ def _masked(crc: int) -> bytes:
 
 
 def _example_prefix(image: int) -> bytes:
-    """An Example up to its image's bytes, which come last so that they can be streamed."""
+    """Encode an Example up to its image's bytes, which come last so that they can be streamed."""
     size_entry = delimited(1, delimited(1, b"size") + delimited(2, delimited(3, delimited(1, varint(image)))))
     feature = delimited(1, delimited(1, b"", image), image)
     image_entry = delimited(1, delimited(1, b"image") + delimited(2, feature, image), image)

@@ -43,7 +43,7 @@ def items(values: Sequence[FieldValue]) -> FieldValue:
 
 
 def fields(numbered: dict[int, FieldValue], after: int = 0) -> bytes:
-    """Fields that follow field `after` of an open struct. Numbers rise by at most 15."""
+    """Encode the fields that follow field `after` of an open struct. Numbers rise by at most 15."""
     encoded = []
     for number, value in sorted(numbered.items()):
         encoded += [bytes([(number - after) << 4 | value.type]), value.encoded]

@@ -15,7 +15,7 @@ class Storing(NamedTuple):
 
 class BlockStore:
     def __init__(self, capacity: float) -> None:
-        """It holds `capacity` blocks, which is one or more."""
+        """Make a store of `capacity` blocks, which is one or more."""
         self._capacity, self._numbers = capacity, count()
         # Each block's file, with the least recently used first.
         self._files: OrderedDict[int, int] = OrderedDict()

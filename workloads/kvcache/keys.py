@@ -9,12 +9,12 @@ def of_turn(user: int, began_ms: int, turn: int) -> int:
 
 
 def of_request(user: int, number: int) -> int:
-    """For a request that is part of no conversation."""
+    """Return the key of a request that is part of no conversation."""
     return of_turn(user, number, _ALONE)
 
 
 def of_document(document: int, chunk: int = -1) -> int:
-    """Without a chunk, the entry of the requests that ask about the document."""
+    """Return the key of a document's chunk, or with no chunk that of the requests which ask about it."""
     return of_turn(document, chunk + 1, _DOCUMENT)
 
 

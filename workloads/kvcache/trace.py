@@ -75,7 +75,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _in_mooncakes_terms(request: TracedRequest) -> TracedRequest:
-    """Qwen-Bailian's times are seconds, and its ids stand for a block's own tokens, whatever came before them."""
+    """Convert a line of Qwen-Bailian's, whose times are seconds and whose ids do not depend on the prefix."""
     if request.chat_id is not None:
         request.timestamp *= 1000
         request.hash_ids = list(accumulate(request.hash_ids, lambda prefix, block: hash((prefix, block))))

@@ -55,7 +55,7 @@ class Traffic:
         return next((urgency, queue.popleft()) for urgency, queue in enumerate(self._queues) if queue)
 
     def other_turns(self, request: Request) -> list[int]:
-        """From a conversation's second turn on, the keys of all its others. Those sent after it count too."""
+        """Return the keys of a conversation's other turns, from its second turn on. Later ones count too."""
         if (first := request.conversation) is None or request.key == first + 1:
             return []
         return [key for key in range(first + 1, first + 1 + self._turns.get(first, 0)) if key != request.key]

@@ -61,12 +61,12 @@ def judge(facts: Facts) -> Verdict:
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    """Of equals, the first."""
+    """Return the worst verdict, and of equals the first."""
     return max(verdicts, key=lambda verdict: BEST_FIRST.index(verdict.division))
 
 
 def better_edition(facts: Facts) -> Verdict | None:
-    """The verdict of another edition, if that admits what this one does not."""
+    """Return the verdict of another edition, if that admits what this one does not."""
     own = judge(facts)
     having = (name for name in catalog.editions() if facts.job in catalog.edition(name).rules)
     others = (judge(replace(facts, edition=name)) for name in having if name != facts.edition)

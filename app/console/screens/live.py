@@ -64,7 +64,7 @@ class Live(RunPage):
     }
 
     def __init__(self, following: Following, onward: bool) -> None:
-        """With `onward`, the runs that the same command starts next are followed too."""
+        """Show a run. With `onward`, the runs that the same command starts next are followed too."""
         super().__init__(following)
         self._onward = onward
         self._ranks, self._map, self._hosts = RankTable(following, "ranks"), HeatMap("map"), HostTable("hosts")

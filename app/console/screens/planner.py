@@ -104,7 +104,7 @@ class Planner(Page):
         yield footer()
 
     def on_screen_resume(self) -> None:
-        """A dataset may have been generated meanwhile."""
+        """Look at the storage again, because a dataset may have been generated meanwhile."""
         self._assess(self.saved)
         if self._preview and self._preview.settled:
             self._look(self.saved)
@@ -262,7 +262,7 @@ class Planner(Page):
 
     @work(thread=True)
     def _prepare(self, what: str, saved: SavedPlan) -> None:
-        """What is on the storage decides whether to generate first, so it is looked at afresh."""
+        """Look at the storage afresh before a start, because that decides whether to generate first."""
         console = self.console
         with console.complaining():
             seen = PlanPreview(saved, plan_preview.look(saved))

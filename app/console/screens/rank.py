@@ -125,7 +125,7 @@ class RankDetail(RunPage):
         return Content.assemble(heading("Stack\n"), (hint, "$text-muted"))
 
     def _output(self) -> Content:
-        """By the marks that MPICH, Open MPI, srun and torchrun can put before each line."""
+        """Return the rank's own output, by the labels that MPICH, Open MPI, srun and torchrun put before each line."""
         rank, seen = self._rank, self.following.snapshot
         alone = bool(seen and len(seen.ranks) == 1)
         marks = (f"[{rank}] ", f"[1,{rank}]", f"{rank}: ", f"[rank{rank}]", f"[default{rank}]")

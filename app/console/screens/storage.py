@@ -110,5 +110,5 @@ def _histogram(histogram: Histogram, width: int, most_rows: int) -> Content:
 
 
 def _share(count: int, total: int) -> str:
-    """The few slow ones matter most, and must not be rounded to nothing."""
+    """Format a share of the requests. The few slow ones matter most, and must not be rounded to nothing."""
     return f"{'' if not count else '<0.1%' if count < total / 1000 else units.percent(100 * count / total):>7}"

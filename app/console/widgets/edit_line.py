@@ -24,7 +24,7 @@ class EditLine(Input):
         self._before = ""
 
     def open(self, view: Widget, value: str | None = None, typed: str = "") -> None:
-        """The keys go back to `view` afterwards. `typed` is a first character, which replaces the value."""
+        """Start editing, and give the keys back to `view` afterwards. `typed` replaces the value."""
         self._view, self._before = view, self.value if value is None else value
         self.value, self.display = typed or self._before, True
         self.selection = Selection(len(typed), len(self.value))

@@ -11,7 +11,7 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 def sparkline(values: Sequence[float], top: float) -> str:
-    """It stops short of a full cell, so that the rows of a table stay apart."""
+    """Draw values in one line. It stops short of a full cell, so that the rows of a table stay apart."""
     return "".join(
         " " if value < 0 else _EIGHTHS[max(1, min(7, round(6 * value / top)))] if value and top else "_"
         for value in values

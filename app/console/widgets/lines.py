@@ -19,13 +19,13 @@ class Lines(ScrollView, can_focus=True):
         self._drawn: dict[int, tuple[bool, StyledLine]] = {}
 
     def redraw(self) -> None:
-        """Only the lines that have changed go to the terminal."""
+        """Send the lines that have changed to the terminal."""
         for y in range(self.size.height):
             if self._drawn.get(y) != (self.is_cursor(y), self.line(y)):
                 self.refresh(Region(0, y, self.size.width, 1))
 
     def line(self, y: int) -> StyledLine:
-        """`y` counts from the top of what is in sight."""
+        """Return one line. `y` counts from the top of what is in sight."""
         raise NotImplementedError
 
     def is_cursor(self, y: int) -> bool:

@@ -28,7 +28,7 @@ def state_tone(row: RankRow) -> Tone:
 
 
 def matching(rows: list[RankRow], wanted: str, blamed: Container[int]) -> list[RankRow]:
-    """Every word must fit: a rank's number, a span such as 8-15, ! for culprits, or part of a state or a host."""
+    """Return the rows that every word fits: a rank, a span such as 8-15, ! for culprits, a state or a host."""
     for word in wanted.lower().split():
         first, _, last = word.partition("-")
         if word == "!":

@@ -35,7 +35,7 @@ def with_caveats(verdict: Content, caveats: Iterable[Caveat]) -> Content:
 
 
 def labelled(rows: Iterable[tuple[str, str | Content]], width: int) -> Content:
-    """Two columns, of which the second wraps."""
+    """Lay rows out in two columns, of which the second wraps."""
     listed = list(rows)
     indent = max((len(label) for label, _ in listed), default=0) + 2
     lines = []

@@ -45,7 +45,7 @@ def about(record: Record) -> str:
 
 
 def opening(record: Record) -> Iterator[str]:
-    """The conclusion, the caveats and the system."""
+    """Yield the conclusion, the caveats and the system."""
     result, lines = record.result, []
     if conclusion := result.conclusion:
         evidence = "".join(f"<li>{escape(line)}</li>" for line in conclusion.evidence)
@@ -57,7 +57,7 @@ def opening(record: Record) -> Iterator[str]:
 
 
 def closing(record: Record) -> Iterator[str]:
-    """The rules and the plan."""
+    """Yield the rules and the plan."""
     if verdict := record.result.verdict:
         yield _rules(verdict)
     settings = [
@@ -84,7 +84,7 @@ def labelled(rows: Iterable[tuple[str, str]]) -> str:
 
 
 def columns(cells: Sequence[Sequence[str]]) -> str:
-    """The first line has the titles. A line with only its first cell is the heading of a part."""
+    """Return a table whose first line has the titles. A line with only one cell is the heading of a part."""
     head, *lines = cells
     body = "".join(f"<tr{'' if any(line[1:]) else ' class=part'}>{_cells('td', line)}</tr>" for line in lines)
     return f"<table><thead><tr>{_cells('th', head)}</tr></thead>{body}</table>"

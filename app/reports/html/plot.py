@@ -37,7 +37,7 @@ def lines(
     mark: Mark = None,
     end: float | None = None,
 ) -> str:
-    """Plots with the same `end` have the same axis along the bottom, from 0."""
+    """Draw a plot. Plots with the same `end` have the same axis along the bottom, from 0."""
     series = {name: points for name, points in series.items() if any(value for _, value in points)}
     if not series:
         return ""
@@ -130,7 +130,7 @@ def _label(x: float, text: str) -> str:
 
 
 def _thinned(points: Sequence[Point]) -> list[Point]:
-    """The least and the most of each stretch."""
+    """Return the least and the most of each stretch."""
     step = -(-len(points) // _MOST_POINTS)
     kept: list[Point] = []
     for start in range(0, len(points), step):

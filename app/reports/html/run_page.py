@@ -31,7 +31,7 @@ def pulses_of(path: Path | None) -> list[tuple[float, Pulse]]:
 
 
 def over_time(pulses: list[tuple[float, Pulse]], figure: Callable[[Totals], float | None]) -> list[plot.Point]:
-    """The last tick covers part of a second, some of it after the work. It is shown only if there is no other."""
+    """Return a figure's points. The last tick is mostly after the work, and is used only if there is no other."""
     working = [each for each in pulses if each[1].phase != "ending"] or pulses
     return [(elapsed_s, figure(pulse.totals)) for elapsed_s, pulse in working]
 

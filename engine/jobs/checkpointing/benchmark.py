@@ -44,7 +44,7 @@ class CheckpointBenchmark(Benchmark[CheckpointGroup]):
         return OfficialWords(words, {})
 
     def installed_flags(self, group: CheckpointGroup, help_of: Callable[[list[str]], str], notify: Notify) -> list[str]:
-        """Releases after the 3.0 round demand flags for checkpointing that earlier ones reject."""
+        """Return the flags that releases after the 3.0 round demand, and earlier ones reject."""
         known = help_of([*([] if group.submission.edition == "2.0" else ["whatif"]), "checkpointing", "run"])
         flags = ["--checkpoint-subset"] * (
             group.workload.checkpoint.mode == "subset" and "--checkpoint-subset" in known

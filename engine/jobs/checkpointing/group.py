@@ -51,14 +51,14 @@ class CheckpointGroup(Group, frozen=True, kw_only=True):
         return read_bytes
 
     def paths(self, rank: int, number: int) -> list[tuple[str, int]]:
-        """A rank's files in checkpoint `number`, counted from 1, and their sizes."""
+        """Return a rank's files in checkpoint `number`, counted from 1, and their sizes."""
         return [(f"{self.folder}/global_epoch1_step{number}/{name}", size) for name, size in self.sharding.files(rank)]
 
     def name_of(self, path: str) -> str:
         return path.removeprefix(f"{self.folder}/")
 
     def file_path(self, rank: int, file: int) -> str:
-        """`file` counts through this rank's files in all checkpoints, from 0."""
+        """Name a file. `file` counts through this rank's files in all checkpoints, from 0."""
         number, nth = divmod(file, len(self.sharding.files(rank)))
         return self.paths(rank, number + 1)[nth][0]
 

@@ -64,7 +64,7 @@ def _write_and_read(link: Link, world: World, group: CheckpointGroup) -> Finishe
 
 
 def _prepare(link: Link, world: World, store: Store, group: CheckpointGroup) -> None:
-    """Before any clock: nobody removes a file until every rank has found only our own."""
+    """Remove earlier checkpoints and make the folders. Nobody removes a file until all have found only our own."""
     numbers = range(1, group.workload.checkpoint.num_checkpoints_write + 1)
     paths = [path for number in numbers for path, _ in group.paths(world.rank, number)]
     try:
@@ -86,7 +86,7 @@ def _prepare(link: Link, world: World, store: Store, group: CheckpointGroup) -> 
 def _checkpoint(
     link: Link, world: World, group: CheckpointGroup, number: int, move: Callable[[int, str, int], None], saving: bool
 ) -> Checkpointed:
-    """DLIO's timing: sleep, sync, and then each rank stops its own clock when its own files are done."""
+    """Write or read one checkpoint as DLIO times it: after a sleep and a sync, each rank on its own clock."""
     files = group.paths(world.rank, number)
     link.page.enter(counter_page.COMPUTING)
     sleep(group.step_s)

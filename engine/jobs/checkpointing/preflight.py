@@ -43,7 +43,7 @@ def lock_of(group: CheckpointGroup) -> FolderLock:
 
 
 def upload_parts(ranks_here: int) -> Parts:
-    """As in DLIO, about 16 parts are on their way at a time."""
+    """Choose the parts of an upload. As in DLIO, a host has about 16 on their way at a time."""
     return Parts(32 * MIB, max(2, -(-16 // ranks_here)))
 
 

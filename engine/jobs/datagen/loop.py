@@ -123,7 +123,7 @@ class _Generator:
         return lacking
 
     def _begins_as_ours(self, index: int, size: int) -> bool:
-        """Whether a short file is the start of the one that we would write."""
+        """Say whether a short file is the start of the one that we would write."""
         there = self._store.load(self._layout.path(index), SMALL_BUFFER_BYTES) or b""
         ours = bytearray()
 

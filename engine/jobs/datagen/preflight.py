@@ -63,7 +63,7 @@ class DatagenPreflight(DatasetPreflight[DatagenGroup]):
 
 
 def _as_begun(group: DatagenGroup, given: list[str]) -> DatagenGroup:
-    """A dataset that an earlier release began with the model's former values is resumed and repaired with those."""
+    """Take a model's former values if an earlier release began the dataset with those."""
     if not (former := catalog.former_values(group.model)):
         return group
     store = group.target.store()
@@ -119,7 +119,7 @@ def _new_manifest(group: DatasetGroup) -> Manifest:
 
 
 def _shares_lacking(store: Store, group: DatasetGroup, wanted: Manifest) -> tuple[float, float]:
-    """The shares of the bytes and of the files that are not there yet."""
+    """Return the shares of the bytes and of the files that are not there yet."""
     names, file_format = group.layout, format_of(wanted.dataset, wanted)
     indices = spread(wanted.dataset.num_files_train, _FILES_CHECKED)
     expected = lacking = absent = 0

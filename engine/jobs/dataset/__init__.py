@@ -1,1 +1,1 @@
-"""What datagen, verify and training share. It is no kind of job itself."""
+"""What datagen, verify and training share. It is no load itself."""

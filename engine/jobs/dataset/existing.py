@@ -66,7 +66,7 @@ def _locate(store: Store, group: DatasetGroup, data_dir: str) -> str:
 
 
 def _reconciled(root: str, group: DatasetGroup, found: Dataset, given: list[str], notices: list[str]) -> Dataset:
-    """What is on disk decides. An override that says otherwise is a mistake, not a wish."""
+    """Return the dataset as it is on disk. An override that says otherwise is a mistake, and is refused."""
     asked = group.workload.dataset
     if asked.num_subfolders_train == 1:
         asked = replace(asked, num_subfolders_train=0)
@@ -95,7 +95,7 @@ def _reconciled(root: str, group: DatasetGroup, found: Dataset, given: list[str]
 
 
 def _learn(store: Store, root: str, asked: Dataset) -> tuple[Dataset, int]:
-    """A dataset with no manifest, and the padding of its names."""
+    """Describe a dataset that has no manifest, and return it with the padding of its names."""
     train = f"{root}/{layout.TRAIN}"
     if asked.format == "ofrecord":
         parts = bisect_left(range(10**5), True, key=lambda n: store.size(f"{train}/{layout.PART % n}") is None)
@@ -121,12 +121,12 @@ def _learn(store: Store, root: str, asked: Dataset) -> tuple[Dataset, int]:
 
 
 def _count_subfolders(store: Store, train: str, digits: int) -> int:
-    """They are numbered from 0 with no gap, so halving finds the first that is absent."""
+    """Count the subfolders. They are numbered from 0 with no gap, so halving finds the first that is absent."""
     return bisect_left(range(10**digits), True, key=lambda number: not store.is_folder(f"{train}/{number:0{digits}}"))
 
 
 def _choose(train: str, seen: Counter[Naming], asked: Dataset) -> Naming:
-    """DLIO generates on top of what is there, so a folder can hold several datasets."""
+    """Choose among the namings in a folder. DLIO generates on top of what is there, so there can be several."""
     namings = [naming for naming in seen if naming.format == asked.format] or list(seen)
     if not namings:
         raise Refusal(f"{train} has no files named like img_007_of_168.{asked.format}. Check --data-dir.")
@@ -139,7 +139,7 @@ def _choose(train: str, seen: Counter[Naming], asked: Dataset) -> Naming:
 
 
 def _with_real_samples(store: Store, dataset: Dataset, names: Layout) -> Dataset:
-    """The most that any of the first files holds, so that a short one among them is not taken for the rule."""
+    """Take the most samples that any of the first files holds, so that a short one is not taken for the rule."""
     file_format, counts, group_rows = format_of(dataset), [], dataset.parquet.row_group_size
     for index in range(min(_FILES_TRIED, dataset.num_files_generated) if file_format.counts_samples else 0):
         # The run itself names a damaged file.
@@ -155,7 +155,7 @@ def _with_real_samples(store: Store, dataset: Dataset, names: Layout) -> Dataset
 
 
 def _with_real_size(store: Store, dataset: Dataset, names: Layout) -> Dataset:
-    """Valid files miss the nominal size, but not severalfold. If these do, the demand and the rules must know."""
+    """Take the files' own size if it is severalfold from the nominal one, which the demand and the rules must know."""
     paths = map(names.path, range(min(_FILES_MEASURED, dataset.num_files_generated)))
     sizes = list(filter(None, map(store.size, paths)))
     real = fmean(sizes) / dataset.num_samples_per_file if sizes else dataset.record_bytes

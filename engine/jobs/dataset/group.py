@@ -105,7 +105,7 @@ class DatasetGroup(Group, frozen=True, kw_only=True):
         return min(read_bytes / passes, dataset.num_files_train * dataset.num_samples_per_file * dataset.record_bytes)
 
     def shuffle_seed(self, epoch: int) -> int | None:
-        """The key of an epoch's file order, or None for the order of the names."""
+        """Return the key of an epoch's file order, or None for the order of the names."""
         reader, train = self.workload.reader, self.workload.train
         modes = {reader.file_shuffle}
         if self.workload.dataset.num_samples_per_file == 1:

@@ -27,18 +27,18 @@ def whole_files(group: DatasetGroup, rank: int, epoch: int) -> Iterator[int]:
 
 
 def ranges(group: DatasetGroup, rank: int, epoch: int, lanes: int, per_range: int) -> Iterator[tuple[Part, Part]]:
-    """A pass is finished before the next begins, so that no file is open twice."""
+    """Yield a rank's ranges. A pass is finished before the next begins, so that no file is open twice."""
     return chain.from_iterable(interleaved(parts(group, rank, each), lanes, per_range) for each in passes(group, epoch))
 
 
 def own_files(group: DatasetGroup, rank: int, epoch: int) -> Iterator[int]:
-    """The files dealt to this rank, the same number to each."""
+    """Yield the files dealt to this rank, the same number to each."""
     count = group.workload.dataset.num_files_train
     return _files_at(range(rank, count - count % group.ranks, group.ranks), group, epoch)
 
 
 def parts(group: DatasetGroup, rank: int, epoch: int) -> Iterator[Part]:
-    """The rank's own files, and then any samples that its steps still lack.
+    """Yield the rank's own files, and then any samples that its steps still lack.
 
     The step count assumes that samples divide evenly between ranks, and files need not. So the
     files left over from dealing are cut up, and each rank reads a part that no other does.

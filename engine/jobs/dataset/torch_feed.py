@@ -123,7 +123,7 @@ class TorchFeed:
         self._tasks.pending = self._ranges(rank, epoch) if self._reading.in_ranges else self._batches(rank, epoch)
 
     def release(self, taken: int) -> None:
-        """After the start, the DataLoader keeps its own bound."""
+        """Start the epoch's reads. After that, the DataLoader keeps its own bound."""
         if not taken:
             self._items = iter(self._loader)
 
@@ -147,7 +147,7 @@ class TorchFeed:
 
     @contextlib.contextmanager
     def deaths_named(self) -> Iterator[None]:
-        """PyTorch raises from a signal handler, wherever the rank happens to be."""
+        """Report a worker's death as such. PyTorch raises from a signal handler, wherever the rank happens to be."""
         try:
             yield
         except (RuntimeError, OSError, EOFError):
@@ -164,7 +164,7 @@ class TorchFeed:
             yield list(islice(files, self._reading.per_task))
 
     def _ranges(self, rank: int, epoch: int) -> Iterator[Task]:
-        """The DataLoader deals tasks in turn. All of a file's must go to the one worker that has it open."""
+        """Yield ranges so that the DataLoader, which deals tasks in turn, gives all of a file's to one worker."""
         lanes, batch = self._reading.lanes, self._group.workload.reader.batch_size
         lane_of: dict[int, int] = {}
         turn = opened = issued = 0

@@ -132,7 +132,7 @@ class Entries:
             self.session.remove(key)
 
     def _clear_other_folders(self) -> None:
-        """An earlier run with more ranks may have left entries, which no capacity would count."""
+        """Remove the entries that an earlier run with more ranks has left, which no capacity would count."""
         self._link.page.enter(counter_page.FLUSHING)
         for name in self._store.first_names(self._group.folder, _MOST_NAMES):
             if (match := re.fullmatch(r"rank_(\d+)", name)) and int(match[1]) >= self._group.ranks:

@@ -101,7 +101,7 @@ class KvGroup(EntryGroup, frozen=True, kw_only=True):
         return sum(rest_s + self.workload.duration_s for _, rest_s in self.trials[epoch or 0 :])
 
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
-        """Its epochs are its trials, counted through all the settings."""
+        """Say how far the run has come. Its epochs are its trials, counted through all the settings."""
         number, trial = divmod((epoch or 1) - 1, self.workload.trials)
         where = f"{self.workload.settings[number].name}  trial {trial + 1}/{self.workload.trials}"
         return [where, f"{counted(step or 0, 'request')} served"]

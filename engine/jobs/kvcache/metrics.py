@@ -135,7 +135,7 @@ def server_rows(token_bytes: int | None, of_model: str = "") -> list[Row]:
 
 
 def caveats_of_options(options: Iterable[OptionFigures]) -> Iterator[Caveat]:
-    """These go by upstream's keys, so that they apply to mlpstorage's results too."""
+    """Yield the options' caveats. They go by upstream's keys, so that they apply to mlpstorage's results too."""
     for each in options:
         if not (each.aggregated_read_bandwidth_gbps or each.aggregated_write_bandwidth_gbps):
             if each.aggregated_avg_throughput_tokens_per_sec or each.mean_entry_bytes:

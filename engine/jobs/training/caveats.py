@@ -57,7 +57,7 @@ def of_training(group: TrainingGroup, figures: TrainingMetrics, epochs: RankEpoc
 
 
 def _pause_s(group: DatasetGroup, ahead: int, record: Epoch) -> float:
-    """How long one rank stood still in one epoch, or 0 if its longest step was in keeping with the others."""
+    """Return how long a rank stood still in an epoch, or 0 if its longest step was in keeping with the others."""
     if record.longest_compute_s - group.step_s > _SHORTEST_PAUSE_S:
         return record.longest_compute_s - group.step_s
     # In an epoch that the read-ahead covers, only the first step is ever long, and that is no pause.

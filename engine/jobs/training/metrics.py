@@ -110,7 +110,7 @@ class TrainingMetrics(ReadingMetrics, kw_only=True):
         return rows
 
     def tables(self) -> dict[str, Table]:
-        """All ranks together come first, and then those that waited longest for I/O."""
+        """Add a table of the ranks: all together first, and then those that waited longest for I/O."""
         worst = sorted(self.ranks, key=lambda rank: -rank.io_wait_s)[:_RANKS_LISTED]
         groups = {"all": self.ranks} if len(self.ranks) > 1 else {}
         groups |= {str(rank.rank): [rank] for rank in sorted(worst, key=lambda rank: rank.rank)}

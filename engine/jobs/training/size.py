@@ -73,7 +73,7 @@ def recipe(group: TrainingGroup) -> str:
 
 
 def _with_counted_memory(group: TrainingGroup, declared: int, notify: Notify) -> TrainingGroup:
-    """The editions' own tools differ in whether they count what was declared when the host has more."""
+    """Choose the memory that counts when the host has more than was declared. The editions' tools differ in that."""
     measured = f"This host has {units.size(group.placement.memory_bytes)} of memory, more than -cm says"
     if catalog.edition(group.submission.edition).datasize_measures:
         notify(f"{measured}, and the rules count the larger.")

@@ -52,7 +52,7 @@ class Bench:
         return jobs.options_for(job, self._options, o_direct=self.found.direct, **changes)
 
     def run(self, options: RunOptions, caption: str, until_s: float) -> Result:
-        """A run that is not over by `until_s` is cut short, and comes back as stopped."""
+        """Make one run. If it is not over by `until_s`, it is cut short and comes back as stopped."""
         group = planner.make(options, log.info).group
         if self._driver.stop_asked:
             raise Ended("stopped", "Stopped on request.")
@@ -90,7 +90,7 @@ class Bench:
         self._driver.save()
 
     def generate(self, name: str, files: int, ranks: int, until_s: float) -> Result:
-        """`name` is a model's, or LARGE_FILES."""
+        """Generate a dataset. `name` is a model's, or LARGE_FILES."""
         options = self._on_dataset("datagen", name, files, min(ranks, max(self.hosts, files)), ())
         return self.run(options, f"generating {units.counted(files, f'{name} file')}", until_s)
 

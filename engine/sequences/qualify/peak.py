@@ -58,7 +58,7 @@ def measure_large_files(bench: Bench, until_s: float) -> None:
 
 
 def has_levelled(rates: Sequence[float]) -> bool:
-    """It takes two steps without a gain, because a device that merges or spreads requests may gain again after one."""
+    """Say whether two steps gained nothing. A device that merges or spreads requests may gain again after one."""
     return len(rates) > 2 and max(rates[-2:]) <= thresholds.LEVEL_TIMES * max(rates[:-2])
 
 

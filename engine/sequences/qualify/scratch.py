@@ -21,7 +21,7 @@ _LONGEST_REMOVAL_S = 3600
 
 class Scratch:
     def __init__(self, data_dir: str, group: Group) -> None:
-        """`group` is any that has been settled on this storage."""
+        """Name the folder. `group` is any that has been settled on this storage."""
         self.folder = f"{data_dir.rstrip('/')}/{leftovers.QUALIFY_FOLDER}"
         self._target, self._placement = replace(group.target, folder=self.folder), group.placement
 

@@ -111,7 +111,7 @@ def _measure(driver: Driver, bench: Bench) -> None:
 
 
 def _first_dataset(bench: Bench) -> None:
-    """A few files show how fast the storage writes, and so how many the budget has room for."""
+    """Generate the small files. A few come first, to show how many the budget has room for."""
     found = bench.found
     room = bench.files_within(PEAK_MODEL, found.max_bytes)
     pilot = min(room, _PILOT_FILES * bench.hosts)
@@ -196,7 +196,7 @@ def _checkpoint(bench: Bench) -> None:
 
 
 def _kvcache(bench: Bench) -> None:
-    """Entries are cut down until those being written fit in a rank's room, and each takes a fraction of a second."""
+    """Serve a KV cache, with entries so small that they fit a rank's room and take a fraction of a second."""
     found, seconds = bench.found, min(60, max(2, bench.budget_s / 50))
     room = 0.9 * found.max_bytes / bench.hosts
     largest = min(room / (_KV_WRITERS + 1), (found.metrics.write_bytes_per_s or 0) / bench.hosts / 4)

@@ -21,12 +21,12 @@ _KEY = re.compile(r"[0-9a-f]{32}")
 
 
 def charge(size: int) -> int:
-    """What a file counts for against the limit."""
+    """Return what a file counts for against the limit."""
     return size + -size % 4096 + SHARD_BYTES
 
 
 def entries(root: Path, *folders: str) -> Iterator[os.DirEntry[str]]:
-    """Only files under names such as we give."""
+    """List the cache's files, which are only those under names such as we give."""
     for folder in folders:
         with contextlib.suppress(FileNotFoundError), os.scandir(root / folder) as listed:
             yield from (
@@ -35,7 +35,7 @@ def entries(root: Path, *folders: str) -> Iterator[os.DirEntry[str]]:
 
 
 def remove_unless_held(path: str) -> int | None:
-    """Returns its size, which is 0 if it was not there, or None if a live process holds it."""
+    """Remove a file, and return its size: 0 if it was not there, or None if a live process holds it."""
     try:
         fd = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -51,7 +51,7 @@ def remove_unless_held(path: str) -> int | None:
 
 
 def scan(root: Path) -> CacheScan:
-    """It takes no lock, so it holds nobody up."""
+    """Count what the cache holds. This takes no lock, so it holds nobody up."""
     rows = (line.split() for line in (procfs.read("/proc/locks") or b"").splitlines())
     locked = {int(row[5].rpartition(b":")[2]) for row in rows if row[1] == b"FLOCK"}
     found = CacheScan(0, 0, 0, 0, 0)

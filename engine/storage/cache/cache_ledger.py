@@ -30,7 +30,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """All else is done under this. It is a kernel lock, so it dies with its holder."""
+        """Hold the ledger, as every other call needs. It is a kernel lock, so it dies with its holder."""
         with self._threads:
             fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
             try:
@@ -57,7 +57,7 @@ class Ledger:
         self._db.execute("DELETE FROM shards WHERE key = ?", (key,))
 
     def oldest(self) -> tuple[str, int] | None:
-        """Its key, and when it was queued."""
+        """Return the oldest shard's key, and when it was queued."""
         row: tuple[str, int] | None = self._db.execute(
             "SELECT key, queued_ns FROM shards ORDER BY turn LIMIT 1"
         ).fetchone()

@@ -38,7 +38,7 @@ class Cache:
             raise Refusal(f"Cannot use the cache in {folder}: {error.strerror}.") from None
 
     def pin(self, key: str) -> int | None:
-        """An open shard, which stays until it is closed."""
+        """Open a shard, which then stays until it is closed."""
         try:
             fd = os.open(self._shards + key, os.O_RDONLY)
         except FileNotFoundError:
@@ -123,7 +123,7 @@ class Cache:
             raise
 
     def _evict(self, down_to: int) -> int:
-        """The oldest go first, but one that was used since it was queued gets another turn."""
+        """Make room. The oldest shards go first, but one that was used since it was queued gets another turn."""
         evicted, spared, held = 0, set[str](), set[str]()
         while self._ledger.used_bytes > down_to and (oldest := self._ledger.oldest()) and oldest[0] not in held:
             key, queued_ns = oldest
@@ -141,7 +141,7 @@ class Cache:
 
 
 def clear(folder: str) -> tuple[int, int]:
-    """Returns the bytes removed, and the shards that are in use and stay."""
+    """Empty the cache, and return the bytes removed and the shards that are in use and stay."""
     root = Path(folder, ROOT)
     with Ledger(root).locked(), open(root / USERS, "ab") as users:
         try:
@@ -152,7 +152,7 @@ def clear(folder: str) -> tuple[int, int]:
 
 
 def _empty(root: Path, in_use: bool) -> tuple[int, int]:
-    """In a cache that is in use, the rows stay until they are evicted."""
+    """Remove the shards that nobody holds. In a cache that is in use, their rows stay until they are evicted."""
     removed = held = 0
     for entry in cache_folder.entries(root, SHARDS, PARTS):
         size = remove_unless_held(entry.path)
