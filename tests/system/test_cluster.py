@@ -18,6 +18,8 @@ from support.waiting import wait_for
 from feedbench.engine.system import installed
 
 LONG = "training run -m retinanet -na 4 -s n[1-2] -p train.epochs=1000 -dd"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SMALL_QUALIFICATION = "-m retinanet --time-budget 40 --max-size 60M"
 SHORT = "training run -m retinanet -p train.epochs=2 train.total_training_steps=8 metric.au=0.01"
 
 
@@ -72,6 +74,25 @@ def test_the_embedded_mpich_over_ssh(cli, cluster, tmp_path):
     (tmp_path / "hosts").write_bytes(b"\xef\xbb\xbf# rack 1\r\nn1\r\nn2 # new\r\n")
     all_jobs_work(cli, tmp_path, f"--hostfile {tmp_path}/hosts --interface eth0")
     assert not cluster.leftovers()
+
+
+def test_the_tutorial_over_ssh(cli, cluster, tmp_path):
+    where = ("--hostfile", EXAMPLES / "hostfile", "--data-dir", tmp_path / "data")
+    assert cli.run("doctor", *where).code == 0
+    job = cli.run(f"qualify {SMALL_QUALIFICATION} --html", tmp_path / "report.html", *where)
+    assert ([host["host"] for host in job.result["runs"][0]["system"]["hosts"]], job.code) == (["n1", "n2"], 0)
+    assert "n1, n2" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.beds
+def test_the_tutorial_under_slurm(cli, cluster, tmp_path, needs):
+    needs(all(map(shutil.which, ("slurmctld", "slurmd", "salloc", "munged"))), "Slurm")
+    script = ["sh", EXAMPLES / "qualify.sbatch", tmp_path / "data", *SMALL_QUALIFICATION.split()]
+    variables = cli.env | {"PATH": f"{os.path.dirname(FEEDBENCH)}:{os.environ['PATH']}"}
+    command = [*cluster.start_slurm(), "env", "-C", tmp_path, *script]
+    done = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "n1, n2" in (tmp_path / "report.html").read_text()
 
 
 def launching_with(name, needs):

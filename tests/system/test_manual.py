@@ -56,6 +56,7 @@ def test_the_python_page_runs(cli, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", page.read_text()):
-        target = (page.parent / file if file else page).read_text(errors="replace")
+        path = page.parent / file if file else page
+        target = "" if path.is_dir() else path.read_text(errors="replace")
         headings = [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in re.findall(r"#+ (.*)", target)]
         assert not anchor or anchor in headings

@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from feedbench.engine.records import journal, sequence
+from feedbench.engine.records.runs import Run
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 
@@ -28,6 +30,19 @@ def test_stored_runs_open_whole(cli, tmp_path, run):
     ticks = journal.JournalReader(run / "journal").ticks
     assert ticks[-1].phase == "ending"
     assert len((tmp_path / "r.csv").read_text().splitlines()) == 1 + len(ticks)
+
+
+@pytest.mark.parametrize("file", sorted(SAMPLES.glob("format-1/*/*/plan.json")), ids=lambda path: path.parent.name)
+def test_no_field_of_version_1_is_lost(file):
+    stored, now = json.loads(file.read_text()), msgspec.to_builtins(Run(file.parent).plan)
+    now |= now["watched"] or now["groups"][0]
+    for part in ("target", "placement", "submission"):
+        now |= now.get(part, {})
+    # These were of every job on a dataset, and are now only of the load that uses them.
+    moved = {name for name in ("resumes", "flat_out") if stored.get(name) is False}
+    plain = {name: value for name, value in stored.items() if not isinstance(value, dict | list)}
+    assert {name for name, value in plain.items() if now.get(name) != value} - moved == {"kind", "version"}
+    assert stored.keys() - now.keys() <= {"kind", *moved}
 
 
 @pytest.mark.parametrize(
