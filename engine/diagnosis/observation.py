@@ -21,7 +21,8 @@ class Grounds(Struct, kw_only=True):
         for name, value in asdict(self).items():
             found |= asdict(value) if isinstance(value, Struct) else {} if value is UNSET else {name: value}
         found.pop("clock_s", None)
-        return cast(dict[str, Any], to_builtins(found))
+        # People read these in order, and what was seen matters more than where.
+        return cast(dict[str, Any], to_builtins(dict(sorted(found.items(), key=lambda each: each[0] == "hosts"))))
 
 
 class Rates(Struct):

@@ -19,7 +19,7 @@ from feedbench.engine.system import installed
 
 LONG = "training run -m retinanet -na 4 -s n[1-2] -p train.epochs=1000 -dd"
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SMALL_QUALIFICATION = "-m retinanet --time-budget 40 --max-size 60M"
+SMALL_QUALIFICATION = "-m retinanet --time-budget 100 --max-size 60M"
 SHORT = "training run -m retinanet -p train.epochs=2 train.total_training_steps=8 metric.au=0.01"
 
 
@@ -108,8 +108,13 @@ def launching_with(name, needs):
 def test_a_sites_open_mpi(cli, cluster, data, tmp_path, needs, launcher):
     flags = f"-s n1,n2 {launching_with(launcher, needs)} --mpi-params='--mca btl_tcp_links 1'"
     all_jobs_work(cli, tmp_path, flags)
+    # Open MPI's logins end as soon as its daemons run, so an ssh of the test's own notes them.
+    (tmp_path / "bin").mkdir()
+    (ssh := tmp_path / "bin/ssh").write_text(f'#!/bin/sh\necho "$@" >> $0.log\nexec {shutil.which("ssh")} "$@"\n')
+    ssh.chmod(0o755)
+    cli.env["PATH"] = f"{ssh.parent}:{cli.env['PATH']}"
     (job := cli.start(f"{SHORT} train.epochs=1000 {flags} --interface eth0 -dd", data)).stepping()
-    logins = [" ".join(each.cmdline()) for each in cluster.processes("head", "orted", "prted")]
+    logins = [line for line in ssh.with_suffix(".log").read_text().splitlines() if "orted" in line or "prted" in line]
     assert logins
     assert all("BatchMode=yes" in line for line in logins)
     cli.run("stop")
