@@ -21,7 +21,6 @@ from feedbench.workloads.errors import Refusal
 
 # These say how the command line prints, or start something other than feedbench's own run.
 _NOT_ARGUMENTS = ("help", "json", "batch", "verbose", "ascii", "all_ranks", "detach", "dry_run", "what_if", "official")
-_LISTS = ("--hosts", "--params", "--param", "--skip-check", "--mpi-params")
 
 
 class StartedRun:
@@ -65,7 +64,7 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
         flag = "--" + name.replace("_", "-")
         if name in _NOT_ARGUMENTS or not known.knows(flag):
             raise Refusal(f"A {job} job takes no argument {name!r}. The arguments are the flags of `{known.prog}`.")
-        words += _words(flag, value, negatable=known.knows(f"--no-{flag[2:]}"))
+        words += _words(flag, value, known)
     args, notices = parser.parse(words)
     for notice in notices:
         log.warning(notice)
@@ -94,16 +93,17 @@ def load(run: str | os.PathLike[str], results_dir: str | os.PathLike[str] | None
     return api.load(os.fspath(run), values.typed_path(os.fspath(results_dir)) if results_dir else None)
 
 
-def _words(flag: str, value: Any, negatable: bool) -> list[str]:
+def _words(flag: str, value: Any, known: flags.Parser) -> list[str]:
     """Write an argument as the command line would have it, so that both are read by one parser."""
     if value is None or value is False:
-        return [f"--no-{flag[2:]}"] if negatable and value is False else []
+        return [f"--no-{flag[2:]}"] if value is False and known.knows(f"--no-{flag[2:]}") else []
     if value is True:
         return [flag]
     if isinstance(value, Mapping):
         value = [f"{key}={params.text(each)}" for key, each in value.items()]
     items = [str(each) for each in value] if isinstance(value, list | tuple) else [str(value)]
-    if len(items) > 1 and flag not in _LISTS:
+    lists = (each for each in known.options_type.declared().values() if isinstance(each.default, tuple))
+    if len(items) > 1 and not any(flag in (each.flag, *each.aliases) for each in lists):
         raise Refusal(f"{flag[2:].replace('-', '_')} takes one value, and got {len(items)}. Start a run for each.")
     # A second --hosts would replace the first.
     if flag == "--hosts":

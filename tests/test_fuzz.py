@@ -24,6 +24,8 @@ from feedbench.engine.watch.job_log import JobLog
 from feedbench.workloads import dlio, hosts, params
 from feedbench.workloads.checkpoint import Checkpointing
 from feedbench.workloads.errors import Damaged, Refusal
+from feedbench.workloads.weights import safetensors
+from feedbench.workloads.weights.slices import Division
 from feedbench.workloads.workload import Workload
 
 many = settings(max_examples=300)
@@ -170,3 +172,15 @@ def test_journals(tmp_path):
             assert all(replay.update(position, 3).snapshot.ranks for position in range(len(replay.seconds)))
 
     replays()
+
+
+@many
+@given(changes, st.integers(0, 3))
+def test_a_safetensors_header(edits, rank):
+    shapes = {"a.q_proj.weight": (4, 2), "a.o_proj.weight": (2, 4), "norm": (2,)}
+    data = changed(safetensors.header_bytes(shapes), edits) + bytes(36)
+    with contextlib.suppress(Damaged):
+        header = safetensors.read_header(len(data), reader(data))
+        for name, tensor in header.tensors.items():
+            part = Division(4).slice_of(name, tensor, rank)
+            assert 0 <= part.start + (part.stripes - 1) * part.stride + part.length <= len(data) - header.data_start

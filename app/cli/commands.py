@@ -22,6 +22,7 @@ _FAMILIES = {
     "training": "size, generate, verify and read a training dataset",
     "checkpointing": "size, write and read checkpoints",
     "kvcache": "the KV cache benchmark, and the replay of inference traces",
+    "modelload": "the time that a model's weights take to load",
 }
 
 

@@ -16,6 +16,7 @@ _BY_SHAPE: dict[str, dict[str, Any]] = {
     "switch": {"action": "store_true"},
     "toggle": {"action": argparse.BooleanOptionalAction},
     "words": {"nargs": "+"},
+    "list": {"nargs": "+", "action": "extend"},
     "pairs": {"nargs": "+", "action": "extend"},
     "repeated": {"action": "append"},
     "text": {"action": "append"},

@@ -1,6 +1,7 @@
 """A rank's access to one folder of its target."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
@@ -14,6 +15,7 @@ from feedbench.engine.io.writer import FileWriter, Uploader, Writer, Writing
 from feedbench.engine.storage.base import Caller, Source
 from feedbench.engine.storage.posix import PosixFolder, aligned_buffer, round_up
 from feedbench.engine.storage.target import Target
+from feedbench.engine.system import page_cache
 from feedbench.engine.telemetry.counter_page import Meter
 from feedbench.workloads.errors import Damaged
 
@@ -83,6 +85,19 @@ class Session:
     def size(self, name: bytes) -> int | None:
         """Return the size of a file, or None if it is not there."""
         return version.size if (version := self._folder.version(name)) else None
+
+    def evict(self, number: int) -> bool:
+        """Evict a whole file from the page cache, and say whether that worked. A dirty one is written out first."""
+        with self.named(number), open(self.path_of(number), "rb", buffering=0) as file:
+            fd = file.fileno()
+            # A read-only mount may refuse this, and has no dirty page.
+            with contextlib.suppress(OSError):
+                os.fdatasync(fd)
+            page_cache.evict(fd)
+            stays = page_cache.holds_start(fd)
+            # That look may have fetched a page.
+            page_cache.evict(fd)
+            return not stays
 
     def remove(self, number: int) -> None:
         self.store.remove(self.path_of(number))

@@ -41,6 +41,8 @@ NAMES = (
     "checkpointing",
     "kvcache",
     "kvreplay",
+    "modelgen",
+    "modelload",
 )
 
 

@@ -33,7 +33,8 @@ class Coldness(NamedTuple):
 def judge(group: Group, figures: ReadingMetrics, finished: Sequence[Finished], last: Tick | None) -> Coldness:
     """Say how cold the reads were. `finished` is empty for a run of which only the last tick is known."""
     ranks: Sequence[Finished | RankSample] = finished or (last.ranks if last else [])
-    if not last or not (read := sum(rank.read_bytes or 0 for rank in ranks)):
+    read = sum(rank.read_bytes or 0 for rank in ranks) - sum(rank.shared_bytes for rank in finished)
+    if not last or not read or (group.shares_page_cache and not finished):
         return Coldness()
     counts = [rank.fetched_bytes for rank in ranks]
     fetched = None if None in counts else sum(filter(None, counts))

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 AnyGroup = TypeVar("AnyGroup", bound=Group)
 AnyOptions = TypeVar("AnyOptions", bound=RunOptions)
 # The sets of options that a command takes. Each option names its set where it is declared.
-SIZING = ("workload", "hosts", "rules")
-RUNNING = ("workload", "hosts", "launch", "keys", "results", "stalls", "label")
+SIZING = ("model", "workload", "direct", "hosts", "rules")
+RUNNING = ("model", "workload", "direct", "hosts", "launch", "keys", "results", "stalls", "label")
 UNDER_RULES = (*RUNNING, "reading", "rules", "official", "series", "loops")
 PROCESSES = ("--num-processes", "-np")
 PREVIEW_SUMMARY = "show a plan, its verdict and its official command"

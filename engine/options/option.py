@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 from feedbench.workloads import params
 
 # value: one word. switch: on when given. toggle: --NAME or --no-NAME. words: several words after one flag.
-# pairs: KEY=VALUE words, from any number of flags. repeated: one name for each use of the flag.
+# list and pairs: names, or KEY=VALUE words, from any number of flags. repeated: one name for each use of the flag.
 # text: one line of text for each use of the flag. exclusive: each choice is a flag of its own.
-Shape = Literal["value", "switch", "toggle", "words", "pairs", "repeated", "text", "exclusive"]
+Shape = Literal["value", "switch", "toggle", "words", "list", "pairs", "repeated", "text", "exclusive"]
 
 
 class Option(NamedTuple):
@@ -44,12 +44,12 @@ class Option(NamedTuple):
 
     @property
     def is_list(self) -> bool:
-        return self.shape in ("words", "repeated")
+        return self.shape in ("words", "list", "repeated")
 
     def from_text(self, text: str) -> Any:
         if self.is_yes_or_no:
             return text == "yes"
-        if self.shape == "words":
+        if self.shape in ("words", "list"):
             return tuple(text.split())
         if self.shape == "repeated":
             return tuple(text.replace(",", " ").split())
@@ -71,7 +71,7 @@ class Option(NamedTuple):
                 return [self.flag if text == "yes" else f"--no-{self.name}"]
             case "exclusive":
                 return [f"--{text}"]
-            case "words":
+            case "words" | "list":
                 return [self.flag, *text.split()]
             case "repeated":
                 return [f"{self.flag}={word}" for word in self.from_text(text)]

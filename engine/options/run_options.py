@@ -28,7 +28,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     # Each command has its own flag for this, such as --num-accelerators.
     ranks: Annotated[int | None, Option("ranks", "how many, over all hosts", values.count, metavar="N")] = None
 
-    model: Annotated[str | None, Option("workload", "the workload", str.lower, aliases=("-m",))] = None
+    model: Annotated[str | None, Option("model", "the workload", str.lower, aliases=("-m",))] = None
 
     # mlpstorage's word for the kind of storage, which has to agree with the folder.
     storage_type: str | None = None
@@ -99,7 +99,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     ] = None
 
     o_direct: Annotated[
-        bool, Option("workload", "use direct I/O, which bypasses the page cache", shape="switch", label="Direct I/O")
+        bool, Option("direct", "use direct I/O, which bypasses the page cache", shape="switch", label="Direct I/O")
     ] = False
     no_scatter: Annotated[
         bool,

@@ -47,6 +47,8 @@ class Submission(Struct, frozen=True, kw_only=True):
 class Group(Subject, frozen=True, kw_only=True):
     # Hosts that each have storage of their own at the path would spoil the work.
     needs_shared_storage: ClassVar[bool] = False
+    # A host's ranks are meant to find each other's reads in the page cache, so direct I/O cannot stand in for eviction.
+    shares_page_cache: ClassVar[bool] = False
 
     target: Target
     submission: Submission = Submission()

@@ -92,7 +92,7 @@ def ready_to_inspect(drafted: Draft, options: RunOptions, purpose: Purpose) -> G
     kept_cold = not group.follows_rules and options.drop_caches is not False
     return group.with_target(
         evicts=group.reads and (kept_cold or group.target.evicts),
-        bypasses_cache=group.reads and kept_cold,
+        bypasses_cache=group.reads and kept_cold and not group.shares_page_cache,
         drop_caches=usual if options.drop_caches is None else options.drop_caches,
         drop_caches_timeout_s=options.drop_caches_timeout_seconds,
     )

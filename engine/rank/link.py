@@ -11,12 +11,12 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from feedbench.engine.io.problems import FileProblem
 from feedbench.engine.io.session import Session
 from feedbench.engine.plan.group import Group
 from feedbench.engine.storage.base import Caller, Parts, Store
+from feedbench.engine.storage.target import Target
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.telemetry import counter_page, latency, rank_messages
 from feedbench.engine.telemetry.counter_page import CounterPage
@@ -48,17 +48,18 @@ class Link:
         """Return the storage, for what is not measured."""
         return self.group.target.store(Caller(self._rank, self.ranks_here, self.page))
 
-    def session(self, path: str, engine: str = "threads", parts: Parts | None = None, looks: bool = False) -> Session:
-        """Open a folder for the I/O that is measured. A load that `looks` at the bytes needs them in Python, whole."""
+    def session(
+        self, path: str, engine: str = "threads", parts: Parts | None = None, target: Target | None = None
+    ) -> Session:
+        """Open a folder for the I/O that is measured, on the group's target unless another is given."""
         group, cache = self.group, None
         if group.cache_dir and group.cache_bytes:
             from feedbench.engine.storage.cache.shared_cache import Cache
 
             cache = Cache(group.cache_dir, group.cache_bytes)
-        target, engine = (replace(group.target, scatters=False), "python") if looks else (group.target, engine)
         caller = Caller(self._rank, self.ranks_here, self.page, parts or Parts())
         path_of = partial(group.file_path, self._rank)
-        return Session(target, caller, path, path_of, self.failures_reported, engine, cache)
+        return Session(target or group.target, caller, path, path_of, self.failures_reported, engine, cache)
 
     def send(self, report: Report) -> None:
         self._probe.send(msgspec.msgpack.encode(report))

@@ -40,7 +40,7 @@ class World:
         here = MPI.Intracomm(comm.Split_type(MPI.COMM_TYPE_SHARED, self.rank))
         self._neighbours = here.size
         # One rank of each host speaks for it.
-        self.leads = not here.rank
+        self.leads, self.place_on_host = not here.rank, here.rank
         self._leaders = comm.Split(int(self.leads), self.rank) if here.size < self.size else None
         self._window = MPI.Win.Allocate_shared((waits.BARRIER_BYTES + 8) * self.leads, comm=here)
         shared = self._window.Shared_query(0)[0]

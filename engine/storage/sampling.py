@@ -1,10 +1,13 @@
 """Learning about a dataset of any size from a bounded number of its files."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
+from feedbench.engine.storage.base import Store
 from feedbench.workloads.formats import format_of
+from feedbench.workloads.formats.base import Read
 from feedbench.workloads.keys import key
 from feedbench.workloads.manifest import Manifest
 
@@ -28,3 +31,20 @@ def estimate_bytes(manifest: Manifest, count: int) -> int:
 
 def nearest_existing(folder: str) -> Path:
     return next(path for path in (Path(folder), *Path(folder).parents) if path.exists())
+
+
+@contextlib.contextmanager
+def opened(store: Store, path: str, name: bytes) -> Iterator[tuple[int, Read]]:
+    """Open a file in the folder at `path`, and yield its size and a way to read it."""
+    folder = store.folder(path)
+    file = folder.open(name)
+
+    def read(offset: int, count: int) -> bytearray:
+        data = bytearray(count)
+        del data[folder.read(file, memoryview(data), offset, keep=True) :]
+        return data
+
+    try:
+        yield folder.size(file), read
+    finally:
+        folder.close(file)

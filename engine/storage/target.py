@@ -1,6 +1,7 @@
 """The storage under test: where it is, how it is reached, and how its reads are kept cold."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from feedbench.engine.storage import backend_of
 from feedbench.engine.storage.base import Backend, Caller, Store
@@ -54,6 +55,11 @@ class Target(Struct, frozen=True, kw_only=True):
     @property
     def in_memory(self) -> bool:
         return self.file_system in mounts.IN_MEMORY
+
+    @property
+    def unscattered(self) -> "Target":
+        """The target for a load that looks at the bytes, and so needs them whole."""
+        return replace(self, scatters=False)
 
     def endpoint_of(self, rank: int) -> str | None:
         return self.endpoints[rank % len(self.endpoints)] if self.endpoints else None

@@ -44,6 +44,8 @@ class Finished(Struct, tag=True, kw_only=True):
     latency: dict[int, int] = {}
     # What the kernel fetched from storage meanwhile.
     fetched_bytes: int | None = None
+    # Those of its reads that the page cache is meant to answer, because another rank of its host makes them too.
+    shared_bytes: int = 0
     # Of a sample of its files, the share that could not be evicted from the page cache.
     stuck_percent: float | None = None
     retries: int = 0

@@ -13,6 +13,11 @@ from feedbench.workloads.formats.parquet_writer import arrow_schema
 from feedbench.workloads.manifest import Manifest
 
 TINY_CHECKPOINTS = "-p model.num_layers=1 model.transformer.hidden_size=64 checkpoint.time_between_checkpoints=0"
+# 37 MB of weights.
+SMALL_MODEL = (
+    "-m llama3-8b -p model.num_layers=4 model.transformer.hidden_size=512 model.transformer.ffn_hidden_size=2048 "
+    "model.transformer.vocab_size=3000"
+)
 SMALL = {
     "retinanet": ["dataset.record_length_bytes=10000"],
     "unet3d": ["dataset.record_length_bytes=90000", "dataset.record_length_bytes_stdev=30000"],

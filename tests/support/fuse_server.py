@@ -43,7 +43,7 @@ class Server(mfusepy.Operations):
         os.write(self.log, ("\t".join(map(str, (time.monotonic(), *fields))) + "\n").encode())
 
     def marked(self, mark, path):
-        names = (os.path.basename(path), "all") if "/img_" in path or path.endswith(".npy") else ()
+        names = (os.path.basename(path), "all") if "/img_" in path or path.endswith((".npy", ".safetensors")) else ()
         return any(os.path.exists(f"{self.control}/{mark}-{name}") for name in names)
 
     def carry(self, size):
@@ -138,6 +138,7 @@ if __name__ == "__main__":
     parser.add_argument("--read-latency", type=float, default=0, help="seconds that each read takes")
     parser.add_argument("--bandwidth", type=float, default=0, help="bytes a second, for all reads and writes together")
     parser.add_argument("--hashes", type=int, default=0, help="how often each byte that is read is hashed")
+    parser.add_argument("--cached", action="store_true", help="use the page cache, as most file systems do")
     parser.add_argument("--writable", action="store_true")
     args = parser.parse_args()
     # direct_io keeps the page cache and its read-ahead out of the account.
@@ -147,6 +148,6 @@ if __name__ == "__main__":
         foreground=True,
         ro=not args.writable,
         hard_remove=True,
-        direct_io=True,
+        direct_io=not args.cached,
         max_threads=200,
     )

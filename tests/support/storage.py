@@ -53,7 +53,7 @@ class Storage:
     def calls(self, kind):
         rows = (line.split("\t") for line in (self._control / "log").read_text().splitlines())
         found = [Call(float(at), name, int(a), int(b)) for at, what, name, a, b in rows if what == kind]
-        return [call for call in found if call.name.startswith("img") or call.name.endswith(".npy")]
+        return [call for call in found if call.name.startswith("img") or call.name.endswith((".npy", ".safetensors"))]
 
     def close(self):
         self.clear()

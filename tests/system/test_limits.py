@@ -71,7 +71,7 @@ def test_direct_io_that_is_cached_all_the_same_is_not_taken_on_trust(cli, needs)
     needs(capped_disk.available(), capped_disk.NEEDS)
     with using.started("disk", mount_options="data=journal") as disk:
         data = reading_jobs.data_on(disk, using.on(disk, cli))
-        line = "training run -m retinanet --o-direct --duration 3 -p metric.au=0.1 train.computation_time=0.2 -dd"
+        line = "training run -m retinanet --o-direct --duration 3 -p metric.au=0.1 reader.batch_size=2 -dd"
         cached, before = cli.run(line, data, "--no-drop-caches"), disk.served_bytes()
         cold = cli.run(line, data)
         assert disk.served_bytes() - before >= 0.9 * cold.metrics["read_bytes"]

@@ -48,7 +48,7 @@ def _under_lock(link: Link, world: World, group: CheckpointGroup) -> Finished:
 def _write_and_read(link: Link, world: World, group: CheckpointGroup) -> Finished:
     counts = group.workload.checkpoint
     _prepare(link, world, link.store(), group)
-    session = link.session(group.folder, parts=upload_parts(link.ranks_here), looks=True)
+    session = link.session(group.folder, "python", upload_parts(link.ranks_here), group.target.unscattered)
     writer, reader = _CheckpointWriter(session, group), CheckpointReader(session, group)
     started, cpu_s = monotonic(), link.cpu_s()
     for number in range(1, counts.num_checkpoints_write + 1):

@@ -1,18 +1,26 @@
 """Work out a generation's figures."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
 from feedbench.engine.jobs.datagen.group import DatagenGroup
 from feedbench.engine.jobs.datagen.metrics import DatagenMetrics
+from feedbench.engine.jobs.load import AnyGroup
 from feedbench.engine.jobs.metrics import Metrics, merged_requests
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
 from feedbench.workloads import units
 
 
-class DatagenCollector(Collector[DatagenGroup]):
+class WritingCollector(Collector[AnyGroup]):
+    """The collector of a load whose ranks each write some files once."""
+
     partial_note = "Data that was not yet flushed counts as written."
+
+    @abstractmethod
+    def message(self, files: int) -> str:
+        """Say what is there, now that so many files have been written."""
 
     def phase(self) -> Phase:
         return "generating"
@@ -29,13 +37,7 @@ class DatagenCollector(Collector[DatagenGroup]):
             write_latency_s=latency_s,
             wall_s=wall_s,
         )
-        kept = self.group.workload.dataset.num_files_train - files
-        resumed = f", {kept:,} of which were already there" if kept else ""
-        return JobOutcome(
-            "completed",
-            f"{self.group.folder} holds {units.counted(self.group.workload.dataset.num_files_train, 'file')}{resumed}.",
-            figures,
-        )
+        return JobOutcome("completed", self.message(files), figures)
 
     def partial(self, seen: LastSeen) -> Metrics:
         requests, latency_s = merged_requests(seen.latency)
@@ -45,6 +47,13 @@ class DatagenCollector(Collector[DatagenGroup]):
             write_requests=requests,
             write_latency_s=latency_s,
         )
+
+
+class DatagenCollector(WritingCollector[DatagenGroup]):
+    def message(self, files: int) -> str:
+        count = self.group.workload.dataset.num_files_train
+        resumed = f", {count - files:,} of which were already there" if count > files else ""
+        return f"{self.group.folder} holds {units.counted(count, 'file')}{resumed}."
 
 
 COLLECTOR = DatagenCollector

@@ -4,7 +4,6 @@ import contextlib
 import os
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
 from statistics import fmean
 
 from msgspec.structs import replace
@@ -12,11 +11,10 @@ from msgspec.structs import replace
 from feedbench.engine.jobs.dataset.group import DatasetGroup
 from feedbench.engine.jobs.dataset.load import OnDataset
 from feedbench.engine.storage.base import Store
-from feedbench.engine.storage.sampling import estimate_bytes
+from feedbench.engine.storage.sampling import estimate_bytes, opened
 from feedbench.workloads import catalog, layout, manifest, params
 from feedbench.workloads.errors import Damaged, Refusal
 from feedbench.workloads.formats import format_of
-from feedbench.workloads.formats.base import Read
 from feedbench.workloads.layout import Layout, Naming
 from feedbench.workloads.units import GIB
 from feedbench.workloads.workload import Dataset
@@ -143,7 +141,7 @@ def _with_real_samples(store: Store, dataset: Dataset, names: Layout) -> Dataset
     file_format, counts, group_rows = format_of(dataset), [], dataset.parquet.row_group_size
     for index in range(min(_FILES_TRIED, dataset.num_files_generated) if file_format.counts_samples else 0):
         # The run itself names a damaged file.
-        with contextlib.suppress(OSError, Damaged), _opened(store, names, index) as (size, read):
+        with contextlib.suppress(OSError, Damaged), opened(store, names.train, names.name(index)) as (size, read):
             extents = file_format.discover(size, read)
             counts.append(extents.samples[-1])
             if len(extents.samples) > 2 or (dataset.format == "parquet" and counts[-1] > group_rows):
@@ -163,19 +161,3 @@ def _with_real_size(store: Store, dataset: Dataset, names: Layout) -> Dataset:
         return dataset
     unsized = replace(dataset, record_length_bytes_stdev=0, parquet=replace(dataset.parquet, columns=()))
     return replace(unsized, record_length_bytes=min(GIB, max(1, round(real))))
-
-
-@contextlib.contextmanager
-def _opened(store: Store, names: Layout, index: int) -> Iterator[tuple[int, Read]]:
-    folder = store.folder(names.train)
-    file = folder.open(names.name(index))
-
-    def read(offset: int, count: int) -> bytearray:
-        data = bytearray(count)
-        del data[folder.read(file, memoryview(data), offset, keep=True) :]
-        return data
-
-    try:
-        yield folder.size(file), read
-    finally:
-        folder.close(file)

@@ -22,7 +22,8 @@ class Files:
         self.inspect: Inspect | None = self.format.check if checks_framing(group) else None
         # Our files of one size are laid out alike. So one footer is parsed, and the others get the same requests.
         self.common_footer: tuple[Extents, list[tuple[int, int]]] | None = None
-        self.session = link.session(self.names.train, wanted_engine(group), looks=looks)
+        engine, target = ("python", group.target.unscattered) if looks else (wanted_engine(group), group.target)
+        self.session = link.session(self.names.train, engine, target=target)
         dataset = group.workload.dataset
         self._usual_bytes = min(group.request_bytes, dataset.record_bytes * dataset.num_samples_per_file)
 

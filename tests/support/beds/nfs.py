@@ -4,7 +4,9 @@ The guest has one slow CPU, so a test may assert on its bytes but not on its tim
 """
 
 import os
+import re
 import shlex
+import subprocess
 import sys
 
 from support.beds.sandbox import AS_NOBODY, has
@@ -44,6 +46,7 @@ def available():
 class Nfs:
     def __init__(self, sandbox):
         self._sandbox, self.folder, self.env, folder = sandbox, "/mnt", {}, sandbox.folder
+        self.export = folder / "export"
         names = {"folder": folder, "server": _SERVER, "guest": _GUEST}
         (folder / "ganesha.conf").write_text(_EXPORTS.format(**names))
         (folder / "init").write_text(_INIT.format(**names))
@@ -66,6 +69,11 @@ class Nfs:
 
     def served_bytes(self):
         return self._sandbox.process("ganesha.nfsd").io_counters().read_chars
+
+    def served_reads(self):
+        """Return the READ requests that the guest's kernel has had answered."""
+        counters = subprocess.check_output([*self.wrapper, "cat", "/proc/self/mountstats"], text=True)
+        return int(re.search(r"\sREAD: (\d+)", counters)[1])
 
     def frozen(self):
         return self._sandbox.frozen("ganesha.nfsd")

@@ -1,0 +1,91 @@
+"""Hold `modelload` to real loaders: the requests and bytes that a server sees, and the time.
+
+Give it a folder with one model.safetensors, such as that of openai-community/gpt2.
+"""
+
+import argparse
+import contextlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import Table, workspace
+from support.beds import using
+from support.storage import Storage
+
+# Each prints the seconds that it took, and reads as vLLM does.
+_PRELUDE = """
+import os, sys, threading, time, torch, safetensors, safetensors.torch
+from runai_model_streamer import SafetensorsStreamer
+torch.set_num_threads(1)
+path = sys.argv[1]
+with open(path, "rb") as file:
+    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+def mapped():
+    with safetensors.safe_open(path, "pt") as file:
+        for name in file.keys():
+            file.get_tensor(name).clone()
+def blocks():
+    with open(path, "rb") as file:
+        while file.read(16 << 20):
+            pass
+started = time.monotonic()
+"""
+REAL = {
+    "mmap": "mapped()",
+    "prefetch": "threading.Thread(target=blocks, daemon=True).start(); mapped()",
+    "read": "safetensors.torch.load(open(path, 'rb').read())",
+    "parallel": "with SafetensorsStreamer() as s:\n s.stream_file(path)\n for _, t in s.get_tensors(): t.clone()",
+}
+
+
+def compare(table, where, cli, folder, counts, timed):
+    """`counts` returns the server's requests and bytes so far."""
+    for method, code in REAL.items():
+        program = f"{_PRELUDE}{code}\nprint(time.monotonic() - started)"
+        marks = [counts()]
+        command = [*cli.wrapper, sys.executable, "-c", program, f"{folder}/model.safetensors"]
+        real_s = float(subprocess.check_output(command, text=True).split()[-1])
+        marks.append(counts())
+        our_s = cli.run(f"modelload run --method {method} --model-dir", folder).metrics["time_to_ready_s"]
+        marks.append(counts())
+        real, ours = ([new - old for old, new in zip(*marks[at : at + 2], strict=True)] for at in (0, 1))
+        rows = [("requests", ours[0], real[0], 0.1), ("MB", ours[1] / 1e6, real[1] / 1e6, 0.1)]
+        for name, own, theirs, most in [*rows, *[("seconds", our_s, real_s, 0.2)] * timed]:
+            measured = f"{own:,.1f} and {theirs:,.1f}"
+            table.row(f"{method} on {where}: {name}", measured, f"{most:.0%} apart", abs(own / theirs - 1) <= most)
+
+
+def on_fuse(table, model):
+    with (
+        workspace("/var/tmp") as (cli, scratch),
+        contextlib.closing(Storage(model, scratch / "fuse", cached=True, read_latency=0.004)) as storage,
+    ):
+
+        def counts():
+            reads = storage.calls("read")
+            return len(reads), sum(call.size for call in reads)
+
+        compare(table, "FUSE", cli, storage.path, counts, timed=True)
+
+
+def on_nfs(table, model):
+    with workspace("/var/tmp") as (cli, _), using.started("nfs") as bed:
+        shutil.copy(model / "model.safetensors", bed.export)
+        (bed.export / "model.safetensors").chmod(0o644)
+        compare(table, "NFS", using.on(bed, cli), bed.folder, lambda: (bed.served_reads(), bed.served_bytes()), False)
+
+
+def main():
+    parser, beds = argparse.ArgumentParser(description=__doc__), {"fuse": on_fuse, "nfs": on_nfs}
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--beds", nargs="*", choices=beds, default=list(beds))
+    args, table = parser.parse_args(), Table()
+    for name in args.beds:
+        beds[name](table, args.model)
+    sys.exit(bool(table.missed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`modelload datagen`: write a model's weights as safetensors files."""
