@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml $(wildcard engine/io/c/* engine/rank/*.c workloads/*.c)
 
-.PHONY: demo test test-beds test-quick check bench bench-qualify bench-verdicts bench-diagnosis bench-modelload bench-console bench-cluster bench-inputs stress
+.PHONY: demo test test-beds test-quick check bench bench-qualify bench-verdicts bench-diagnosis bench-modelload bench-mix bench-console bench-cluster bench-inputs stress
 
 demo: .venv/installed
 	$(BIN)/feedbench demo
@@ -39,6 +39,9 @@ bench-diagnosis: .venv/installed-dev
 bench-modelload: .venv/installed-dev
 	$(BIN)/pip install --quiet runai-model-streamer==0.18.0
 	$(BIN)/python benchmarks/modelload.py "$(MODEL)"
+
+bench-mix: .venv/installed-dev
+	$(BIN)/python benchmarks/mix.py
 
 bench-console: .venv/installed-dev
 	$(BIN)/python benchmarks/console.py

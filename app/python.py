@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -20,7 +20,19 @@ from feedbench.workloads import params
 from feedbench.workloads.errors import Refusal
 
 # These say how the command line prints, or start something other than feedbench's own run.
-_NOT_ARGUMENTS = ("help", "json", "batch", "verbose", "ascii", "all_ranks", "detach", "dry_run", "what_if", "official")
+_NOT_ARGUMENTS = (
+    "help",
+    "json",
+    "batch",
+    "verbose",
+    "ascii",
+    "all_ranks",
+    "detach",
+    "dry_run",
+    "what_if",
+    "official",
+    "html",
+)
 
 
 class StartedRun:
@@ -41,7 +53,7 @@ class StartedRun:
         api.stop(self._run)
 
     def wait(self) -> Result | SequenceResult:
-        """Return the result when the run has ended. With `loops` or `series`, it is the result of all the runs."""
+        """Return the result when the run has ended. That of `loops`, `series` or a mix is of all its runs."""
         ended = api.wait_for_sequence(self._run)
         return ended.result if ended else api.wait(self._run)
 
@@ -51,14 +63,16 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
 
     Raise `Refusal` if an argument is wrong or a preflight check fails.
     """
-    if job not in jobs.NAMES:
-        raise Refusal(f"There is no job called {job!r}. The jobs are {', '.join(jobs.NAMES)}.")
-    command = jobs.load_named(job).start_command
-    words = [command.family, command.verb]
-    if command.operand:
-        if command.operand not in arguments:
-            raise Refusal(f"A {job} job needs the argument {command.operand!r}.")
-        words.append(os.path.abspath(arguments.pop(command.operand)))
+    if job not in (*jobs.NAMES, "mix"):
+        raise Refusal(f"There is no job called {job!r}. The jobs are {', '.join(jobs.NAMES)} and mix.")
+    words, operand = ["mix"], cast(str | None, "file")
+    if job != "mix":
+        command = jobs.load_named(job).start_command
+        words, operand = [command.family, command.verb], command.operand
+    if operand:
+        if operand not in arguments:
+            raise Refusal(f"A {job} job needs the argument {operand!r}.")
+        words.append(os.path.abspath(arguments.pop(operand)))
     known = parser.parse(words)[0].parser
     for name, value in arguments.items():
         flag = "--" + name.replace("_", "-")
@@ -70,7 +84,12 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
         log.warning(notice)
     # A notebook keeps the last exception, and with it a socket that nobody closed.
     with prometheus.listen(args.prometheus) if args.prometheus else nullcontext() as listener:
-        started = api.start(api.plan(flags.options_from(args), log.warning))
+        options = flags.options_from(args)
+        started = (
+            api.start_mix(api.plan_mix(options, log.warning))
+            if job == "mix"
+            else api.start(api.plan(options, log.warning))
+        )
         if listener:
             prometheus.serve(listener, started, outlives=True)
     return StartedRun(started)

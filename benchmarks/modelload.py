@@ -8,6 +8,7 @@ import contextlib
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from harness import Table, workspace
@@ -30,13 +31,19 @@ def blocks():
     with open(path, "rb") as file:
         while file.read(16 << 20):
             pass
+def streamed():
+    with SafetensorsStreamer() as streamer:
+        streamer.stream_file(path)
+        for _, tensor in streamer.get_tensors():
+            tensor.clone()
 started = time.monotonic()
 """
 REAL = {
     "mmap": "mapped()",
     "prefetch": "threading.Thread(target=blocks, daemon=True).start(); mapped()",
     "read": "safetensors.torch.load(open(path, 'rb').read())",
-    "parallel": "with SafetensorsStreamer() as s:\n s.stream_file(path)\n for _, t in s.get_tensors(): t.clone()",
+    "parallel": "os.environ['RUNAI_STREAMER_FS_STRATEGY'] = 'sync_buffered'; streamed()",
+    "direct": "streamed()",
 }
 
 
@@ -57,28 +64,31 @@ def compare(table, where, cli, folder, counts, timed):
             table.row(f"{method} on {where}: {name}", measured, f"{most:.0%} apart", abs(own / theirs - 1) <= most)
 
 
-def on_fuse(table, model):
+def on_fuse(latency_s, table, model):
     with (
         workspace("/var/tmp") as (cli, scratch),
-        contextlib.closing(Storage(model, scratch / "fuse", cached=True, read_latency=0.004)) as storage,
+        contextlib.closing(
+            Storage(shutil.copytree(model, scratch / "model"), scratch / "fuse", cached=True, read_latency=latency_s)
+        ) as storage,
     ):
 
         def counts():
             reads = storage.calls("read")
             return len(reads), sum(call.size for call in reads)
 
-        compare(table, "FUSE", cli, storage.path, counts, timed=True)
+        compare(table, f"FUSE at {1000 * latency_s:g} ms", cli, storage.path, counts, timed=True)
 
 
 def on_nfs(table, model):
-    with workspace("/var/tmp") as (cli, _), using.started("nfs") as bed:
+    with workspace("/var/tmp") as (cli, _), using.started("nfs", memory="4G") as bed:
         shutil.copy(model / "model.safetensors", bed.export)
         (bed.export / "model.safetensors").chmod(0o644)
         compare(table, "NFS", using.on(bed, cli), bed.folder, lambda: (bed.served_reads(), bed.served_bytes()), False)
 
 
 def main():
-    parser, beds = argparse.ArgumentParser(description=__doc__), {"fuse": on_fuse, "nfs": on_nfs}
+    parser = argparse.ArgumentParser(description=__doc__)
+    beds = {"fuse": partial(on_fuse, 0.02), "quick-fuse": partial(on_fuse, 0.004), "nfs": on_nfs}
     parser.add_argument("model", type=Path)
     parser.add_argument("--beds", nargs="*", choices=beds, default=list(beds))
     args, table = parser.parse_args(), Table()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from feedbench.engine.jobs.training.options import TrainingOptions
+from feedbench.engine.options.mix_options import MixOptions
 from feedbench.engine.options.qualify_options import QualifyOptions
 from feedbench.engine.options.run_options import Notify, RunOptions
 from feedbench.engine.options.watch_options import WatchOptions
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from feedbench.engine.jobs.leftovers import Leftover
     from feedbench.engine.plan.group import Group
     from feedbench.engine.planning.doctor import Checkup
+    from feedbench.engine.planning.mixing import PlannedMix
     from feedbench.engine.planning.watching import PlannedWatch
     from feedbench.engine.sequences.qualify.intent import Intent
     from feedbench.engine.supervisor.client import Connection
@@ -51,6 +53,7 @@ __all__ = [
     "official_command",
     "official_script",
     "plan",
+    "plan_mix",
     "plan_official",
     "plan_qualification",
     "plan_sweep",
@@ -58,6 +61,7 @@ __all__ = [
     "recorded",
     "size",
     "start",
+    "start_mix",
     "start_qualification",
     "start_search",
     "start_sweep",
@@ -127,6 +131,18 @@ def plan_sweep(options: TrainingOptions, notify: Notify) -> list[sequence.Values
     from feedbench.engine.sequences import sweep
 
     return [values for _, values in sweep.plan_all(options, notify)]
+
+
+def plan_mix(options: MixOptions, notify: Notify, dry_run: bool = False) -> "PlannedMix":
+    from feedbench.engine.planning import mixing
+
+    return mixing.plan(options, notify, dry_run)
+
+
+def start_mix(planned: "PlannedMix") -> Run:
+    from feedbench.engine.sequences import mix
+
+    return mix.start(planned)
 
 
 def plan_qualification(options: QualifyOptions, notify: Notify) -> "Intent":

@@ -29,7 +29,8 @@ class Printer:
         self._tables = tables
         self._out, self._all_ranks, self._verbose = out, all_ranks, verbose
         self._first_s: float | None = None
-        self._printed_s = 0.0
+        # When each group's last line came.
+        self._printed_s: dict[str | None, float] = {}
         self._log: Tail | None = None
         self._status_lines: list[str] = []
         self._brief = False
@@ -41,7 +42,7 @@ class Printer:
             self._out.event(named[0], **named[1])
         match event:
             case Started(run):
-                self._first_s, self._printed_s = None, 0
+                self._first_s, self._printed_s = None, {}
                 self._log = Tail(run.supervisor_log, from_end=False) if self._verbose else None
                 self._out.lines([] if self._brief else [f"started {run.id}: {run.subject.title}, in {run.path}"])
             case Ticked(run, snapshot):
@@ -54,18 +55,20 @@ class Printer:
                 self._brief = brief
                 self._out.lines([*[""] * (not brief), f"== {caption}"])
             case RunEnded(result) if self._brief:
-                self._out.lines([f"   {result.status}: {summary.result_headline(result) or result.message}"])
+                outcome = " ".join(filter(None, (result.group, result.status)))
+                self._out.lines([f"   {outcome}: {summary.result_headline(result) or result.message}"])
             case RunEnded(result) | (Result() as result):
                 self._out.lines(summary.result_lines(result, self._tables))
             case SequenceEnded(outcome, record):
                 self._out.lines(["", f"{outcome.status}: {outcome.message}", *sequence_summary.lines(record, outcome)])
 
     def _progress(self, subject: Subject, snapshot: Snapshot) -> None:
-        now = snapshot.elapsed_s
+        now, name = snapshot.elapsed_s, subject.group_name
         self._first_s = self._first_s or now
-        due = (now - self._first_s < _EAGER_S and not self._brief) or now - self._printed_s > _LINE_EVERY_S - 0.5
+        eager = now - self._first_s < _EAGER_S and not self._brief
+        due = eager or now - self._printed_s.get(name, 0) > _LINE_EVERY_S - 0.5
         if due and snapshot.phase != "ending":
-            self._printed_s = now
+            self._printed_s[name] = now
             self._out.passed_on(line for line in snapshot.status_lines if line not in self._status_lines)
             self._status_lines = snapshot.status_lines
             self._out.lines([live_text.progress_line(subject, snapshot)])

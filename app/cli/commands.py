@@ -12,6 +12,7 @@ from feedbench.engine.jobs.checkpointing.options import CheckpointOptions
 from feedbench.engine.jobs.load import PROCESSES, SIZING, JobCommand, Load
 from feedbench.engine.jobs.training.options import TrainingOptions
 from feedbench.engine.options import values
+from feedbench.engine.options.mix_options import MixOptions
 from feedbench.engine.options.qualify_options import QualifyOptions
 from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.options.watch_options import WatchOptions
@@ -47,6 +48,7 @@ def build() -> Parser:
     summary = "find what a storage system can feed, and what limits it"
     top.command("qualify", summary, "qualify.qualify", job="training").when_used(_qualify)
     families = _jobs(top)
+    top.command("mix", "run several loads at once, and find what each loses", "mix.mix", job="mix").when_used(_mix)
     scan = families["training"].command("scan", "index any tree of files, to be read with --index", "scan.scan")
     flags.path_flag(scan, "folder", metavar="DIR")
     flags.path_flag(scan, "--index", metavar="FILE", help="the file to write (default: DIR's name and .index)")
@@ -132,6 +134,16 @@ def _qualify(qualify: Parser) -> None:
     qualify.switch("--dry-run", help="check the hosts and the storage, say what it would do, and run nothing")
     qualify.switch("--discard", help="remove what an interrupted qualification has left, and run nothing")
     flags.start_flags(qualify)
+
+
+def _mix(mix: Parser) -> None:
+    mix.takes(MixOptions)
+    mix.set_defaults(parser=mix)
+    flags.path_flag(mix, "file", metavar="FILE", help="YAML with a duration, and groups that have a saved plan's keys")
+    flags.option_flags(mix, ("mixing", "label", "hosts", "launch", "keys", "results", "stalls"))
+    flags.path_flag(mix, "--html", metavar="FILE", help="write the report there at the end")
+    mix.switch("--dry-run", help="check the file and the storage, say what it would do, and run nothing")
+    flags.start_flags(mix)
 
 
 def _clean(clean: Parser) -> None:

@@ -43,7 +43,7 @@ def preview(args: Namespace, out: Output) -> int:
 def start(args: Namespace, out: Output) -> int:
     if args.official:
         return _start_official(args, out)
-    planned = api.plan(_options(args), out.notice, "dry-run" if args.dry_run else "run")
+    planned = api.plan(session.options_from(args), out.notice, "dry-run" if args.dry_run else "run")
     if args.dry_run:
         return _show(planned, planned.official_command, out)
     if planned.verdict and planned.group.scored:
@@ -55,24 +55,19 @@ def start(args: Namespace, out: Output) -> int:
 def search(args: Namespace, out: Output) -> int:
     if args.dry_run:
         raise Refusal("A search chooses its own runs, so it has no dry run. Leave --dry-run out.")
-    run = api.start_search(_options(args), out.notice)
+    run = api.start_search(session.options_from(args), out.notice)
     return session.stay_with(run, args, out, session.Interrupts())
 
 
 def sweep(args: Namespace, out: Output) -> int:
     if not args.dry_run:
-        return session.stay_with(api.start_sweep(_options(args), out.notice), args, out, session.Interrupts())
-    values = api.plan_sweep(_options(args), out.notice)
+        return session.stay_with(
+            api.start_sweep(session.options_from(args), out.notice), args, out, session.Interrupts()
+        )
+    values = api.plan_sweep(session.options_from(args), out.notice)
     message = f"The sweep would make {units.counted(len(values), 'run')}. Nothing was run."
     rows = [list(values[0]), *(list(map(params.text, each.values())) for each in values)]
     return out.answer(message, [*table(rows, "  "), message], points=[{"values": each} for each in values])
-
-
-def _options(args: Namespace) -> Any:
-    options = flags.options_from(args)
-    # On the console somebody is looking, and decides when a stalled run is to be stopped.
-    attended = session.on_terminal(args) and not args.detach
-    return replace(options, stall_timeout=0) if attended and options.stall_timeout is None else options
 
 
 def _start_official(args: Namespace, out: Output) -> int:

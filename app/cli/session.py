@@ -11,6 +11,9 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
+from feedbench.app.cli import flags
 from feedbench.app.cli.batch import Printer
 from feedbench.app.output import Output
 from feedbench.app.reports import prometheus
@@ -151,6 +154,14 @@ def open_console(args: Namespace, out: Output, **options: Any) -> "Console":
     console.run()
     out.lines(console.parting_lines)
     return console
+
+
+def options_from(args: Namespace) -> Any:
+    """Return the options of a command that starts runs and follows them."""
+    options = flags.options_from(args)
+    # On the console somebody is looking, and decides when a stalled run is to be stopped.
+    attended = on_terminal(args) and not args.detach
+    return replace(options, stall_timeout=0) if attended and options.stall_timeout is None else options
 
 
 def on_terminal(args: Namespace) -> bool:

@@ -15,6 +15,7 @@ from feedbench.app.console.screens.base import Page, RunPage
 from feedbench.app.console.screens.dialogs import Confirm
 from feedbench.app.console.screens.home import Home
 from feedbench.app.console.screens.live import Live
+from feedbench.app.console.screens.mix import MixLive
 from feedbench.app.console.screens.planner import Planner
 from feedbench.app.console.screens.rank import RankDetail
 from feedbench.app.console.screens.result import ResultPage
@@ -85,11 +86,11 @@ class Console(Shell):
 
     def open_run(self, run: Run, onward: bool = False) -> None:
         with self.complaining():
-            following = Following(run)
             if onward or run.is_live():
                 run.local_owner()
-                self.push_screen(Live(following, onward=True))
+                self.push_screen(_live(run))
             else:
+                following = Following(run)
                 following.result = run.final_result()
                 following.read_sequence()
                 self.push_screen(ResultPage(following))
@@ -137,10 +138,13 @@ class Console(Shell):
 
     def run_ended(self, live: Screen[None], following: Following, result: Result, successor: Run | None) -> None:
         following.result = result
+        # The end of a mix may have closed the screen of one of its groups.
+        if live not in self.screen_stack:
+            return
         while self.screen is not live:
             self.pop_screen()
         if successor:
-            self.switch_screen(Live(Following(successor), onward=True))
+            self.switch_screen(_live(successor))
         elif (then := self._queued.pop(result.run_id, None)) and not result.exit_code:
             self.pop_screen()
             self.tell("The dataset is ready. Starting the run.")
@@ -151,6 +155,7 @@ class Console(Shell):
     def ask_to_stop(self, run: Run) -> None:
         with self.complaining():
             more = "\nThe runs that were to follow it will not start." * bool(sequence.of(run))
+            more = "\nAll groups of the mix stop." if run.subject.has_neighbours else more
             question = Confirm("Stop this run?", f"{run.subject.title}\n{run.id}{more}", "Stop the run")
             self.push_screen(question, lambda sure: self._stop(run) if sure else None)
 
@@ -165,3 +170,10 @@ class Console(Shell):
             self.copy_to_clipboard(text)
             self.parting_lines.append(text)
             self.tell("Copied, if your terminal allows it. It is also printed when you leave.")
+
+
+def _live(run: Run) -> Page:
+    """Return the screen that follows a run, and then those that the same command starts."""
+    if run.subject.has_neighbours and (record := sequence.of(run)) and record.members[-1].together:
+        return MixLive(run, record)
+    return Live(Following(run), onward=True)

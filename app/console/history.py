@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 from feedbench.engine.telemetry.samples import Phase
-from feedbench.engine.telemetry.snapshot import RankRow, Totals
+from feedbench.engine.telemetry.snapshot import RankRow, Totals, rate_of, worst_p99
 
 GraphName = Literal["rate", "au", "rss", "requests", "in-flight", "latency"]
 # The least and the most in a stretch of time, or None where nothing is known of it.
@@ -100,16 +100,6 @@ class RankHistory:
     @property
     def sizes_span_s(self) -> float:
         return self._sizes[-1][0] - self._sizes[0][0] if self._sizes else 0
-
-
-def rate_of(moving: Totals | RankRow) -> float | None:
-    read, written = moving.read_bytes_per_s, moving.write_bytes_per_s
-    return None if read is None and written is None else (read or 0) + (written or 0)
-
-
-def worst_p99(totals: Totals) -> float | None:
-    """Return the 99th percentile of the last second's slowest kind of operation."""
-    return max((each["p99"] for each in totals.latency_s.values() if each), default=None)
 
 
 def columns(values: Sequence[float], width: int) -> list[MinMax]:

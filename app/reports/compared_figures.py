@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from feedbench.engine.jobs.metrics import Metrics, Percentiles
+from feedbench.engine.jobs.metrics import Metrics, Percentiles, Status
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.sequence import SweepPoint
 from feedbench.workloads import params
 
-# It divides a sweep's point from the name of its figure.
+# It divides a sweep's point, or a mix's group, from the name of its figure.
 AT_POINT = ": "
 _RATES = ("read_bytes_per_s", "write_bytes_per_s", "samples_per_s", "tokens_per_s")
 # With fewer requests than this, the 99th percentile is the one slowest request.
@@ -43,7 +43,11 @@ def figures_of(record: Record) -> Figures:
             found = Figures(means.values | found.values, means.latency_spreads)
         for point in whole.points or ():
             if isinstance(point, SweepPoint):
-                _add_point(found, point)
+                where = ", ".join(f"{key}={params.text(value)}" for key, value in sorted(point.values.items()))
+                _add_part(found, where, point.status, point.metrics)
+        for name, group in (whole.groups or {}).items():
+            _add_part(found, name, group.status, group.metrics or Metrics())
+            found.values[f"{name}{AT_POINT}slowdown_percent"] = group.slowdown_percent
         if sequence.max_accelerators is not None:
             found.values["max_accelerators"] = sequence.max_accelerators
     verdict = {"status": result.status, "division": result.division}
@@ -84,10 +88,9 @@ def _of_repeats(runs: Sequence[Figures]) -> Figures:
     )
 
 
-def _add_point(found: Figures, point: SweepPoint) -> None:
-    where = ", ".join(f"{key}={params.text(value)}" for key, value in sorted(point.values.items())) + AT_POINT
-    own = _of_one_run(point.metrics)
-    found.values[f"{where}status"] = point.status
+def _add_part(found: Figures, part: str, status: Status, metrics: Metrics) -> None:
+    where, own = part + AT_POINT, _of_one_run(metrics)
+    found.values[f"{where}status"] = status
     found.values.update(
         {where + name: value for name, value in own.values.items() if is_rate(name) or name in own.latency_spreads}
     )

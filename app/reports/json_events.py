@@ -7,6 +7,7 @@ import msgspec
 from feedbench.engine.records import sequence
 from feedbench.engine.records.events import Event, FindingChange, RunEnded, SequenceEnded, Started, Ticked
 from feedbench.engine.records.result import Result
+from feedbench.engine.records.runs import Run
 from feedbench.engine.telemetry.snapshot import Snapshot, culprits, worst_first
 
 _RANKS_LISTED = 256
@@ -17,9 +18,9 @@ def fields_of(event: Event, all_ranks: bool = False) -> tuple[str, dict[str, Any
     match event:
         case Started(run):
             fields = {"run_id": run.id, "run_dir": str(run.path), "unix_s": run.unix_s(0)}
-            return "started", fields | {"sequence_id": sequence.id_of(run)}
+            return "started", fields | {"sequence_id": sequence.id_of(run)} | _part(run)
         case Ticked(run, snapshot):
-            return "progress", _progress(snapshot, all_ranks) | {"unix_s": run.unix_s(snapshot.elapsed_s)}
+            return "progress", _progress(snapshot, all_ranks) | {"unix_s": run.unix_s(snapshot.elapsed_s)} | _part(run)
         case FindingChange(finding, state, _, unix_s):
             return "finding", msgspec.structs.asdict(finding) | {"state": state, "unix_s": unix_s}
         case RunEnded(result):
@@ -29,6 +30,10 @@ def fields_of(event: Event, all_ranks: bool = False) -> tuple[str, dict[str, Any
         case Result():
             return "result", msgspec.structs.asdict(event)
     return None
+
+
+def _part(run: Run) -> dict[str, Any]:
+    return {"group": part.name, "alone": part.alone} if (part := run.subject.mixing) else {}
 
 
 def _progress(snapshot: Snapshot, all_ranks: bool) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from feedbench.engine.jobs.training.metrics import cache_use
 from feedbench.engine.plan.subject import Subject
+from feedbench.engine.telemetry.samples import BEFORE_WORK
 from feedbench.engine.telemetry.snapshot import HostRow, Snapshot, Totals
 from feedbench.engine.watch.metrics import cache_contents
 from feedbench.workloads import units
@@ -14,13 +15,14 @@ def position(subject: Subject, totals: Totals) -> list[str]:
 
 
 def progress_line(subject: Subject, snapshot: Snapshot) -> str:
-    totals, parts = snapshot.totals, [f"{units.clock(snapshot.elapsed_s):>7}", snapshot.phase]
-    if snapshot.phase == "starting":
+    totals = snapshot.totals
+    parts = [f"{units.clock(snapshot.elapsed_s):>7}", *filter(None, [subject.group_name]), snapshot.phase]
+    if snapshot.phase in BEFORE_WORK:
         return "  ".join(parts)
     parts += position(subject, totals)
     if snapshot.phase == "resting":
         return "  ".join([*parts, "pausing before the trial, as CLOSED runs do", f"ETA {units.clock(totals.eta_s)}"])
-    if snapshot.phase in ("saving", "loading") and totals.done_percent is not None:
+    if snapshot.phase in ("saving", "loading") and totals.done_percent is not None and not subject.mixing:
         moved = (totals.written_bytes or 0) + (totals.read_bytes or 0)
         parts.append(f"{units.size(moved)} ({units.percent(totals.done_percent, 0)})")
     if totals.au_percent is not None:

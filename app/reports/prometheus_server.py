@@ -32,22 +32,27 @@ class LatestTick(Collector):
     """Every series has the run's id, so that the counters of a sequence's next run are new series."""
 
     def __init__(self) -> None:
-        self.tick: Ticked | None = None
+        # By the run's id. Only a mix has several runs at once.
+        self.ticks: dict[str, Ticked] = {}
         # By the id of a run or a sequence.
         self.verdicts: dict[str, str] = {}
         self._scraped_s: deque[float] = deque(maxlen=2)
 
     def collect(self) -> Iterator[Metric]:
-        if not (tick := self.tick):
+        if not (ticks := self.ticks):
             return
         self._scraped_s.append(time.monotonic())
-        run, seen = tick
-        info = GaugeMetricFamily("feedbench_run_info", "The run.", labels=["run_id", "title", "label", "phase"])
-        info.add_metric([run.id, run.subject.title, run.plan.label or "", seen.phase], 1)
         status = GaugeMetricFamily("feedbench_run_status", "Running, or the verdict.", labels=["run_id", "status"])
-        for labels in ({run.id: "running"} | self.verdicts).items():
+        for labels in (dict.fromkeys(ticks, "running") | self.verdicts).items():
             status.add_metric(labels, 1)
-        yield from (info, status, *_totals(run, seen), _durations(run, seen), _findings(run, seen), *_hosts(run, seen))
+        yield status
+        for first, *others in zip(*(_families(*tick) for tick in ticks.values()), strict=True):
+            first.samples += [sample for other in others for sample in other.samples]
+            yield first
+
+    def take(self, tick: Ticked) -> None:
+        beside = {name: each for name, each in self.ticks.items() if each.run.subject.has_neighbours}
+        self.ticks = beside | {tick.run.id: tick}
 
     def awaits_scrape(self, since_s: float) -> bool:
         """Say whether somebody who scrapes at intervals has not come since that time, but is not yet overdue."""
@@ -55,6 +60,16 @@ class LatestTick(Collector):
             return False
         before_s, last_s = self._scraped_s
         return last_s < since_s and time.monotonic() < last_s + 1.5 * (last_s - before_s) + 1
+
+
+def _families(run: Run, seen: Snapshot) -> Iterator[Metric]:
+    info = GaugeMetricFamily("feedbench_run_info", "The run.", labels=["run_id", "title", "label", "phase"])
+    info.add_metric([run.id, run.subject.title, run.plan.label or "", seen.phase], 1)
+    part = run.subject.mixing
+    more = {"group": part.name, "alone": str(part.alone).lower()} if part else {}
+    for family in (info, *_totals(run, seen), _durations(run, seen), _findings(run, seen), *_hosts(run, seen)):
+        family.samples = [sample._replace(labels=sample.labels | more) for sample in family.samples]
+        yield family
 
 
 def _totals(run: Run, seen: Snapshot) -> Iterator[Metric]:
@@ -131,7 +146,7 @@ def main() -> None:
     for event in api.follow(Run(Path(sys.argv[1]))):
         match event:
             case Ticked():
-                latest.tick = event
+                latest.take(event)
                 # A scrape that comes before the first tick waits for it.
                 if not answering.is_alive():
                     answering.start()

@@ -1,9 +1,9 @@
-"""How a series, loops, a search, a sweep or a qualification ended, in words."""
+"""How a series, loops, a search, a sweep, a qualification or a mix ended, in words."""
 
 from collections.abc import Callable, Iterator
 
 from feedbench.app.output import table
-from feedbench.app.reports import summary, verdicts
+from feedbench.app.reports import mix_summary, summary, verdicts
 from feedbench.engine.jobs.metrics import Row, Table
 from feedbench.engine.jobs.training.metrics import LIMITS
 from feedbench.engine.records.qualification import NOT_CLOSED, ModelAnswer
@@ -25,7 +25,7 @@ def lines(record: SequenceRecord, result: SequenceResult) -> list[str]:
     found += table(rows(record), "  ")
     for cells in tables(record, result).values():
         found += ["", *table(cells, "  ")]
-    return [*found, "", *notes(record), f"Its report: feedbench report {record.id} --html FILE"]
+    return [*found, "", *notes(record, result), f"Its report: feedbench report {record.id} --html FILE"]
 
 
 def rows(record: SequenceRecord) -> list[Row]:
@@ -37,6 +37,8 @@ def rows(record: SequenceRecord) -> list[Row]:
 
 def tables(record: SequenceRecord, result: SequenceResult) -> dict[str, Table]:
     found = {"The search's runs": _search(record), "The sweep's runs": _sweep(result)}
+    found["While the others were active"] = mix_summary.losses(result)
+    found["Each group's runs"] = mix_summary.whole_runs(result)
     if qualified := record.qualification:
         found["The peak"] = [
             ["Readers per rank", "In flight", "Read"],
@@ -62,7 +64,9 @@ def tables(record: SequenceRecord, result: SequenceResult) -> dict[str, Table]:
     return {title: cells for title, cells in found.items() if cells[1:]}
 
 
-def notes(record: SequenceRecord) -> list[str]:
+def notes(record: SequenceRecord, result: SequenceResult) -> list[str]:
+    if record.mix:
+        return mix_summary.findings(result)
     if qualified := record.qualification:
         return [*qualified.notes, NOT_CLOSED, *(each.closed for each in qualified.models if each.closed)]
     met = [point for point in record.points if point.status in ("passed", "inconclusive")]

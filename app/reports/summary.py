@@ -61,6 +61,8 @@ def headline(figures: Metrics | Totals) -> str:
         getattr(figures, name, None) for name in ("au_percent", "write_bytes_per_s", "read_bytes_per_s")
     )
     parts = [f"AU {units.percent(au_percent)}"] if isinstance(au_percent, int | float) else []
+    if ready_s := getattr(figures, "time_to_ready_s", None):
+        return f"ready in {units.duration(ready_s)}"
     rates = {letter: rate for letter, rate in (("W", written), ("R", read)) if rate}
     return ", ".join([*parts, *(f"{letter} " * (len(rates) > 1) + units.rate(rate) for letter, rate in rates.items())])
 

@@ -23,7 +23,7 @@ def cached_percent(group: Group, read: float, fetched: float | None, from_server
         and own_cache(group.target) is OwnCache.NONE
         and fetched is not None
     )
-    if not counted and from_server is not None:
+    if not counted and from_server is not None and not group.has_neighbours:
         counted, fetched = True, from_server
     percent = None if fetched is None else max(0, 100 * (1 - fetched / read))
     # Elsewhere, as on an overlay, a count may leave reads out. So it can show that they were cold, but not the reverse.

@@ -13,7 +13,7 @@ from feedbench.engine.storage.own_caches import OwnCache, own_cache
 from feedbench.engine.system import mounts
 from feedbench.engine.telemetry.evidence import FullLink, HostCpu, Outage
 from feedbench.engine.telemetry.rates import Change
-from feedbench.engine.telemetry.samples import HostSample, Tick
+from feedbench.engine.telemetry.samples import BEFORE_WORK, HostSample, Tick
 from feedbench.engine.telemetry.snapshot import HostRow
 
 
@@ -45,7 +45,7 @@ class Timeline:
     def add(self, before: Tick, now: Tick, unix_s: float | None = None) -> None:
         """Take the interval up to `now`, whose wall-clock time is `unix_s`."""
         earlier = {host.host: host for host in before.hosts}
-        inside = all(tick.phase not in ("starting", "ending") for tick in (before, now))
+        inside = all(tick.phase not in (*BEFORE_WORK, "ending") for tick in (before, now))
         flushing, answered = any(rank.flushing for rank in now.ranks), False
         for new in now.hosts:
             old = earlier.get(new.host) or HostSample(new.host, 0, [])

@@ -122,7 +122,7 @@ class NativeQueue(Queue[FileEntry]):
 
     def __init__(self, session: "Session", lanes: int, buffers: memoryview, pins_buffers: bool) -> None:
         super().__init__(session)
-        meters, slots = session.page.new_meters(lanes)
+        meters, slots = session.lane_meters(lanes)
         self._engine, self._pins_buffers = session.native(slots, session.page.histograms, buffers), pins_buffers
         shares = [meters] if session.engine == "io_uring" else [[meter] for meter in meters]
         self._start("reader", ((partial(self._claim, each), partial(self._serve, n)) for n, each in enumerate(shares)))
@@ -135,6 +135,7 @@ class NativeQueue(Queue[FileEntry]):
 
     def _wake_lanes(self) -> None:
         self._engine.stop()
+        self._session.forget(self._engine)
 
     def _claim(self, meters: list[Meter]) -> None:
         for meter in meters:

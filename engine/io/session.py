@@ -1,6 +1,7 @@
 """A rank's access to one folder of its target."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -50,6 +51,8 @@ class Session:
         self.fold_bytes = self._folder.fold_bytes if isinstance(self._folder, PosixFolder) else 0
         self.stopping = False
         self._natives: list[c_reads.Engine] = []
+        # A page has only so many slots, so a queue of files takes over those of the last one that had as many lanes.
+        self.lane_meters = functools.cache(self.page.new_meters)
 
     def reader(self, request_bytes: int, usual_bytes: float | None = None, meter: Meter | None = None) -> Reader:
         """Make a reader whose requests are at most of the first size, and usually of the second."""
@@ -64,9 +67,9 @@ class Session:
     def file_queue(
         self, lanes: int, request_bytes: int, usual_bytes: float, largest_bytes: int | None, inspect: Inspect | None
     ) -> Queue[FileEntry]:
-        """Make a queue that reads whole files. `largest_bytes` is their largest size, if that is known."""
+        """Make a queue that reads whole files, when the last has stopped. `largest_bytes` is their size, if known."""
         if self.engine not in engines.NATIVE:
-            readers = (self.reader(request_bytes, usual_bytes) for _ in range(lanes))
+            readers = (self.reader(request_bytes, usual_bytes, meter) for meter in self.lane_meters(lanes)[0])
             return ThreadQueue(self, (Lane(each.claim, partial(each.read_files, inspect=inspect)) for each in readers))
         each = min(request_bytes, round_up(largest_bytes or request_bytes, max(4096, self._folder.alignment)))
         touched_bytes = self._note_reads(usual_bytes)
@@ -133,6 +136,10 @@ class Session:
         assert isinstance(self._folder, PosixFolder)
         self._natives.append(engines.native(self._folder, histograms, slots, buffers))
         return self._natives[-1]
+
+    def forget(self, engine: "c_reads.Engine") -> None:
+        """Let go of an engine that has stopped, and so of its buffers."""
+        self._natives.remove(engine)
 
     def _note_reads(self, usual_bytes: float) -> float:
         """Record how reads are made, and return how much of its buffer a request usually touches."""

@@ -109,8 +109,6 @@ def decode_plan(text: bytes, source: Path | str = "The plan") -> Plan:
     listed = tree.pop("groups", None)
     plan: Plan = stored.decode(msgspec.json.encode(tree), Plan, source)
     groups = [decode_group(msgspec.json.encode(each), source) for each in listed] if isinstance(listed, list) else []
-    if len(groups) > 1:
-        raise stored.TooNew(f"{source} has several groups, so it is from a newer feedbench. Upgrade to open it.")
     if not groups and not plan.watched:
         raise Refusal(f"{source} is damaged (it has no job). Restore it from a copy.")
     return replace(plan, groups=tuple(groups))

@@ -102,6 +102,8 @@ def _gap(group: Group, method: ColdBy | None, finished: Sequence[Finished]) -> s
 
 def _confirms(group: Group, host: HostSample) -> bool:
     """Say whether about as much came in over the host's links, or from a ZFS pool's disks, as its ranks read."""
+    if group.has_neighbours:
+        return False
     read, written = (sum(getattr(rank, name) or 0 for rank in host.ranks) for name in ("read_bytes", "written_bytes"))
     # On loopback, what was written is received too.
     arrived = sum(max(0, link.received_bytes - written * (link.name == "lo")) for link in host.links)

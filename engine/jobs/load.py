@@ -55,6 +55,8 @@ class Load(ABC, Generic[AnyOptions, AnyGroup]):
     check_names: tuple[str, ...] = ()
     # Unless a count is given, each host gets one rank.
     ranks_follow_hosts = False
+    # It can do its work again and again, as a group of a mix has to.
+    repeats = True
 
     @abstractmethod
     def models(self) -> list[str]: ...

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from feedbench.engine.options import values
 from feedbench.engine.options.option import Option
+from feedbench.engine.plan.subject import Mixing
 from feedbench.workloads import catalog
 from feedbench.workloads.errors import Refusal
 
@@ -32,6 +33,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
 
     # mlpstorage's word for the kind of storage, which has to agree with the folder.
     storage_type: str | None = None
+    mixing: Mixing | None = None
 
     hosts: Annotated[
         Words,

@@ -18,7 +18,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     stall_timeout_s: float = 0
     # Shared by the runs that one command starts.
     sequence: str | None = None
-    # A run either has ranks of its own, or watches somebody else's job.
+    # It has either groups of our own ranks, or somebody else's job to watch. Each group gets a run of its own.
     groups: tuple[Group, ...] = ()
     watched: WatchedJob | None = None
 

@@ -49,6 +49,8 @@ class Group(Subject, frozen=True, kw_only=True):
     needs_shared_storage: ClassVar[bool] = False
     # A host's ranks are meant to find each other's reads in the page cache, so direct I/O cannot stand in for eviction.
     shares_page_cache: ClassVar[bool] = False
+    # Its ranks mark each piece of their work with `Link.burst`, and pause in between.
+    works_in_bursts: ClassVar[bool] = False
 
     target: Target
     submission: Submission = Submission()
@@ -123,7 +125,7 @@ class Group(Subject, frozen=True, kw_only=True):
     @property
     def planned_s(self) -> float | None:
         """How long the job lasts, if the clock ends it and not its work."""
-        return None
+        return self.mixing.span_s if self.mixing else None
 
     def planned_after_s(self, epoch: int | None) -> float:
         """Return the part of `planned_s` that is still to come, however late this epoch ends."""
@@ -163,6 +165,7 @@ class Group(Subject, frozen=True, kw_only=True):
     def _facts_under(self, rules: Benchmark) -> Facts:
         placement, submission = self.placement, self.submission
         cached = Unofficial("reading through a node-local cache cannot be submitted", "Leave --cache-dir out.")
+        mixed = Unofficial("a group of a mix cannot be submitted", "Run its job with its own command.")
         return Facts(
             job=rules,
             edition=submission.edition,
@@ -178,6 +181,6 @@ class Group(Subject, frozen=True, kw_only=True):
             data_path=self.folder if self.scored else None,
             results_path=submission.results_dir,
             separate_file_systems=submission.separate_file_systems if self.scored else None,
-            unofficial=cached if self.cache_dir else None,
+            unofficial=mixed if self.mixing else cached if self.cache_dir else None,
             caches_cleared=self.target.drop_caches and self.outcome_of("drop-caches") != "warning",
         )

@@ -9,6 +9,17 @@ from feedbench.workloads.rules.facts import Facts
 from feedbench.workloads.rules.verdict import Verdict, judge
 
 
+class Mixing(Struct, frozen=True, kw_only=True):
+    """A group's part in a mix."""
+
+    name: str
+    # It waits for the mix's signal, and then this long. After that it repeats its work for `span_s`.
+    start_after_s: float = 0
+    span_s: float
+    # This run is its baseline.
+    alone: bool = False
+
+
 class Subject(Struct, frozen=True, kw_only=True):
     # It is a benchmark, whose result the rules place in a division.
     scored: ClassVar[bool] = False
@@ -30,6 +41,16 @@ class Subject(Struct, frozen=True, kw_only=True):
     # A node-local cache: ours in training, and the job's own under `watch`.
     cache_dir: str | None = None
     cache_bytes: int | None = None
+    mixing: Mixing | None = None
+
+    @property
+    def group_name(self) -> str | None:
+        return self.mixing.name if self.mixing else None
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether other groups run beside it, so that a host's counters are not its own."""
+        return bool(self.mixing and not self.mixing.alone)
 
     @property
     def title(self) -> str:

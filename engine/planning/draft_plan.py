@@ -44,6 +44,7 @@ def draft(options: RunOptions, notify: Notify, in_a_run: bool = True, usual_rank
             options=replace(options, mpi_params=(), label=None).texts(),
             random_seed=int.from_bytes(os.urandom(6)),
             skipped_checks=options.skip_check,
+            mixing=options.mixing,
         )
         .with_placement(
             hosts=spread,

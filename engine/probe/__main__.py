@@ -28,6 +28,7 @@ from feedbench.engine.telemetry.protocol import (
     ProbeReady,
     Sample,
     Sampled,
+    Start,
     TakeStacks,
     ToProbe,
     Unable,
@@ -111,6 +112,8 @@ class Probe:
             case TakeStacks(numbers) if self._ranks:
                 for take in filter(None, map(self._ranks.stack_taker, numbers)):
                     self._stacks.ask(take)
+            case Start() if isinstance(self._ranks, OwnRanks):
+                self._ranks.start()
             case Sample(closely):
                 self._send(self._sample(last=False, closely=closely))
             case End(stopped, grace_s):

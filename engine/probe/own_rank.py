@@ -26,7 +26,9 @@ _STATES: dict[int, State] = {
     counter_page.FLUSHING: "io-wait",
     counter_page.DONE: "done",
     counter_page.RESTING: "running",
+    counter_page.WAITING: "waiting",
 }
+_AT_REST = (counter_page.RESTING, counter_page.WAITING)
 _MAX_STACK_BYTES = 1 << 13
 _SUSPECT_S = SECOND
 # Reading every thread's scheduler counters is the dearest part of a sample.
@@ -100,7 +102,7 @@ class OwnRank:
             cpu_s=stat.cpu_s + workers.cpu_s if stat else None,
             spinning=self._spin.spinning,
             flushing=words[counter_page.STATE] == counter_page.FLUSHING,
-            resting=words[counter_page.STATE] == counter_page.RESTING and not (self.end or (stat and stat.stopped)),
+            resting=words[counter_page.STATE] in _AT_REST and not (self.end or (stat and stat.stopped)),
             times=_times(words, 0 if self.end else now) if self._training else None,
             oldest_request=None if self.end else self._oldest_request(slots, now),
             readers=self._readers,

@@ -99,6 +99,13 @@ class OwnRanks:
             samples.append(rank.sample() if rank else RankSample(number))
         return samples
 
+    def start(self) -> None:
+        """Tell the ranks of a mix when to start. Each host counts from the signal, so their clocks need not agree."""
+        after_s = self._group.mixing.start_after_s if self._group.mixing else 0
+        at_ns = time.monotonic_ns() + round(after_s * 1e9)
+        for rank in self._ranks.values():
+            rank.page.words[counter_page.START_AT] = at_ns
+
     def let_go(self, grace_s: float) -> None:
         """Have the keepers ask their ranks to end, and wait until they have, for `grace_s` at most."""
         for link in self._links.values():

@@ -1,6 +1,7 @@
 """A rank's side of its probe: the plan comes in, counters and reports go out."""
 
 import contextlib
+import math
 import os
 import socket
 import time
@@ -21,7 +22,10 @@ from feedbench.engine.system import linux, procfs
 from feedbench.engine.telemetry import counter_page, latency, rank_messages
 from feedbench.engine.telemetry.counter_page import CounterPage
 from feedbench.engine.telemetry.rank_messages import Assignment, Exited, Failed, Finished, Measured, Report
+from feedbench.engine.telemetry.work_times import Burst
 from feedbench.workloads.errors import Refusal
+
+_START_POLL_S = 0.01
 
 
 class Failure(Exception):
@@ -67,6 +71,33 @@ class Link:
     def report(self, measured: Struct, urgent: bool = True) -> None:
         """Pass something to the job's collector in the supervisor."""
         self.send(Measured(msgspec.msgpack.encode(measured), urgent))
+
+    def wait_for_start(self) -> None:
+        """In a mix, wait until this group is to start."""
+        if self.group.mixing:
+            self.page.enter(counter_page.WAITING)
+            while not self.page.words[counter_page.START_AT]:
+                time.sleep(_START_POLL_S)
+            time.sleep(max(0, -self._since_start_s()))
+            self.page.enter(counter_page.RUNNING)
+
+    def left_s(self) -> float:
+        """Return how long the group may go on. Only a mix sets a limit."""
+        return self.group.mixing.span_s - self._since_start_s() if self.group.mixing else math.inf
+
+    @contextlib.contextmanager
+    def burst(self, kind: str) -> Iterator[None]:
+        """Mark a piece of work between two pauses, so that a mix knows when the other groups had this beside them."""
+        start_s, before = self._since_start_s(), self._moved_bytes()
+        yield
+        if self.group.mixing:
+            self.send(Burst(kind, start_s, self._since_start_s(), self._moved_bytes() - before))
+
+    def _since_start_s(self) -> float:
+        return (time.monotonic_ns() - self.page.words[counter_page.START_AT]) / 1e9
+
+    def _moved_bytes(self) -> int:
+        return self.page.total(counter_page.READ_BYTES) + self.page.total(counter_page.WRITTEN_BYTES)
 
     def fetched(self, since: int | None = 0) -> int | None:
         """Return what the kernel has counted as fetched from storage for this rank and its workers."""

@@ -1,9 +1,10 @@
 """The ranks of a job, and the sync between them."""
 
 import ctypes
+import itertools
 import os
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import monotonic, sleep
 from typing import TypeVar
 
@@ -80,10 +81,27 @@ class World:
 def take_part(link: Link, group: Assigned, work: Callable[[Link, World, Assigned], Finished]) -> None:
     """Join the other ranks, do the work, report it, and leave with them."""
     world = World(group.ranks)
+    link.wait_for_start()
     link.send(work(link, world, group))
     link.page.enter(counter_page.SYNC_WAIT)
     world.close()
     link.page.enter(counter_page.DONE)
+
+
+def turns(link: Link, world: World, count: int, pause_s: float = 0) -> Iterator[int]:
+    """Yield the numbers below `count`. In a mix, go round them until no more than a turn's pause is left."""
+    if not link.group.mixing:
+        yield from range(count)
+        return
+    for turn in itertools.cycle(range(count)):
+        yield turn
+        link.page.enter(counter_page.SYNC_WAIT)
+        world.sync()
+        if not world.rank and link.left_s() <= pause_s:
+            world.announced.value = 1
+        world.sync()
+        if world.announced.value:
+            return
 
 
 def _wait_gently(request: MPI.Request) -> None:

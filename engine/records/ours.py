@@ -49,6 +49,13 @@ def load_group(last: Run) -> Record:
         findings=whole.findings,
         conclusion=whole.conclusion,
     )
+    if record.mix:
+        settings = {
+            f"{run.subject.group_name}: {key}": value
+            for run in record.runs(last.path.parent)
+            for key, value in load(run).settings.items()
+        }
+        own = replace(own, facts=None, options={"duration_s": record.mix.duration_s} | settings)
     return replace(own, title=record.title(last), result=result, group=(record, whole))
 
 

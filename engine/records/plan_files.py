@@ -2,11 +2,13 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from feedbench.engine import jobs
 from feedbench.engine.options import values
+from feedbench.engine.options.option import Option
 from feedbench.engine.options.saved_plan import MEMORY, SavedPlan
 from feedbench.engine.plan import Plan
 from feedbench.workloads import params, text_file, yaml_file
@@ -69,23 +71,31 @@ def load(path: Path) -> SavedPlan:
     """Read a plan that was saved from the console, or a run's own plan.json."""
     if re.match(r'\s*\{.*"version"\s*:', text := text_file.read(path), re.DOTALL):
         return of_run(jobs.decode_plan(text.encode(), path))
-    tree = yaml_file.load(path)
-    given: dict[str, Any] = {}
-    for written, value in tree.items():
-        name = written.lower().replace("_", "-")
-        given[_ALIASES.get(name, name)] = value
+    given = by_key(yaml_file.load(path))
     if (version := given.pop(VERSION_KEY, "1")) != "1":
         raise Refusal(f"{path} is a plan in format {version}, from a newer feedbench. Upgrade to open it.")
     benchmarks = dict.fromkeys(each.start_command.family for each in jobs.all_loads())
     if (job := str(given.pop("job", "")).lower()) not in benchmarks:
         lines = " or ".join(f"`job: {name}`" for name in benchmarks)
         raise Refusal(f"{path} is not a plan: it needs the line {lines}.")
-    listed = given.pop("params", None) or {}
+    pairs = pairs_of(given.pop("params", None), path)
+    try:
+        return SavedPlan(job, {name: text_of(name, value, _SAVED) for name, value in given.items()}, pairs)
+    except Refusal as refusal:
+        raise Refusal(f"In {path}: {refusal}") from None
+
+
+def by_key(tree: dict[str, Any]) -> dict[str, Any]:
+    """Put what a person has written under the options' own names."""
+    names = (written.lower().replace("_", "-") for written in tree)
+    return {_ALIASES.get(name, name): value for name, value in zip(names, tree.values(), strict=True)}
+
+
+def pairs_of(listed: Any, path: Path) -> dict[str, str]:
+    """Read the value of `params`, which is a tree, a list of KEY=VALUE, or one line of those."""
     if isinstance(listed, dict):
-        pairs = {key: str(value) for key, value in yaml_file.flatten(listed, path).items()}
-    else:
-        pairs = params.split(listed.split() if isinstance(listed, str) else map(str, listed))
-    return SavedPlan(job, {name: _setting(name, value, path) for name, value in given.items()}, pairs)
+        return {key: str(value) for key, value in yaml_file.flatten(listed, path).items()}
+    return params.split(listed.split() if isinstance(listed, str) else map(str, listed or ()))
 
 
 def save(plan: SavedPlan, path: Path) -> None:
@@ -112,20 +122,21 @@ def _is_plan(path: Path) -> bool:
         return False
 
 
-def _setting(name: str, value: Any, path: Path) -> str:
-    if not (option := _SAVED.get(name)):
-        known = nearest(name, (*_SAVED, *_ALIASES))
-        raise Refusal(f"In {path}: unknown setting {name!r}. The nearest known one is {known}.")
+def text_of(name: str, value: Any, options: Mapping[str, Option]) -> str:
+    """Return a setting as `Option.from_text` takes it, or "" if it has no value."""
+    if not (option := options.get(name)):
+        known = nearest(name, (*options, *_ALIASES))
+        raise Refusal(f"unknown setting {name!r}. The nearest known one is {known}.")
     if option.is_list and isinstance(value, list):
         value = " ".join(map(str, value))
     if not isinstance(value, str):
-        raise Refusal(f"In {path}: {name} takes one value.")
+        raise Refusal(f"{name} takes one value.")
     if value in yaml_file.EMPTY:
         return ""
     if option.is_yes_or_no:
         if value.lower() not in params.BOOLEANS:
-            raise Refusal(f"In {path}: {name} is yes or no, not {value!r}.")
+            raise Refusal(f"{name} is yes or no, not {value!r}.")
         return "yes" if params.BOOLEANS[value.lower()] else "no"
     if option.shape == "exclusive" and value.lower() not in option.choices:
-        raise Refusal(f"In {path}: {name} is {' or '.join(option.choices)}, not {value!r}.")
+        raise Refusal(f"{name} is {' or '.join(option.choices)}, not {value!r}.")
     return value.lower() if option.shape == "exclusive" or option.parse is str.lower else value

@@ -9,8 +9,8 @@ from feedbench.engine.plan import Plan
 from feedbench.engine.plan.group import Group
 from feedbench.engine.telemetry import latency, rates, snapshot
 from feedbench.engine.telemetry.finding import Finding
-from feedbench.engine.telemetry.operations import Operations
-from feedbench.engine.telemetry.samples import Tick, total_retries, total_use
+from feedbench.engine.telemetry.operations import HISTOGRAM_WIDTH, Operations
+from feedbench.engine.telemetry.samples import BEFORE_WORK, Tick, total_retries, total_use
 from feedbench.engine.telemetry.snapshot import RankRow, Snapshot, Totals
 
 Number = TypeVar("Number", int, float)
@@ -50,7 +50,8 @@ class ProgressTracker:
         seen = Snapshot(tick.elapsed_s, tick.phase, totals, rows, hosts, shown, tick.checkpoints, tick.status_lines)
         if recent and seconds > 0:
             self.operations.add(recent)
-            seen.histograms = self.operations.coarse()
+            # A mix takes its percentiles from these.
+            seen.histograms = self.operations.coarse(1 if self._subject.mixing else HISTOGRAM_WIDTH)
             totals.requests_per_s, totals.in_flight = sum(recent.requests.values()) / seconds, recent.busy_s / seconds
             totals.read_latency_s = latency.percentiles(recent.read_latencies())
             totals.latency_s = {name: latency.percentiles(counts) or {} for name, counts in recent.histograms.items()}
@@ -63,7 +64,7 @@ class ProgressTracker:
         totals = Totals(
             epoch=min((rank.epoch for rank in ranks if rank.epoch), default=None),
             step=min((rank.step for rank in ranks if rank.step is not None), default=None),
-            steps=self._subject.steps,
+            steps=None if self._subject.mixing else self._subject.steps,
             au_percent=fmean(shares) if shares else None,
             read_bytes_per_s=_total(row.read_bytes_per_s for row in rows),
             write_bytes_per_s=_total(row.write_bytes_per_s for row in rows),
@@ -89,7 +90,7 @@ class ProgressTracker:
         worked: float
         left: float
         if group.planned_s:
-            self._starting_s = tick.elapsed_s if tick.phase == "starting" else self._starting_s
+            self._starting_s = tick.elapsed_s if tick.phase in BEFORE_WORK else self._starting_s
             timed = [rank.times.total_s for rank in tick.ranks if rank.times]
             worked = max(timed, default=tick.elapsed_s - self._starting_s)
             self._late_s = max(self._late_s, worked + group.planned_after_s(totals.epoch) - group.planned_s)
@@ -100,6 +101,8 @@ class ProgressTracker:
         else:
             worked = sum(self._moved)
             left = 0 if totals.step == group.steps else max(0, self._total_bytes - worked - skipped)
+        if computed := [rank.times.compute_s for rank in tick.ranks if rank.times]:
+            totals.compute_s = fmean(computed)
         if totals.au_percent is not None:
             wall_s = max(rank.times.total_s for rank in tick.ranks if rank.times)
             totals.overall_au_percent = min(100, 100 * (totals.step or 0) * group.step_s / wall_s)
@@ -107,7 +110,7 @@ class ProgressTracker:
         totals.done_percent = 100 * (1 - left / (worked + skipped + left)) if left else 100
 
     def _eta(self, tick: Tick, worked: float, left: float) -> float | None:
-        if tick.phase == "starting":
+        if tick.phase in BEFORE_WORK:
             return None
         self._progress.append((tick.elapsed_s, worked))
         then, before = self._progress[0]

@@ -15,6 +15,7 @@ from feedbench.engine.telemetry.conclusion import Conclusion
 from feedbench.engine.telemetry.evidence import Evidence
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.system import System
+from feedbench.engine.telemetry.work_times import WorkTimes
 from feedbench.engine.watch.metrics import WatchMetrics
 from feedbench.workloads import stored
 from feedbench.workloads.rules.facts import Facts
@@ -65,6 +66,9 @@ class Result(Struct, tag_field="event", tag="result", kw_only=True):
     job_exit_code: int | None = None
     # Processes that were killed and are still there, stuck in the kernel.
     surviving_pids: list[int] = []
+    # In a mix: the group's name, and when it was at work.
+    group: str | None = None
+    work_times: WorkTimes | None = None
 
     @property
     def finished(self) -> bool:

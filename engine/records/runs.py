@@ -109,6 +109,7 @@ class Run:
             run_dir=str(self.path),
             job=self.subject.job,
             label=self.plan.label,
+            group=self.subject.group_name,
             metrics=metrics_type(self.subject.job)(),
         )
 

@@ -1,4 +1,4 @@
-"""Runs that one command starts in turn. Their record is a file, so that any console or script can follow them."""
+"""Runs that one command starts. Their record is a file, so that any console or script can follow them."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
 from feedbench.engine.records import runs
+from feedbench.engine.records.mix import Baseline, GroupResult, Mix
 from feedbench.engine.records.qualification import ModelAnswer, Qualification, ReaderTrial
 from feedbench.engine.records.result import EXIT_CODES, SCHEMA, Result
 from feedbench.engine.records.runs import Run
@@ -23,7 +24,7 @@ from feedbench.engine.telemetry.system import System
 from feedbench.workloads import stored
 from feedbench.workloads.rules.verdict import Division, Verdict
 
-SequenceKind = Literal["series", "loops", "search", "sweep", "qualification"]
+SequenceKind = Literal["series", "loops", "search", "sweep", "qualification", "mix"]
 # The values that a sweep gives one of its runs, by key.
 Values = dict[str, bool | int | float | str]
 
@@ -31,6 +32,8 @@ Values = dict[str, bool | int | float | str]
 class Member(Struct):
     run_id: str
     caption: str
+    # It is one of the last runs, which go on side by side.
+    together: bool = False
 
 
 class Spread(Struct):
@@ -94,12 +97,15 @@ class SequenceRecord(Struct, kw_only=True):
     # Of a sweep, in the order of its runs.
     values: list[Values] = []
     qualification: Qualification | None = None
+    mix: Mix | None = None
     # The first release stored a summary as text, in place of the figures above.
     lines: list[str] = []
 
     def title(self, a_run: Run) -> str:
         if self.qualification:
             return f"qualification of {self.qualification.brief.data_dir}"
+        if self.mix:
+            return f"mix of {', '.join(self.mix.overlaps)}"
         group = a_run.plan.groups[0]
         return f"{self.kind}: {group.model if self.kind in ('search', 'sweep') else group.title}"
 
@@ -107,13 +113,18 @@ class SequenceRecord(Struct, kw_only=True):
         """Return its runs in `folder`, less any that have been removed."""
         return [run for member in self.members if (run := Run(folder / member.run_id)).plan_file.exists()]
 
+    def at_once(self, nth: int) -> range:
+        """Return the places of the members that run at the same time as this one, which is among them."""
+        together = [at for at, member in enumerate(self.members) if member.together]
+        return range(together[0], together[-1] + 1) if nth in together else range(nth, nth + 1)
+
     def is_live(self) -> bool:
         """Say whether its process is still there. That goes a moment after it has stored the status."""
         return self.host == os.uname().nodename and procfs.is_alive(self.pid, self.started_s)
 
 
 class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
-    """How a series, loops, a search, a sweep or a qualification ended."""
+    """How a series, loops, a search, a sweep, a qualification or a mix ended."""
 
     schema: int = SCHEMA
     status: Status
@@ -136,6 +147,9 @@ class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
     readers: list[ReaderTrial] | UnsetType = UNSET
     notes: list[str] | UnsetType = UNSET
     minimum_files: int | UnsetType = UNSET
+    groups: dict[str, GroupResult] | UnsetType = UNSET
+    # Of a mix, which people think of as one run. It is the sequence's id.
+    run_id: str | UnsetType = UNSET
 
     @property
     def exit_code(self) -> int:
@@ -210,6 +224,8 @@ def result_of(record: SequenceRecord, folder: Path) -> SequenceResult:
         result.metrics, result.models, result.readers = found.metrics, found.models, found.readers
         result.notes = found.notes
         result.max_accelerators = found.models[0].max_accelerators if found.models else None
+    if record.mix:
+        result.run_id, result.groups = record.id, groups_of(record, results)
     if record.verdict:
         result.division, result.verdict = record.verdict.division, record.verdict
     if record.spreads or record.totals:
@@ -220,6 +236,26 @@ def result_of(record: SequenceRecord, folder: Path) -> SequenceResult:
         result.minimum_files = record.minimum_files
         result.division, result.metrics = results[-1].division, results[-1].metrics
     return result
+
+
+def groups_of(record: SequenceRecord, results: list[Result]) -> dict[str, GroupResult]:
+    """Sort the results of a mix's runs by group."""
+    assert record.mix
+    together = {member.run_id: member.together for member in record.members}
+    by_part, found = {(run.group, together.get(run.run_id)): run for run in results}, {}
+    for name, overlap in record.mix.overlaps.items():
+        beside, alone = by_part.get((name, True)), by_part.get((name, False))
+        telling = beside or (alone if alone and not alone.finished else None)
+        found[name] = GroupResult(
+            status=telling.status if telling else "stopped",
+            message=telling.message if telling else "The mix ended before this group ran beside the others.",
+            metrics=beside.metrics if beside else None,
+            run_id=beside.run_id if beside else None,
+            alone=Baseline(alone.status, alone.metrics, alone.run_id) if alone else None,
+            slowdown_percent=overlap.slowdown_percent if overlap else None,
+            overlap=overlap,
+        )
+    return found
 
 
 def _means(record: SequenceRecord) -> Metrics:

@@ -8,7 +8,7 @@ import msgspec
 from feedbench.engine import jobs
 from feedbench.engine.plan.group import Group
 from feedbench.engine.planning.planner import runs_of
-from feedbench.engine.sequences import repeats, search, sweep
+from feedbench.engine.sequences import mix, repeats, search, sweep
 from feedbench.engine.sequences.driver import Driver, SequenceOrders
 from feedbench.engine.sequences.qualify import stages
 from feedbench.engine.system import logs
@@ -19,10 +19,10 @@ from feedbench.workloads.errors import Refusal
 def main() -> None:
     logs.send_to_stderr()
     file, orders = Path(sys.argv[1]), msgspec.msgpack.decode(sys.stdin.buffer.read(), type=SequenceOrders)
-    plans = list(map(jobs.decode_plan, orders.plans))
-    driver = Driver(file, orders.kind, plans[0])
+    plan = jobs.decode_plan(orders.plan)
+    driver = Driver(file, orders.kind, plan)
     try:
-        _run_all(driver, [plan.groups[0] for plan in plans], orders)
+        _run_all(driver, list(plan.groups), orders)
     except (Refusal, OSError) as problem:
         driver.record_end("failed", str(problem))
     except Exception as error:
@@ -36,6 +36,8 @@ def _run_all(driver: Driver, groups: list[Group], orders: SequenceOrders) -> Non
             search.run_all(driver, groups[0], orders.count, orders.bound)
         case "sweep":
             sweep.run_all(driver, groups, orders.values)
+        case "mix":
+            mix.run_all(driver, groups, orders)
         case "qualification":
             stages.run_all(driver, groups[0], orders)
         case _:

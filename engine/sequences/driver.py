@@ -1,4 +1,4 @@
-"""Start several runs in turn, from a process of its own that outlives whoever asked for them."""
+"""Start several runs, from a process of its own that outlives whoever asked for them."""
 
 import contextlib
 import fcntl
@@ -18,6 +18,7 @@ from feedbench.engine.jobs.metrics import Status
 from feedbench.engine.plan import Plan
 from feedbench.engine.plan.group import Group
 from feedbench.engine.records import runs, sequence
+from feedbench.engine.records.mix import Mix
 from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.result import Result, caveats_of
 from feedbench.engine.records.runs import Run
@@ -35,8 +36,8 @@ class SequenceOrders(Struct):
     """They go to the process's standard input, because the plan's launcher flags may hold secrets."""
 
     kind: SequenceKind
-    # In JSON, each with one group. Only a sweep has more than one plan, and a qualification makes its own.
-    plans: list[bytes]
+    # In JSON. A sweep runs its groups in turn and a mix at once, and a qualification makes its own.
+    plan: bytes
     # The number of loops, or the most accelerators that a search tries.
     count: int = 1
     # Why a search tries no more.
@@ -46,10 +47,12 @@ class SequenceOrders(Struct):
     options: bytes = b""
     qualification: Qualification | None = None
     earlier: SequenceRecord | None = None
+    mix: Mix | None = None
+    with_baselines: bool = True
 
 
 def start(kind: SequenceKind, plan: Plan, count: int = 1, bound: str = "") -> Run:
-    return launch(SequenceOrders(kind, [msgspec.json.encode(plan)], count, bound), plan.groups[0])
+    return launch(SequenceOrders(kind, msgspec.json.encode(plan), count, bound), plan.groups[0])
 
 
 def new_id() -> str:
@@ -106,12 +109,17 @@ class Driver:
 
     def run(self, group: Group, caption: str, until_s: float = math.inf) -> Result:
         """Make one run. It is stopped if it goes on past `until_s`, on the monotonic clock."""
-        run = client.start(replace(self._plan, groups=(group,)), self._file.parents[2], procfs.uptime_s())
-        log.info("%s is %s.", run.id, caption)
-        self.record.members.append(Member(run.id, caption))
+        run = self.start(group, caption, procfs.uptime_s())
         self.save()
         self.results.append(client.wait(run, lambda: self.stop_asked or time.monotonic() > until_s))
         return self.results[-1]
+
+    def start(self, group: Group, caption: str, zero_s: float) -> Run:
+        """Start a run whose clock counts from this uptime. Followers learn of it at the next `save`."""
+        run = client.start(replace(self._plan, groups=(group,)), self._file.parents[2], zero_s)
+        log.info("%s is %s.", run.id, caption)
+        self.record.members.append(Member(run.id, caption, together=group.has_neighbours))
+        return run
 
     @property
     def runs(self) -> list[Run]:

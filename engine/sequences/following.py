@@ -6,6 +6,7 @@ While nothing happens a stream yields None several times a second, so that its r
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import chain, zip_longest
 
 from feedbench.engine.records import sample_table, sequence
 from feedbench.engine.records.events import Event, Narrator, NextRun, RunEnded, SequenceEnded, Started
@@ -49,9 +50,12 @@ def follow_sequence(first: Run, record: SequenceRecord) -> Iterator[Event | None
         # In this order, because the process writes its end before it exits.
         going, record = record.is_live(), sequence.of(first) or record
         if told < len(record.members):
-            member, told = record.members[told], told + 1
-            yield NextRun(member.caption, brief=record.kind in ("sweep", "qualification"))
-            for event in follow_run(Run(first.path.with_name(member.run_id))):
+            members = [record.members[at] for at in record.at_once(told)]
+            told = record.at_once(told).stop
+            caption = "all groups together" if members[0].together else members[0].caption
+            yield NextRun(caption, brief=record.kind in ("sweep", "qualification", "mix"))
+            streams = [follow_run(Run(first.path.with_name(member.run_id))) for member in members]
+            for event in chain.from_iterable(zip_longest(*streams)):
                 yield RunEnded(event) if isinstance(event, Result) else event
         elif going:
             yield None

@@ -32,8 +32,9 @@ _EXPERIMENT_KEYS = {
 
 def start(options: TrainingOptions, notify: Notify) -> Run:
     planned = plan_all(options, notify)
-    orders = SequenceOrders("sweep", [msgspec.json.encode(plan_of(group, options)) for group, _ in planned])
-    return launch(replace(orders, values=[values for _, values in planned]), planned[0][0])
+    groups, values = zip(*planned, strict=True)
+    plan = replace(plan_of(groups[0], options), groups=groups)
+    return launch(SequenceOrders("sweep", msgspec.json.encode(plan), values=list(values)), groups[0])
 
 
 def plan_all(options: TrainingOptions, notify: Notify) -> list[tuple[Group, Values]]:

@@ -17,7 +17,7 @@ from feedbench.engine.records.runs import Owner, Run
 from feedbench.engine.system import linux, procfs
 from feedbench.engine.system.logs import log
 from feedbench.engine.telemetry import protocol
-from feedbench.engine.telemetry.protocol import Launch, LauncherParams, Poll, TakeStacks, Update
+from feedbench.engine.telemetry.protocol import Launch, LauncherParams, Poll, Start, TakeStacks, Update
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.stored import TooNew
 
@@ -106,6 +106,10 @@ class Connection:
         """Ask for a rank's stack. It comes in that rank's detail, a tick or two later."""
         if self._owner:
             self._socket.send(protocol.encode(TakeStacks([rank])))
+
+    def signal_start(self) -> None:
+        """Let a group of a mix start."""
+        self._socket.send(protocol.encode(Start()))
 
     def close(self) -> None:
         self._socket.close()

@@ -6,7 +6,7 @@ from pathlib import Path
 import zmq
 
 from feedbench.engine.telemetry import protocol
-from feedbench.engine.telemetry.protocol import FromClient, Poll, TakeStacks, Update
+from feedbench.engine.telemetry.protocol import FromClient, Poll, Start, TakeStacks, Update
 from feedbench.engine.telemetry.snapshot import Detail, Snapshot
 
 
@@ -19,7 +19,7 @@ class Clients:
         self._tick = self._output_bytes = 0
         self._waiting: dict[bytes, Poll] = {}
 
-    def receive(self) -> TakeStacks | None:
+    def receive(self) -> TakeStacks | Start | None:
         """Serve a client's request, or return it if it is for the probes."""
         client, *frames = self.socket.recv_multipart()
         message: FromClient | None = protocol.decode(frames[0], FromClient)

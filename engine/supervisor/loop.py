@@ -31,7 +31,7 @@ from feedbench.engine.system.logs import log
 from feedbench.engine.system.time_scale import TICK_S
 from feedbench.engine.telemetry import protocol
 from feedbench.engine.telemetry.operations import Operations
-from feedbench.engine.telemetry.protocol import End, Gone, Reported, Sample, Sampled, TakeStacks, Unable
+from feedbench.engine.telemetry.protocol import End, Gone, Reported, Sample, Sampled, Start, TakeStacks, Unable
 from feedbench.engine.telemetry.samples import Death, Stack, Tick
 from feedbench.engine.telemetry.system import System
 from feedbench.workloads import units
@@ -91,9 +91,9 @@ class Supervisor:
         self._probes.dismiss()
         survivors = self._source.wind_down(self._probes.all_done)
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
-        plan = self._run.plan
+        plan, seen = self._run.plan, self._clients.snapshot
         latencies, operations = self._recorder.latencies.values(), self._tracker.operations
-        figures = self._source.figures(ending, self._clients.snapshot, latencies, operations)
+        figures = self._source.figures(ending, seen, latencies, operations)
         judged = self._source.judge(ending, figures, self._findings.stalls)
         if judged.observations is not None:
             self._recorder.findings(self._findings.settle(judged.observations))
@@ -123,6 +123,8 @@ class Supervisor:
             findings=list(self._findings.findings.values()),
             job_exit_code=ending.job_exit_code,
             surviving_pids=survivors,
+            group=plan.subject.group_name,
+            work_times=work.work_times(seen.elapsed_s) if (work := self._source.work) and seen else None,
         )
         self._store(result)
 
@@ -230,6 +232,8 @@ class Supervisor:
         self._notice_pause()
         if self._clients.socket in ready and (request := self._clients.receive()):
             self._probes.tell(request)
+            if isinstance(request, Start) and self._source.work:
+                self._source.work.signalled(self._elapsed_s())
         for host, message in self._probes.receive():
             match message:
                 case Stack():

@@ -22,6 +22,7 @@ from feedbench.engine.records import runs
 from feedbench.engine.records.runs import Run
 from feedbench.engine.supervisor.children import Children
 from feedbench.engine.supervisor.source import Ending, Source
+from feedbench.engine.supervisor.work_log import WorkLog
 from feedbench.engine.system import log_reader, secrets
 from feedbench.engine.system.linux import how_it_ended, python_module, raise_limits
 from feedbench.engine.system.logs import log
@@ -30,8 +31,9 @@ from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import Gone, LauncherParams, Reported
 from feedbench.engine.telemetry.rank_messages import Assignment, CacheDrop, Finished, Measured
-from feedbench.engine.telemetry.samples import Death, HostSample, Tick
+from feedbench.engine.telemetry.samples import BEFORE_WORK, Death, HostSample, Tick
 from feedbench.engine.telemetry.snapshot import Snapshot
+from feedbench.engine.telemetry.work_times import Burst
 
 # The last reports, or the death that explains it, may still be on their way when the launcher exits.
 _LAST_WORDS_S = 2
@@ -52,7 +54,7 @@ class OwnSource(Source):
         self._timeline = Timeline(group)
         self._death: Death | None = None
         self._launcher_gone_at: float | None = None
-        self._sockets_dir = sockets_dir
+        self._sockets_dir, self.work = sockets_dir, WorkLog(group) if group.mixing else None
         self.last_sample_s += protocol.LAST_SCAN_S if group.cache_dir else 0
         uploads = group.target.backend.uploads and group.lacking_bytes is not None
         self.grace_s = _TIDY_UP_S if uploads or group.removes_its_files else 0
@@ -78,16 +80,21 @@ class OwnSource(Source):
             case Death():
                 self._death = self._death or message
             case Reported(rank, Measured(data)):
-                self._collector.hear(rank, data, elapsed_s)
+                self._collector.hear(rank, data, elapsed_s - ((self.work and self.work.start_s) or 0))
+            case Reported(rank, Burst() as burst) if self.work:
+                self.work.add(rank, burst)
             case Reported(_, CacheDrop() as drop):
                 self._drops.setdefault(host, []).append(drop)
             case Reported(rank, Finished() as finished):
                 self._finished[rank] = finished
+                if self.work:
+                    self.work.rank_finished(elapsed_s)
 
     def tick(self, hosts: list[HostSample], elapsed_s: float, last: bool) -> Tick:
-        idle = ("starting", "stopped", "dead", "unknown")
+        idle = (*BEFORE_WORK, "stopped", "dead", "unknown")
         started = any(rank.state not in idle or rank.step for host in hosts for rank in host.ranks)
-        phase = self._collector.phase() if started else "starting"
+        waiting = sum(rank.state == "waiting" for host in hosts for rank in host.ranks) == self._group.ranks
+        phase = self._collector.phase() if started else "waiting" if waiting else "starting"
         over = last or len(self._finished) == self._group.ranks
         before = self._last or Tick(0, "starting", [])
         self._last = Tick(elapsed_s, "ending" if over else phase, hosts, checkpoints=self._collector.laps())
@@ -104,6 +111,8 @@ class OwnSource(Source):
         """Say how the run has ended, if it has. Success takes every rank's finish record and a clean exit."""
         if self._death:
             return Ending("failed", deaths.describe(self._death))
+        if self.work and self.work.is_abandoned:
+            return Ending("failed", "The process that runs the mix went away before it had started this group.")
         code = self._launcher.returncode if self._launcher else None
         if code is None:
             return None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from feedbench.engine.jobs.metrics import Caveat, Histograms, Metrics, Status
 from feedbench.engine.jobs.verdict import Judgement
+from feedbench.engine.supervisor.work_log import WorkLog
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.operations import Operations
 from feedbench.engine.telemetry.protocol import Gone, Reported, ToProbe
@@ -27,6 +28,8 @@ class Source(ABC):
     last_sample_s: float = 5
     # How long ranks that are cut short get to tidy up.
     grace_s: float = 0
+    # Of a group of a mix.
+    work: WorkLog | None = None
 
     @abstractmethod
     def launch(self, probe_pids: list[int]) -> ToProbe:

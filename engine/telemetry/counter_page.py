@@ -39,9 +39,11 @@ from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
     # A bit for each of `ENGINES` that makes its requests, and whether reads are scattered over one small buffer.
     ENGINE_BITS,
     SCATTERS,
-) = range(19)
+    # In a mix, the probe writes here when the rank is to start.
+    START_AT,
+) = range(20)
 ENGINES = ("io_uring", "threads", "obstore", "python")
-STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE, RESTING = range(8)
+STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE, RESTING, WAITING = range(9)
 
 # A slot, which only its own I/O thread writes. SINCE is 0 while no request is open.
 THREAD_ID, FILE, BEGAN, SINCE, READ_BYTES, WRITTEN_BYTES, REQUEST_NS, PID = range(8)

@@ -51,6 +51,8 @@ class Finding(Struct, kw_only=True):
     state: Literal["raised", "updated", "cleared"]
     elapsed_s: float
     raised_s: float
+    # In a mix, the name of the group.
+    group: str | None = None
 
     @property
     def stacks(self) -> dict[str, str]:

@@ -43,12 +43,12 @@ class Operations(Struct):
         reads = next((self.histograms[name] for name in READS if name in self.histograms), {})
         return self.requests if reads and not any(name in self.histograms for name in WRITES) else reads
 
-    def coarse(self) -> dict[str, Histogram]:
+    def coarse(self, width: int = HISTOGRAM_WIDTH) -> dict[str, Histogram]:
         found = {}
         for name, counts in self.histograms.items():
             merged: Counter[int] = Counter()
             for bucket, count in counts.items():
-                merged[bucket - bucket % HISTOGRAM_WIDTH] += count
+                merged[bucket - bucket % width] += count
             found[name] = Histogram(dict(merged), latency.total_s(counts))
         return found
 

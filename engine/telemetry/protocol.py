@@ -107,6 +107,10 @@ class TakeStacks(Struct, tag=True):
     ranks: list[int]
 
 
+class Start(Struct, tag=True):
+    """A mix's signal, which it gives all its groups at once when their ranks are waiting."""
+
+
 class Gone(Struct, tag=True):
     """The process named in `Watch` has ended. Its code is negative for a signal, and None if unknown."""
 
@@ -130,7 +134,7 @@ class End(Struct, tag=True):
 
 
 FromProbe = ProbeReady | Unable | Sampled | Reported | Death | Stack | Gone
-ToProbe = Assignment | Watch | TakeStacks | Sample | End
+ToProbe = Assignment | Watch | TakeStacks | Start | Sample | End
 
 
 class Poll(Struct, tag=True):
@@ -148,7 +152,7 @@ class Update(Struct, tag=True):
     detail: Detail | None = None
 
 
-FromClient = Poll | TakeStacks
+FromClient = Poll | TakeStacks | Start
 
 encode = msgspec.msgpack.encode
 # Without one, msgspec works out a union anew for each message, which takes 30 times as long as decoding it.

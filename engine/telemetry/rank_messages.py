@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
+from feedbench.engine.telemetry.work_times import Burst
 
 MAX_BYTES = 200_000
 
@@ -77,5 +78,5 @@ class Exited(Struct, tag=True):
     worker: int | None = None
 
 
-Progress = Measured | CacheDrop | Finished
+Progress = Measured | Burst | CacheDrop | Finished
 Report = Hello | Progress | Failed | Exited

@@ -13,9 +13,13 @@ from msgspec.structs import astuple
 
 from feedbench.engine.system.cgroup import Memory
 
-State = Literal["starting", "computing", "io-wait", "sync-wait", "running", "stopped", "done", "dead", "unknown"]
-# "starting", "ending", or a load's own word for what its ranks do.
+State = Literal[
+    "starting", "waiting", "computing", "io-wait", "sync-wait", "running", "stopped", "done", "dead", "unknown"
+]
+# One of `BEFORE_WORK`, "ending", or a load's own word for what its ranks do.
 Phase = str
+# Only a group of a mix waits, for its time to start.
+BEFORE_WORK = ("starting", "waiting")
 
 
 class Request(Struct, array_like=True, gc=False):

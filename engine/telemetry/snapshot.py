@@ -98,6 +98,8 @@ class Totals(Struct):
     read_latency_s: dict[str, float] | None = None
     # By operation.
     latency_s: dict[str, dict[str, float]] = {}
+    # The time that a training rank has spent computing, as a mean over the ranks.
+    compute_s: float | None = None
 
     @property
     def memory_bytes(self) -> int | None:
@@ -134,6 +136,16 @@ class Detail(Struct):
     death: Death | None
     # As `Latencies.width`.
     latency_width: int = 4
+
+
+def rate_of(moving: Totals | RankRow) -> float | None:
+    read, written = moving.read_bytes_per_s, moving.write_bytes_per_s
+    return None if read is None and written is None else (read or 0) + (written or 0)
+
+
+def worst_p99(totals: Totals) -> float | None:
+    """Return the 99th percentile of the last second's slowest kind of operation."""
+    return max((each["p99"] for each in totals.latency_s.values() if each), default=None)
 
 
 def latest(findings: Iterable[Finding]) -> list[Finding]:

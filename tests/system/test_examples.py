@@ -15,4 +15,5 @@ def test_it_runs(cli, tmp_path, monkeypatch, example):
     Path(example.name).write_text(text)
     *_, job = jobs = [cli.run(line) for line in re.findall(r"^#   feedbench (.*)", text, re.MULTILINE)]
     # Whether this host's disk meets the AU target is no matter of the example's.
-    assert ({each.code for each in jobs} <= {0, 3, 5}, job.metrics["read_bytes"] > 0) == (True, True), job.result
+    assert {each.code for each in jobs} <= {0, 3, 5}, job.result
+    assert all(run["metrics"]["operations"] for run in job.result.get("runs", [job.result]))

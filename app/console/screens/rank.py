@@ -8,7 +8,6 @@ from textual.containers import Horizontal, VerticalScroll
 from textual.content import Content
 
 from feedbench.app.console.following import Following
-from feedbench.app.console.history import rate_of
 from feedbench.app.console.screens.base import RunPage, footer
 from feedbench.app.console.widgets.graph import Graph
 from feedbench.app.console.widgets.text import Text, bar, heading, labelled
@@ -17,7 +16,7 @@ from feedbench.app.output import printable
 from feedbench.engine.diagnosis import deaths
 from feedbench.engine.telemetry import latency
 from feedbench.engine.telemetry.samples import Times
-from feedbench.engine.telemetry.snapshot import Detail, RankRow, culprits
+from feedbench.engine.telemetry.snapshot import Detail, RankRow, culprits, rate_of
 from feedbench.workloads import units
 
 _OUTPUT_LINES = 40

@@ -72,7 +72,11 @@ class ResultPage(Page):
             )
             parts += [
                 *_of_the_sequence(sequence, self._following.run, width),
-                heading("Its last run" if self._whole else "This run"),
+                heading(
+                    printable(
+                        ("Its last run" if self._whole else "This run") + f": {result.group}" * bool(result.group)
+                    )
+                ),
             ]
         verdict = Content.styled(printable(result.message), f"bold {_colour(result.exit_code)}")
         parts.append(with_caveats(verdict, result.caveats))
@@ -125,13 +129,13 @@ class ResultPage(Page):
 
 
 def _of_the_sequence(sequence: SequenceRecord, run: Run, width: int) -> list[Content]:
-    tables = sequence_summary.tables(sequence, result_of(sequence, run.path.parent))
+    tables = sequence_summary.tables(sequence, whole := result_of(sequence, run.path.parent))
     return [
         Content.styled(printable("\n".join(summary.caveat_lines(sequence.caveats, sequence.message))), "$warning"),
         _concluded(sequence.conclusion, width),
         labelled(sequence_summary.rows(sequence), width),
         *(Content(printable("\n".join(table(cells)))) for cells in tables.values()),
-        Content(printable("\n".join([*sequence.lines, *sequence_summary.notes(sequence)]))),
+        Content(printable("\n".join([*sequence.lines, *sequence_summary.notes(sequence, whole)]))),
     ]
 
 

@@ -9,7 +9,7 @@ from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.content import Content
 
 from feedbench.app.console.following import Following
-from feedbench.app.console.history import GraphName, rate_of, worst_p99
+from feedbench.app.console.history import GraphName
 from feedbench.app.console.screens.base import RunPage, footer
 from feedbench.app.console.widgets.graph import Graph
 from feedbench.app.console.widgets.text import Text, bar, heading, labelled
@@ -18,7 +18,7 @@ from feedbench.app.output import table
 from feedbench.app.reports import live_text
 from feedbench.engine.telemetry import latency
 from feedbench.engine.telemetry.operations import Histogram
-from feedbench.engine.telemetry.snapshot import Snapshot, Totals
+from feedbench.engine.telemetry.snapshot import Snapshot, Totals, rate_of, worst_p99
 from feedbench.workloads import units
 
 # Each graph's title, its figure, and how that is written.

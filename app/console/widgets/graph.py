@@ -6,6 +6,7 @@ from textual.content import Content
 from textual.widget import Widget
 
 from feedbench.app.console.history import MinMax, columns
+from feedbench.app.output import printable
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
@@ -31,7 +32,7 @@ class Graph(Widget):
     def show(
         self, title: str, values: Sequence[float], mark: tuple[str, float] | None = None, colour: str = "$primary"
     ) -> None:
-        self.border_title = title
+        self.border_title = Content(printable(title))
         self._values, self._mark, self._colour = values, mark, colour
         self.refresh()
 

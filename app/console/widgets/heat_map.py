@@ -8,9 +8,8 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
-from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.lines import Lines, StyledLine, Tone
-from feedbench.engine.telemetry.snapshot import RankRow
+from feedbench.engine.telemetry.snapshot import RankRow, rate_of
 from feedbench.workloads import units
 
 _LETTERS = {"dead": "X", "stopped": "S", "unknown": "?"}

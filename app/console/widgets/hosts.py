@@ -3,11 +3,10 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.ranks import BAD_STATES
 from feedbench.app.console.widgets.table import Table, TableColumn
 from feedbench.app.reports.live_text import both_ways
-from feedbench.engine.telemetry.snapshot import HostRow, RankRow
+from feedbench.engine.telemetry.snapshot import HostRow, RankRow, rate_of
 from feedbench.workloads import units
 
 

@@ -5,12 +5,12 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 
 from feedbench.app.console.following import Following
-from feedbench.app.console.history import GraphName, rate_of
+from feedbench.app.console.history import GraphName
 from feedbench.app.console.widgets.graph import Graph
 from feedbench.app.console.widgets.text import Text, bar, labelled
 from feedbench.app.reports import live_text
 from feedbench.engine import jobs
-from feedbench.engine.telemetry.snapshot import Snapshot
+from feedbench.engine.telemetry.snapshot import Snapshot, rate_of
 from feedbench.workloads import units
 
 _VERBS = {"saving": "Write", "loading": "Read"}

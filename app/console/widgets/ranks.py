@@ -3,11 +3,10 @@
 from collections.abc import Callable, Container
 
 from feedbench.app.console.following import Following
-from feedbench.app.console.history import rate_of
 from feedbench.app.console.widgets.graph import sparkline
 from feedbench.app.console.widgets.lines import Tone
 from feedbench.app.console.widgets.table import Table, TableColumn
-from feedbench.engine.telemetry.snapshot import RankRow, worst_first
+from feedbench.engine.telemetry.snapshot import RankRow, rate_of, worst_first
 from feedbench.workloads import units
 
 BAD_STATES = ("stopped", "dead", "unknown")

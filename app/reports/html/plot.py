@@ -6,7 +6,7 @@ A plotting library would add tens of megabytes to every installation, or scripts
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from itertools import groupby
+from itertools import cycle, groupby
 
 from feedbench.engine.jobs.metrics import Unit
 
@@ -38,6 +38,7 @@ def lines(
     end: float | None = None,
 ) -> str:
     """Draw a plot. Plots with the same `end` have the same axis along the bottom, from 0."""
+    colours = dict(zip(series, cycle(_COLOURS), strict=False))
     series = {name: points for name, points in series.items() if any(value for _, value in points)}
     if not series:
         return ""
@@ -50,15 +51,15 @@ def lines(
 
     step = max(1, _step(last, 8))
     parts = [_label(x(step * n), f"{step * n:,g}") for n in range(int(last / step) + 1)]
-    for number, points in enumerate(series.values()):
-        colour = _COLOURS[number % len(_COLOURS)]
+    for name, points in series.items():
+        colour = colours[name]
         for known, stretch in groupby(_thinned(points), lambda point: point[1] is not None):
             places = [(x(at), frame.y(value or 0)) for at, value in stretch] if known else []
             if places:
                 parts.append(f'<path stroke="{colour}" d="M{"L".join(f"{a} {b}" for a, b in places)}h0"/>')
             if len(points) <= _MOST_DOTS:
                 parts += (f'<circle fill="{colour}" cx="{a}" cy="{b}" r="3"/>' for a, b in places)
-    return frame.figure(title, across, parts, list(series))
+    return frame.figure(title, across, parts, {name: colours[name] for name in series})
 
 
 def bars(title: str, across: str, unit: Unit, values: Sequence[tuple[str, float | None]], mark: Mark = None) -> str:
@@ -74,7 +75,7 @@ def bars(title: str, across: str, unit: Unit, values: Sequence[tuple[str, float 
         parts.append(f'<rect fill="{_COLOURS[0]}" {box}><title>{escape(name)}</title></rect>')
         if not number % math.ceil(7 * longest / each):
             parts.append(_label(middle, name if len(name) <= longest else "…" + name[1 - longest :]))
-    return frame.figure(title, across, parts, [])
+    return frame.figure(title, across, parts, {})
 
 
 class _Frame:
@@ -91,11 +92,9 @@ class _Frame:
     def y(self, value: float) -> float:
         return round(_HEIGHT - _BOTTOM - (_HEIGHT - _BOTTOM - _TOP) * value / self._size / self._step / self._steps, 1)
 
-    def figure(self, title: str, across: str, parts: list[str], names: list[str]) -> str:
+    def figure(self, title: str, across: str, parts: list[str], colours: Mapping[str, str]) -> str:
         keys = (
-            f'<span style="color:{_COLOURS[n % len(_COLOURS)]}">&#9632; {escape(name)}</span>'
-            for n, name in enumerate(names)
-            if name
+            f'<span style="color:{colour}">&#9632; {escape(name)}</span>' for name, colour in colours.items() if name
         )
         marked = f"<span>- - {escape(self._mark[0])}</span>" if self._mark else ""
         drawn = "".join([*self._grid(), *parts, self._level(self._mark[1], "mark") if self._mark else ""])

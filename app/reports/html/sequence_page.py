@@ -1,9 +1,10 @@
-"""The page of a series, loops, a search, a sweep or a qualification."""
+"""The page of a series, loops, a search, a sweep, a qualification or a mix."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from feedbench.app.reports import sequence_summary, summary
-from feedbench.app.reports.html import markup, plot
+from feedbench.app.reports.html import markup, mix_plots, plot
 from feedbench.engine.jobs.metrics import Unit
 from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.record import Record
@@ -28,11 +29,14 @@ def page(record: Record) -> Iterator[str]:
 def _body(record: Record, group: SequenceRecord, whole: SequenceResult) -> Iterator[str]:
     yield from markup.opening(record)
     figures = markup.labelled(sequence_summary.rows(group)) + "".join(
-        map(markup.paragraph, sequence_summary.notes(group))
+        map(markup.paragraph, sequence_summary.notes(group, whole))
     )
     yield markup.section("Figures", figures)
-    yield from _qualified(group.qualification) if group.qualification else _by_run(group, whole)
-    yield from markup.tables(sequence_summary.tables(group, whole))
+    tables = markup.tables(sequence_summary.tables(group, whole))
+    if group.mix:
+        yield from (*tables, *mix_plots.over_time(whole, Path(record.result.run_dir)))
+    else:
+        yield from (*(_qualified(group.qualification) if group.qualification else _by_run(group, whole)), *tables)
     captions = {member.run_id: member.caption for member in group.members}
     runs = [
         [captions[run.run_id], run.status, summary.result_headline(run), run.run_id.rpartition("-")[2]]

@@ -29,7 +29,8 @@ class CheckpointCollector(Collector[CheckpointGroup]):
         self._by_rank: list[list[Checkpointed]] = [[] for _ in range(group.ranks)]
 
     def phase(self) -> Phase:
-        return "loading" if self._done() >= self.group.workload.checkpoint.num_checkpoints_write else "saving"
+        turn = self._done() % self.group.steps if self.group.mixing else self._done()
+        return "loading" if turn >= self.group.workload.checkpoint.num_checkpoints_write else "saving"
 
     def hear(self, rank: int, data: bytes, elapsed_s: float) -> None:
         self._by_rank[rank].append(_DECODER.decode(data))
@@ -89,13 +90,17 @@ class CheckpointCollector(Collector[CheckpointGroup]):
 
     def _times(self, since: int = 0) -> Iterator[tuple[bool, CheckpointTimes]]:
         """Yield each checkpoint that every rank has finished, after whether it was a write."""
-        for records in zip(*(records[since:] for records in self._by_rank), strict=False):
-            first, moved = records[0], sum(record.moved_bytes for record in records)
-            slowest_s = max(record.seconds for record in records)
-            yield (
-                first.saving,
-                CheckpointTimes(number=first.number, bytes=moved, rank0_s=first.seconds, slowest_s=slowest_s),
+        writes, steps = self.group.workload.checkpoint.num_checkpoints_write, self.group.steps
+        for done, records in enumerate(zip(*(records[since:] for records in self._by_rank), strict=False), since):
+            first, (rounds, turn) = records[0], divmod(done, steps)
+            times = CheckpointTimes(
+                number=1 + (rounds * writes + turn if first.saving else rounds * (steps - writes) + turn - writes),
+                bytes=sum(record.moved_bytes for record in records),
+                rank0_s=first.seconds,
+                slowest_s=max(record.seconds for record in records),
+                late=any(record.late for record in records),
             )
+            yield first.saving, times
 
     def _figures(self, written: int | None, read: int | None) -> CheckpointMetrics:
         writes, reads = ([times for saving, times in self._times() if saving == wanted] for wanted in (True, False))
@@ -114,7 +119,8 @@ class CheckpointCollector(Collector[CheckpointGroup]):
 
 
 def _mean_rate(times: list[CheckpointTimes], clock: Literal["rank0_s", "slowest_s"]) -> float | None:
-    return fmean(one.bytes / getattr(one, clock) for one in times) if times else None
+    counted = [one for one in times if not one.late] or times
+    return fmean(one.bytes / getattr(one, clock) for one in counted) if counted else None
 
 
 COLLECTOR = CheckpointCollector

@@ -11,6 +11,7 @@ from feedbench.workloads.units import counted
 class CheckpointGroup(Group, frozen=True, kw_only=True):
     scored: ClassVar[bool] = True
     step_title: ClassVar[str] = "Done"
+    works_in_bursts: ClassVar[bool] = True
 
     job: str = "checkpointing"
     workload: Checkpointing
@@ -65,7 +66,8 @@ class CheckpointGroup(Group, frozen=True, kw_only=True):
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
         if step is None:
             return []
-        writes, begun = self.workload.checkpoint.num_checkpoints_write, min(step + 1, self.steps)
+        writes = self.workload.checkpoint.num_checkpoints_write
+        begun = step % self.steps + 1 if self.mixing else min(step + 1, self.steps)
         return [f"write {begun}/{writes}" if begun <= writes else f"read {begun - writes}/{self.steps - writes}"]
 
     def choices(self) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from feedbench.engine.jobs.checkpointing.preflight import lock_of, upload_parts
 from feedbench.engine.jobs.checkpointing.reader import CheckpointReader
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
-from feedbench.engine.rank.world import World, take_part
+from feedbench.engine.rank.world import World, take_part, turns
 from feedbench.engine.storage.base import Store
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
@@ -46,21 +46,25 @@ def _under_lock(link: Link, world: World, group: CheckpointGroup) -> Finished:
 
 
 def _write_and_read(link: Link, world: World, group: CheckpointGroup) -> Finished:
-    counts = group.workload.checkpoint
+    writes = group.workload.checkpoint.num_checkpoints_write
     _prepare(link, world, link.store(), group)
     session = link.session(group.folder, "python", upload_parts(link.ranks_here), group.target.unscattered)
     writer, reader = _CheckpointWriter(session, group), CheckpointReader(session, group)
-    started, cpu_s = monotonic(), link.cpu_s()
-    for number in range(1, counts.num_checkpoints_write + 1):
-        link.report(_checkpoint(link, world, group, number, writer.write, saving=True))
-    if counts.num_checkpoints_read:
-        CacheDropper(link, world).drop()
-    before = link.fetched()
-    for number in range(1, counts.num_checkpoints_read + 1):
-        done = _checkpoint(link, world, group, number, reader.read, saving=False)
-        done.unchecked_files = reader.unchecked_files(number)
-        link.report(done)
-    return link.finished(monotonic() - started, cpu_s=link.cpu_s() - cpu_s, fetched_bytes=link.fetched(before))
+    started, cpu_s, fetched = monotonic(), link.cpu_s(), 0
+    for done, turn in enumerate(turns(link, world, group.steps, group.step_s)):
+        if done and not turn:
+            _prepare(link, world, link.store(), group)
+        if turn < writes:
+            link.report(_checkpoint(link, world, group, turn + 1, writer.write, saving=True))
+            continue
+        if turn == writes:
+            CacheDropper(link, world).drop()
+        number, before = turn - writes + 1, link.fetched()
+        read = _checkpoint(link, world, group, number, reader.read, saving=False)
+        read.unchecked_files, fetched = reader.unchecked_files(number), fetched + (link.fetched(before) or 0)
+        link.report(read)
+    counted = None if link.fetched() is None else fetched
+    return link.finished(monotonic() - started, cpu_s=link.cpu_s() - cpu_s, fetched_bytes=counted)
 
 
 def _prepare(link: Link, world: World, store: Store, group: CheckpointGroup) -> None:
@@ -94,11 +98,12 @@ def _checkpoint(
     world.sync()
     counter = counter_page.WRITTEN_BYTES if saving else counter_page.READ_BYTES
     before, started = link.page.total(counter), monotonic()
-    for file, (path, size) in enumerate(files, (number - 1) * len(files)):
-        link.page.enter(counter_page.IO_WAIT)
-        move(file, path, size)
+    with link.burst("write" if saving else "read"):
+        for file, (path, size) in enumerate(files, (number - 1) * len(files)):
+            link.page.enter(counter_page.IO_WAIT)
+            move(file, path, size)
     link.page.words[counter_page.STEP] += 1
-    return Checkpointed(saving, number, monotonic() - started, link.page.total(counter) - before)
+    return Checkpointed(saving, monotonic() - started, link.page.total(counter) - before, late=link.left_s() < 0)
 
 
 class _CheckpointWriter:

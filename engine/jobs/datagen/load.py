@@ -8,6 +8,7 @@ from feedbench.engine.jobs.load import PROCESSES, RUNNING, JobCommand
 
 class Datagen(DatasetLoad[DatasetOptions, DatagenGroup]):
     name, options_type, group_type = "datagen", DatasetOptions, DatagenGroup
+    repeats = False
     commands = (
         JobCommand("training", "datagen", "generate a dataset", PROCESSES, (*RUNNING, "rules", "official", "loops")),
     )

@@ -51,7 +51,7 @@ class DatasetGroup(Group, frozen=True, kw_only=True):
 
     @property
     def planned_s(self) -> float | None:
-        return self.duration_s
+        return self.duration_s or super().planned_s
 
     @property
     def total_bytes(self) -> int | None:

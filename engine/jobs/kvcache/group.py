@@ -111,7 +111,8 @@ class KvGroup(EntryGroup, frozen=True, kw_only=True):
             "direct I/O and object storage are not in this benchmark", "Use a file system, without --o-direct."
         )
         unofficial = other if self.target.direct or not self.target.backend.is_mounted else None
-        return replace(self._facts_under("kvcache"), rests=self.rests, unofficial=unofficial)
+        facts = self._facts_under("kvcache")
+        return replace(facts, rests=self.rests, unofficial=facts.unofficial or unofficial)
 
 
 GROUP = KvGroup

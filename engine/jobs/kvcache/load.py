@@ -95,7 +95,7 @@ def _workload(options: KvOptions) -> KvWorkload:
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     workload = KvWorkload(
         settings=tuple(replace(base, **changes) for base in bases),
-        trials=options.trials or (1 if own else closed.trials),
+        trials=options.trials or (1 if own or options.mixing else closed.trials),
         duration_s=options.duration or (_OWN_DURATION_S if own else closed.duration_s),
         seed=options.seed,
         inter_option_delay_s=options.inter_option_delay,
@@ -106,6 +106,10 @@ def _workload(options: KvOptions) -> KvWorkload:
         tensor_parallel=options.tensor_parallel,
         capacity_bytes=options.storage_capacity_gb or None,
     )
+    if options.mixing and len(workload.settings) * workload.trials > 1:
+        raise Refusal(
+            "In a mix, a KV cache makes one trial of one setting. Give it `option` or `model`, and no `trials`."
+        )
     most_users = max(setting.users for setting in workload.settings)
     if max(most_users, workload.rag_documents) > settings.MOST_USERS:
         raise Refusal(f"A rank can have at most {settings.MOST_USERS:,} users, and as many documents. Use more ranks.")

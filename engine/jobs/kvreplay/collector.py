@@ -39,7 +39,7 @@ class ReplayCollector(Collector[ReplayGroup]):
         hits, stored = sum(rank.hit_blocks for rank in self._ranks), sum(rank.stored_blocks for rank in self._ranks)
         read, written = sum(rank.read_bytes for rank in finished), sum(rank.written_bytes for rank in finished)
         figures = ReplayMetrics(
-            requests=group.steps,
+            requests=sum(rank.requests for rank in self._ranks),
             hit_blocks=hits,
             stored_blocks=stored,
             evicted_blocks=sum(rank.evicted_blocks for rank in self._ranks),
@@ -49,19 +49,19 @@ class ReplayCollector(Collector[ReplayGroup]):
             read_bytes_per_s=read / wall_s,
             write_bytes_per_s=written / wall_s,
             load_latency_s=merged_requests(rank.loads for rank in self._ranks)[1],
-            speed=workload.span_s / wall_s,
+            speed=self._span_s() / wall_s,
             wall_s=wall_s,
             server_token_bytes=model_named(group.model).server_token_bytes(workload.tensor_parallel),
             behind_s=max(rank.behind_s for rank in self._ranks) if workload.speed else None,
         )
-        message = f"Replayed {units.counted(group.steps, 'request')}."
+        message = f"Replayed {units.counted(figures.requests or 0, 'request')}."
         return JobOutcome("completed", message, figures, tuple(self._caveats(figures)))
 
     def stretch(self, figures: ReplayMetrics, finished: Sequence[Finished]) -> Stretch:
         workload, wall_s, share = self.group.workload, figures.wall_s or finished[0].wall_s, None
         if figures.behind_s is not None:
-            due_s = workload.span_s / workload.speed
-            share = (due_s + workload.allowed_late_s) / (due_s + figures.behind_s)
+            due_s = self._span_s() / workload.speed
+            share = (due_s + workload.allowed_late_s(self._span_s())) / (due_s + figures.behind_s)
         return stretch_of_requests(finished, wall_s, share)._replace(lacks_threads=self._lacks_threads())
 
     def concluded(self, figures: ReplayMetrics, evidence: Evidence, conclusion: Conclusion) -> str:
@@ -82,6 +82,9 @@ class ReplayCollector(Collector[ReplayGroup]):
             read_bytes_per_s=seen.rate("read_bytes"),
             write_bytes_per_s=seen.rate("written_bytes"),
         )
+
+    def _span_s(self) -> float:
+        return min(rank.span_s for rank in self._ranks)
 
     def _lacks_threads(self) -> bool:
         slowdowns = [rank.slowdown for rank in self._ranks if rank.slowdown]

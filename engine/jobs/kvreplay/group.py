@@ -26,10 +26,9 @@ class Replaying(Struct, frozen=True, kw_only=True):
     requests: int = 0
     span_s: float = 0
 
-    @property
-    def allowed_late_s(self) -> float:
-        """How late a replay may end, and still have kept pace."""
-        return max(_LATE_S, _LATE_SHARE * self.span_s / self.speed) if self.speed else math.inf
+    def allowed_late_s(self, span_s: float) -> float:
+        """Return how late the replay of so much of a trace may end, and still have kept pace."""
+        return max(_LATE_S, _LATE_SHARE * span_s / self.speed) if self.speed else math.inf
 
 
 class ReplayGroup(EntryGroup, frozen=True, kw_only=True):
@@ -52,7 +51,7 @@ class ReplayGroup(EntryGroup, frozen=True, kw_only=True):
         return f"block_{key:09}.npy"
 
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
-        return [f"request {step or 0:,}/{self.steps:,}"]
+        return [f"request {step or 0:,}" + (f"/{steps:,}" if steps else "")]
 
     def choices(self) -> dict[str, Any]:
         return super().choices() | params.flatten(self.workload)

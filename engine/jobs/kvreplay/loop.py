@@ -1,7 +1,9 @@
 """A replaying rank. This thread decides in the trace's order, and two pools of threads move the blocks."""
 
 import contextlib
+import itertools
 from collections import Counter, deque
+from collections.abc import Iterator
 from concurrent.futures import wait
 from functools import partial
 from itertools import islice
@@ -25,6 +27,8 @@ from feedbench.workloads.kvcache.blocks import BlockStore, Storing
 # How many requests may be under way. With no pace to keep, more would only make each one wait longer.
 _AT_ONCE_PACED, _AT_ONCE_UNPACED = 256, 4
 _TURN_S, _FILES_TRACKED = 0.05, 16_384
+# Added to a block's id, it gives one that no trace has.
+_NEW_BLOCKS = 1 << 256
 # Stands for the write of a file that is no longer tracked.
 _LONG_DONE = Done()
 _LONG_DONE.set_result(0)
@@ -50,9 +54,11 @@ def _replay(link: Link, world: World, group: ReplayGroup) -> Finished:
             finished = link.finished(wall_s, cpu_s=cpu_s, fetched_bytes=link.fetched(fetched))
             link.page.enter(counter_page.SYNC_WAIT)
             world.sync()
-            slowdown = player.slowdown() if behind_s > workload.allowed_late_s else None
+            slowdown = player.slowdown() if behind_s > workload.allowed_late_s(player.span_s) else None
     link.report(
         Replayed(
+            requests=player.requests,
+            span_s=player.span_s,
             hit_blocks=store.hits,
             stored_blocks=store.stored,
             evicted_blocks=store.evicted,
@@ -75,27 +81,41 @@ class _Player:
         # Of each request under way: when it was due, its reads, and its writes.
         self._open: deque[tuple[float, list[Done], list[Done]]] = deque()
         self.loads: Counter[int] = Counter()
+        # How many requests it has played, and the last one's time in the trace.
+        self.requests, self.span_s = 0, 0.0
 
     def play(self, store: BlockStore, started: float) -> float:
         """Return how long after the last request was due it was done."""
-        workload, first_ms, due_s, count, span_s = self._workload, None, started, 0, 0.0
-        for request in islice(trace.read(Path(workload.trace)), workload.requests):
-            first_ms = request.timestamp if first_ms is None else first_ms
-            count, span_s = count + 1, (request.timestamp - first_ms) / 1000
-            self._until_at_most((_AT_ONCE_PACED if workload.speed else _AT_ONCE_UNPACED) - 1)
-            due_s = started + span_s / workload.speed if workload.speed else monotonic()
+        speed, due_s = self._workload.speed, started
+        for at_s, blocks in self._requests():
+            self._until_at_most((_AT_ONCE_PACED if speed else _AT_ONCE_UNPACED) - 1)
+            next_s = started + at_s / speed if speed else monotonic()
+            if self.requests and self._link.left_s() < max(0, next_s - monotonic()):
+                break
+            due_s, self.requests, self.span_s = next_s, self.requests + 1, at_s
             while (left_s := due_s - monotonic()) > 0:
                 sleep(min(left_s, _TURN_S))
                 self._collect()
-            hits, storing = store.serve(request.full_blocks)
+            hits, storing = store.serve(blocks)
             self._open.append((due_s, list(map(self._start_read, hits)), list(map(self._start_write, storing))))
-        if (count, span_s) != (workload.requests, workload.span_s):
-            raise Refusal(
-                f"{workload.trace} changed during the replay, after {count:,} of its {workload.requests:,} requests. "
-                "Replay a copy that nothing writes to."
-            )
         self._until_at_most(0)
         return monotonic() - due_s
+
+    def _requests(self) -> Iterator[tuple[float, list[int]]]:
+        """Yield each request's time in the trace, and its blocks. A mix plays it again and again, with new blocks."""
+        workload = self._workload
+        lap_s = workload.span_s * workload.requests / max(1, workload.requests - 1)
+        for lap in itertools.count() if self._link.group.mixing else (0,):
+            first_ms, count, span_s = None, 0, 0.0
+            for request in islice(trace.read(Path(workload.trace)), workload.requests):
+                first_ms = request.timestamp if first_ms is None else first_ms
+                count, span_s = count + 1, (request.timestamp - first_ms) / 1000
+                yield lap * lap_s + span_s, [block + lap * _NEW_BLOCKS for block in request.full_blocks]
+            if (count, span_s) != (workload.requests, workload.span_s):
+                raise Refusal(
+                    f"{workload.trace} changed during the replay, after {count:,} of its {workload.requests:,} "
+                    "requests. Replay a copy that nothing writes to."
+                )
 
     def slowdown(self) -> float | None:
         """Return how many times as long the transfers that queued took as one more does now, on its own.

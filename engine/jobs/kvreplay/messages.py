@@ -4,6 +4,9 @@ from msgspec import Struct
 
 
 class Replayed(Struct, kw_only=True):
+    requests: int
+    # The last one's time in the trace.
+    span_s: float
     hit_blocks: int
     stored_blocks: int
     evicted_blocks: int

@@ -38,6 +38,7 @@ class ModelGenOptions(ModelOptions, frozen=True, kw_only=True):
 
 class ModelGen(Load[ModelGenOptions, ModelGenGroup]):
     name, options_type, folder_option = "modelgen", ModelGenOptions, "model-dir"
+    repeats = False
     commands = (JobCommand("modelload", "datagen", "write a model's weights as safetensors files", PROCESSES, RUNNING),)
 
     def models(self) -> list[str]:

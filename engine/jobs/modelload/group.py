@@ -1,5 +1,6 @@
 """The settings of a model's loading."""
 
+import math
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ class ModelLoadGroup(Group, frozen=True, kw_only=True):
     verb: ClassVar[str] = "Read"
     step_title: ClassVar[str] = "Done"
     shares_page_cache: ClassVar[bool] = True
+    works_in_bursts: ClassVar[bool] = True
 
     job: str = "modelload"
     workload: Loading
@@ -65,14 +67,14 @@ class ModelLoadGroup(Group, frozen=True, kw_only=True):
             # A file's bytes, and the tensors that are made from them.
             "read": ranks * 2 * max(size for _, size in self.files),
             "parallel": ranks * max(self.largest_tensor_bytes, min(self.model_bytes, methods.STREAM_MEMORY_BYTES)),
-            "direct": ranks * methods.STREAM_LANES * methods.STREAM_BYTES,
+            "direct": ranks * math.prod(methods.lanes_of(direct=True, mounted=True)),
         }[method]
 
     def file_path(self, rank: int, file: int) -> str:
         return f"{self.folder}/{self.files[file][0]}"
 
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
-        at = min(step or 0, self.steps - 1)
+        at = (step or 0) % self.steps if self.mixing else min(step or 0, self.steps - 1)
         return [f"method {at + 1}/{self.steps}, {self.workload.methods[at]}"]
 
     def choices(self) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """Read a model as each kind of real loader does, but into small buffers that are used again."""
 
 import contextlib
+import math
+import mmap
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 
+import numpy as np
 from msgspec.structs import replace
 
 from feedbench.engine.io.mapping import Mapped
@@ -13,6 +17,7 @@ from feedbench.engine.io.session import Session
 from feedbench.engine.jobs.modelload import methods
 from feedbench.engine.jobs.modelload.group import ModelLoadGroup
 from feedbench.engine.rank.link import Link
+from feedbench.engine.storage.posix import round_up
 from feedbench.engine.telemetry.counter_page import private_meter
 from feedbench.workloads.units import MIB
 from feedbench.workloads.weights import safetensors
@@ -25,8 +30,12 @@ class Loader:
     def __init__(self, link: Link, group: ModelLoadGroup, rank: int) -> None:
         self._link, self._group, self._place = link, group, rank % group.workload.tensor_parallel
         self._files: list[FileEntry] = [(n, name.encode(), 0, size) for n, (name, size) in enumerate(group.files)]
-        self._session = self._open()
+        self._open = cache(self._new_session)
+        self._session = self._open(False)
         self._reader = self._session.reader(_BUFFERED_BYTES)
+        self._prefetch_session = session = self._new_session(False)
+        lanes = methods.PREFETCH_LANES * ("prefetch" in group.workload.methods)
+        self._prefetchers = [session.reader(_BUFFERED_BYTES, meter=private_meter()) for _ in range(lanes)]
 
     def evict(self) -> float:
         """Evict every file from the page cache, and return the percentage of them that stayed."""
@@ -41,16 +50,22 @@ class Loader:
             if method in ("mmap", "prefetch"):
                 self._map()
             elif method == "read":
-                self._reader.claim()
-                self._reader.read_files(self._files)
+                self._read_whole()
             else:
                 self._stream(direct=method == "direct")
             yield
 
-    def _open(self, direct: bool = False) -> Session:
+    def _new_session(self, direct: bool) -> Session:
         # Only the start of a method is cold. After that, a host's ranks share its page cache as real ones do.
         target = replace(self._group.target, evicts=False, direct=direct)
         return self._link.session(self._group.folder, target=target)
+
+    def _read_whole(self) -> None:
+        self._reader.claim()
+        for file in self._files:
+            self._reader.read_files([file])
+            # The real loader holds the file's bytes and then its tensors, and on fast storage that is most of its time.
+            _fill_new_memory(2 * file[-1])
 
     def _map(self) -> None:
         """Copy this rank's part of each tensor out of a mapping, in the order of their names, as vLLM does."""
@@ -64,28 +79,28 @@ class Loader:
     @contextlib.contextmanager
     def _prefetching(self) -> Iterator[None]:
         """Read this rank's share of the files in the background. The bytes count when they are copied, and not here."""
-        session, own = self._open(), self._files[self._place :: self._group.workload.tensor_parallel]
-        readers = (session.reader(_BUFFERED_BYTES, meter=private_meter()) for _ in own[: methods.PREFETCH_LANES])
-        queue = ThreadQueue(session, (Lane(reader.claim, reader.read_files) for reader in readers))
+        session, own = self._prefetch_session, self._files[self._place :: self._group.workload.tensor_parallel]
+        session.resume()
+        queue = ThreadQueue(session, (Lane(reader.claim, reader.read_files) for reader in self._prefetchers))
         queue.submit(own)
         yield
         session.stop()
         queue.stop()
 
     def _stream(self, direct: bool) -> None:
-        """Read the headers, and then give each of many lanes one stretch of the tensors."""
-        ranges = list(map(self._data_of, self._files))
+        """Read the headers, and then the tensors in chunks, which many lanes take in order."""
+        ranges, sharers = list(map(self._data_of, self._files)), self._group.workload.tensor_parallel
+        lanes, request_bytes = methods.lanes_of(direct, self._group.target.backend.is_mounted)
+        chunks: Iterator[FileEntry]
         if direct:
-            # Its ranks read the model once between them, and pass it on over the GPUs' own links.
-            ranges = _cut(ranges, self._group.workload.tensor_parallel)[self._place]
-        mounted = self._group.target.backend.is_mounted
-        lanes = methods.STREAM_LANES if mounted else methods.OBJECT_LANES
-        request_bytes = methods.STREAM_BYTES if mounted else methods.OBJECT_BYTES
+            # Its ranks read the model once between them. Each chunk opens its file, so they are as few as can be.
+            size = round_up(math.ceil(self._group.model_bytes / lanes / sharers), request_bytes)
+            chunks = islice(_chunks(ranges, size), self._place, None, sharers)
+        else:
+            chunks = _chunks(ranges, methods.CHUNK_BYTES)
         queue = self._open(direct).file_queue(lanes, request_bytes, request_bytes, None, None)
-        stretches = list(filter(None, _cut(ranges, lanes)))
-        for stretch in stretches:
-            queue.submit(stretch, len(stretch))
-        queue.wait(sum(map(len, stretches)))
+        queue.submit(wanted := list(chunks))
+        queue.wait(len(wanted))
         queue.stop()
 
     def _data_of(self, entry: FileEntry) -> FileEntry:
@@ -96,13 +111,15 @@ class Loader:
             return number, name, safetensors.read_header(size, partial(reader.fetch, fd, size)).data_start, size
 
 
-def _cut(ranges: list[FileEntry], count: int) -> list[list[FileEntry]]:
-    """Cut ranges of files into so many stretches of equal length."""
-    total, passed = sum(end - start for _, _, start, end in ranges), 0
-    stretches: list[list[FileEntry]] = [[] for _ in range(count)]
+def _chunks(ranges: list[FileEntry], size: int) -> Iterator[FileEntry]:
     for number, name, start, end in ranges:
-        for nth, stretch in enumerate(stretches):
-            first, last = (min(end, max(start, start + total * each // count - passed)) for each in (nth, nth + 1))
-            stretch += [(number, name, first, last)] * (first < last)
-        passed += end - start
-    return stretches
+        for offset in range(start - start % size, end, size) if start < end else ():
+            yield number, name, max(start, offset), min(end, offset + size)
+
+
+def _fill_new_memory(size: int) -> None:
+    """Take as long as it does to fill this much new memory, which the kernel has to clear page by page."""
+    with mmap.mmap(-1, _BUFFERED_BYTES, mmap.MAP_PRIVATE) as memory:
+        for _ in range(0, size, _BUFFERED_BYTES):
+            np.frombuffer(memory, np.uint8).fill(1)
+            memory.madvise(mmap.MADV_DONTNEED)

@@ -7,7 +7,7 @@ from feedbench.engine.jobs.modelload.loaders import Loader
 from feedbench.engine.jobs.modelload.messages import Loaded
 from feedbench.engine.rank.cache_dropper import CacheDropper
 from feedbench.engine.rank.link import Link
-from feedbench.engine.rank.world import World, take_part
+from feedbench.engine.rank.world import World, take_part, turns
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 
@@ -19,7 +19,8 @@ def main(link: Link, group: ModelLoadGroup) -> None:
 def _all_methods(link: Link, world: World, group: ModelLoadGroup) -> Finished:
     page, caches, loader = link.page, CacheDropper(link, world), Loader(link, group, world.rank)
     reports, stuck, cpu_s = [], 0.0, 0.0
-    for method in group.workload.methods:
+    for turn in turns(link, world, group.steps):
+        method = group.workload.methods[turn]
         page.enter(counter_page.FLUSHING)
         if world.leads and group.target.evicts and method != "direct":
             stuck = max(stuck, loader.evict())
@@ -29,11 +30,11 @@ def _all_methods(link: Link, world: World, group: ModelLoadGroup) -> Finished:
         before, fetched, cpu_s = page.total(counter_page.READ_BYTES), link.fetched(), cpu_s - link.cpu_s()
         page.enter(counter_page.IO_WAIT)
         started = monotonic()
-        with loader.loaded(method):
+        with link.burst(method), loader.loaded(method):
             seconds = monotonic() - started
         read, cpu_s = page.total(counter_page.READ_BYTES) - before, cpu_s + link.cpu_s()
         shared = min(read, _shared_bytes(group, method, world.place_on_host))
-        reports.append(Loaded(seconds, read, shared, link.fetched(fetched)))
+        reports.append(Loaded(seconds, read, shared, link.fetched(fetched), late=link.left_s() < 0))
         link.report(reports[-1])
         page.words[counter_page.STEP] += 1
         page.enter(counter_page.SYNC_WAIT)

@@ -9,3 +9,5 @@ class Loaded(Struct):
     # Of those, the bytes that another rank of this host reads too, so that the page cache should answer them.
     shared_bytes: int
     fetched_bytes: int | None
+    # It ended after a mix had, and so had the storage to itself for a time.
+    late: bool

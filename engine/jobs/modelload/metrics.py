@@ -42,6 +42,7 @@ class ModelLoadMetrics(ReadingMetrics, kw_only=True):
         if self.fastest:
             flags = METHODS[self.fastest]
             rows += [("In vLLM", flags.vllm), ("In SGLang", flags.sglang)]
+            rows += [("", flags.note)] if flags.note and self.cold_by else []
         return [*rows, *transfer_rows("Read", self.read_bytes), *self.cache_rows()]
 
     def tables(self) -> dict[str, Table]:

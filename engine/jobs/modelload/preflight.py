@@ -1,6 +1,7 @@
 """Preflight of a model's loading: its files are all there and whole, and which methods the storage allows."""
 
 import errno
+import math
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -42,7 +43,9 @@ class ModelLoadPreflight(Preflight[ModelLoadGroup]):
 
     def footprint(self, group: ModelLoadGroup) -> Footprint:
         threads = 2 * methods.STREAM_LANES + methods.PREFETCH_LANES
-        return Footprint(threads, RANK_BYTES + threads * methods.STREAM_BYTES, tasks=methods.STREAM_LANES)
+        return Footprint(
+            threads, RANK_BYTES + math.prod(methods.lanes_of(direct=True, mounted=True)), tasks=methods.STREAM_LANES
+        )
 
     def sample_sizes(self, group: ModelLoadGroup) -> list[int | None]:
         store = group.target.store()

@@ -28,9 +28,10 @@ class VerifyCollector(Collector[VerifyGroup]):
             damaged_files=sum(rank.problem_count for rank in finished),
             problems=sorted(problem for rank in finished for problem in rank.problems),
         )
-        files = units.counted(self.group.workload.dataset.num_files_train, "file")
-        if count := figures.damaged_files:
-            return JobOutcome("failed", f"{count:,} of {files} damaged: {'; '.join(figures.problems[:5])}.", figures)
+        files = units.counted(count := self.group.workload.dataset.num_files_train, "file")
+        files = files if figures.files == count else f"the first {figures.files:,} of {files}"
+        if damaged := figures.damaged_files:
+            return JobOutcome("failed", f"{damaged:,} of {files} damaged: {'; '.join(figures.problems[:5])}.", figures)
         if self.group.manifest:
             return JobOutcome("completed", f"Verified {files}: every byte is as it was generated.", figures)
         message = f"Read {files}: none is missing or short. With no manifest, changes cannot be seen."

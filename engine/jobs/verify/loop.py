@@ -1,5 +1,6 @@
 """Checking a dataset. Ours is generated again and compared, byte for byte; another's can only show its framing."""
 
+import itertools
 from time import monotonic
 
 import numpy as np
@@ -34,8 +35,12 @@ def _verify(link: Link, world: World, group: DatasetGroup) -> Finished:
     started, cpu_s, before = monotonic(), link.cpu_s(), link.fetched()
     link.page.enter(counter_page.RUNNING)
     problems: list[str] = []
-    count = 0
-    for index in indices:
+    count = files = 0
+    # In a mix it goes round them again, unless it has found damage.
+    for index in itertools.cycle(indices) if group.mixing else indices:
+        if link.left_s() < 0 or (count and files >= len(indices)):
+            break
+        files += 1
         try:
             checker.check(index)
         except FileProblem as problem:
@@ -50,7 +55,7 @@ def _verify(link: Link, world: World, group: DatasetGroup) -> Finished:
         cpu_s=cpu_s,
         fetched_bytes=link.fetched(before),
         stuck_percent=stuck_percent,
-        files=len(indices),
+        files=min(files, len(indices)),
         problem_count=count,
         problems=problems,
     )

@@ -119,7 +119,7 @@ def start(intent: Intent) -> Run:
     earlier = intent.earlier if intent.resumes else None
     orders = driver.SequenceOrders(
         "qualification",
-        [msgspec.json.encode(plan_of(intent.group, intent.options))],
+        msgspec.json.encode(plan_of(intent.group, intent.options)),
         options=msgspec.json.encode(intent.options, enc_hook=str),
         qualification=intent.qualification,
         earlier=earlier,

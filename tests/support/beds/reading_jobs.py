@@ -2,6 +2,8 @@
 
 import os
 
+from support.datasets import SMALL_MODEL
+
 _TRAINING = "-m retinanet -dd {data} -p train.computation_time=0.3"
 _CHECKPOINT = (
     "model.num_layers=20 model.transformer.vocab_size=256 model.transformer.hidden_size=256 "
@@ -17,6 +19,7 @@ JOBS = {
     "checkpointing": f"checkpointing run -m llama3-8b -np 1 -ncw 1 -ncr 1 -cf {{own}} -p {_CHECKPOINT}",
     "kvcache": f"kvcache run {_KV} --num-users 4 --duration 4 --cache-dir {{own}}",
     "replay": f"kvcache replay {{own}}.jsonl {_KV} --cache-dir {{own}}",
+    "modelload": "modelload run --model-dir {own}",
     "search": f"training search --max-accelerators 1 {_TRAINING} reader.batch_size=4 train.epochs=1",
     "sweep": f"training sweep --duration 2 --vary reader.read_threads=2,4 {_TRAINING}",
     "qualify": "qualify -m retinanet --time-budget 120 --max-size 100M -dd {own}",
@@ -45,6 +48,8 @@ def run(bed, cli, name, data):
             f"training scan {data}/retinanet/train --index" if name == "index" else "kvcache maketrace --requests 30"
         )
         assert cli.run(maker, file).code == 0
+    if name == "modelload":
+        assert cli.run(f"modelload datagen {SMALL_MODEL} --model-dir", own).code == 0
     before = bed.served_bytes()
     job = cli.run(line)
     served = bed.served_bytes() - before

@@ -1,0 +1,18 @@
+"""`mix`."""
+
+from argparse import Namespace
+
+from feedbench.app.cli import final_page, session
+from feedbench.app.output import Output
+from feedbench.engine import api
+
+
+def mix(args: Namespace, out: Output) -> int:
+    final_page.refuse_if_impossible(args)
+    planned = api.plan_mix(session.options_from(args), out.notice, args.dry_run)
+    if args.dry_run:
+        groups = {group.group_name: group for group in planned.plan.redacted().groups}
+        return out.answer("Nothing was run.", [*planned.lines(), "Nothing was run."], groups=groups)
+    # Under --json they go to standard error.
+    out.passed_on(planned.lines())
+    return final_page.stay_and_write(api.start_mix(planned), args, out)
