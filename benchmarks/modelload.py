@@ -23,10 +23,15 @@ torch.set_num_threads(1)
 path = sys.argv[1]
 with open(path, "rb") as file:
     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+# It stands for the GPU's memory, which a server has allocated before it loads.
+gpu = torch.ones(256 << 20, dtype=torch.uint8)
+def take(tensor):
+    for part in tensor.reshape(-1).view(torch.uint8).split(len(gpu)):
+        gpu[: len(part)].copy_(part)
 def mapped():
     with safetensors.safe_open(path, "pt") as file:
         for name in file.keys():
-            file.get_tensor(name).clone()
+            take(file.get_tensor(name))
 def blocks():
     with open(path, "rb") as file:
         while file.read(16 << 20):
@@ -35,7 +40,7 @@ def streamed():
     with SafetensorsStreamer() as streamer:
         streamer.stream_file(path)
         for _, tensor in streamer.get_tensors():
-            tensor.clone()
+            take(tensor)
 started = time.monotonic()
 """
 REAL = {

@@ -159,9 +159,12 @@ def open_console(args: Namespace, out: Output, **options: Any) -> "Console":
 def options_from(args: Namespace) -> Any:
     """Return the options of a command that starts runs and follows them."""
     options = flags.options_from(args)
-    # On the console somebody is looking, and decides when a stalled run is to be stopped.
-    attended = on_terminal(args) and not args.detach
-    return replace(options, stall_timeout=0) if attended and options.stall_timeout is None else options
+    return replace(options, stall_timeout=0) if is_attended(args) and options.stall_timeout is None else options
+
+
+def is_attended(args: Namespace) -> bool:
+    """Say whether somebody is looking, who decides when a stalled run is to be stopped."""
+    return on_terminal(args) and not args.detach
 
 
 def on_terminal(args: Namespace) -> bool:

@@ -29,7 +29,7 @@ def _with_host(found: Observation[Grounds], tick: Tick) -> Observation[Grounds]:
 
 class FindingTracker:
     def __init__(self, plan: Plan) -> None:
-        self.guard, self._group = RuleGuard(), plan.subject.group_name
+        self.guard, self._mixing = RuleGuard(), plan.subject.mixing
         self.rules = rules_for(plan, self.guard)
         self.window = self.rules.window
         # The latest word on each, in the order in which they were raised.
@@ -95,8 +95,8 @@ class FindingTracker:
             if seen.culprits:
                 self._blamed[cause] = set(seen.culprits)
             fields: dict[str, Any] = msgspec.structs.asdict(seen) | {"evidence": seen.evidence.flat()}
-            if self._group:
-                fields |= {"group": self._group, "summary": f"{self._group}: {seen.summary}"}
+            if part := self._mixing:
+                fields |= {"group": part.name, "summary": f"{part.name}{' alone' * part.alone}: {seen.summary}"}
             new = Finding(
                 **fields,
                 id=old.id if old else f"{seen.kind}-{len(self.findings) + 1}",

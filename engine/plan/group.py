@@ -103,6 +103,10 @@ class Group(Subject, frozen=True, kw_only=True):
         return True
 
     @property
+    def writes(self) -> bool:
+        return self.lacking_bytes is not None
+
+    @property
     def reads_overlap(self) -> bool:
         """Whether its readers often have the same bytes at once, so that the page cache would answer all but one."""
         return False

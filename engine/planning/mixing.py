@@ -56,8 +56,7 @@ def _tell(notify: Notify, name: str, text: str) -> None:
 
 
 def _refuse_one_folder(group: Group, other: Group) -> None:
-    writes = group.lacking_bytes is not None or other.lacking_bytes is not None
-    if writes and _real_folder(group) == _real_folder(other):
+    if (group.writes or other.writes) and _real_folder(group) == _real_folder(other):
         key = jobs.load_named(group.job).folder_option
         raise Refusal(
             f"{key}: it would share {group.folder} with group {other.group_name!r}, and one of them writes there. "

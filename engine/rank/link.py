@@ -73,8 +73,8 @@ class Link:
         self.send(Measured(msgspec.msgpack.encode(measured), urgent))
 
     def wait_for_start(self) -> None:
-        """In a mix, wait until this group is to start."""
-        if self.group.mixing:
+        """In a mix, wait until this group is to start. A load calls this when its set-up is done."""
+        if self.group.mixing and not self.page.words[counter_page.START_AT]:
             self.page.enter(counter_page.WAITING)
             while not self.page.words[counter_page.START_AT]:
                 time.sleep(_START_POLL_S)
@@ -84,6 +84,9 @@ class Link:
     def left_s(self) -> float:
         """Return how long the group may go on. Only a mix sets a limit."""
         return self.group.mixing.span_s - self._since_start_s() if self.group.mixing else math.inf
+
+    def is_over(self) -> bool:
+        return self.left_s() < 0
 
     @contextlib.contextmanager
     def burst(self, kind: str) -> Iterator[None]:

@@ -81,7 +81,6 @@ class World:
 def take_part(link: Link, group: Assigned, work: Callable[[Link, World, Assigned], Finished]) -> None:
     """Join the other ranks, do the work, report it, and leave with them."""
     world = World(group.ranks)
-    link.wait_for_start()
     link.send(work(link, world, group))
     link.page.enter(counter_page.SYNC_WAIT)
     world.close()

@@ -6,21 +6,19 @@ another's. They share the zero of their clocks, and one signal starts them all w
 
 import contextlib
 import time
-from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
 
-from feedbench.engine.diagnosis import thresholds
 from feedbench.engine.jobs.caveats import with_doubts
-from feedbench.engine.jobs.metrics import Caveat, Status
+from feedbench.engine.jobs.metrics import Status
 from feedbench.engine.plan.group import Group
 from feedbench.engine.planning.mixing import PlannedMix
 from feedbench.engine.records import sequence
-from feedbench.engine.records.mix import GroupResult, Mix, Overlap
+from feedbench.engine.records.mix import Mix, Overlap
 from feedbench.engine.records.result import FINISHED, Result
 from feedbench.engine.records.runs import Run
-from feedbench.engine.sequences import overlap
+from feedbench.engine.sequences import mix_caveats, overlap
 from feedbench.engine.sequences.driver import Driver, SequenceOrders, launch
 from feedbench.engine.supervisor import client
 from feedbench.engine.supervisor.client import Connection
@@ -52,6 +50,8 @@ def start(planned: PlannedMix) -> Run:
 def run_all(driver: Driver, groups: list[Group], orders: SequenceOrders) -> None:
     assert orders.mix
     driver.record.mix, driver.record.planned = orders.mix, len(groups) * (1 + orders.with_baselines)
+    # A group's supervisor looks here for this process.
+    driver.save()
     baselines: dict[str | None, Run] = {}
     for group in groups if orders.with_baselines else ():
         assert group.mixing
@@ -64,7 +64,7 @@ def run_all(driver: Driver, groups: list[Group], orders: SequenceOrders) -> None
         for name, run in zip(orders.mix.overlaps, runs, strict=True):
             others = [other for other in runs if other is not run]
             orders.mix.overlaps[name] = overlap.of_run(run, baselines.get(name), others)
-    _end(driver)
+    _end(driver, groups)
 
 
 def _at_once(driver: Driver, groups: list[Group], caption: str) -> list[Run]:
@@ -102,9 +102,9 @@ def _is_over(runs: list[Run]) -> bool:
     return len(ended) == len(runs) or any(run.status() == "stopped" for run in ended)
 
 
-def _end(driver: Driver) -> None:
+def _end(driver: Driver, planned: list[Group]) -> None:
     groups = sequence.groups_of(driver.record, driver.results)
-    driver.record.caveats = [*_of_the_runs(driver.results, groups), *_of_the_losses(driver.results, groups)]
+    driver.record.caveats = mix_caveats.of_mix(planned, driver.results, groups)
     status = min((group.status for group in groups.values()), key=_WORST_FIRST.index)
     worst = [(name, group) for name, group in groups.items() if group.status == status]
     said = [_loss(name, group.overlap) for name, group in groups.items() if group.overlap]
@@ -122,7 +122,7 @@ def _loss(name: str, found: Overlap) -> str:
     beside, alone, percent = found.beside, found.alone, found.slowdown_percent
     if percent is None or not alone:
         return f"Group {name} moved {units.rate(beside.bytes_per_s)} beside the others."
-    lost = f"lost {percent:.0f}%" if percent >= 0.5 else "lost none"
+    lost = f"lost {percent:.0f}%" if percent >= 0.5 else f"gained {-percent:.0f}%" if percent < -0.5 else "lost none"
     changes = []
     if percent >= 0.5 and alone.au_percent is not None:
         changes.append(f"AU went from {alone.au_percent:.0f}% to {units.percent(beside.au_percent, 0)}")
@@ -130,37 +130,3 @@ def _loss(name: str, found: Overlap) -> str:
         if after_s > _TAIL_TIMES * (before_s := alone.p99_s.get(operation, after_s)):
             changes.append(f"{operation} p99 rose from {units.duration(before_s)} to {units.duration(after_s)}")
     return f"Group {name} {lost} of its rate beside the others." + f" Its {', and its '.join(changes)}." * bool(changes)
-
-
-def _of_the_runs(results: list[Result], groups: dict[str, GroupResult]) -> Iterator[Caveat]:
-    """Yield the runs' own caveats. A baseline's matter only where they make its figures doubtful."""
-    for result in results:
-        is_baseline = result.run_id != groups[result.group or ""].run_id
-        for caveat in result.caveats:
-            if caveat.inconclusive or not is_baseline:
-                yield replace(caveat, text=f"{result.group}{' alone' * is_baseline}: {caveat.text}")
-
-
-def _of_the_losses(results: list[Result], groups: dict[str, GroupResult]) -> Iterator[Caveat]:
-    all_finished = all(group.status in FINISHED for group in groups.values())
-    for name, group in groups.items():
-        if not group.overlap and all_finished and len(groups) > 1:
-            text = f"{name}: No other group was at work while it was. Change start-after, or make the mix longer."
-            yield Caveat("no-overlap", text, inconclusive=True)
-        elif group.overlap and (percent := group.overlap.others_active_percent) < 100 * overlap.COVERED_SHARE:
-            text = (
-                f"{name}: The others were at work for only {percent:.0f}% of the time that its loss is measured over, "
-                "so the loss while they worked may be larger. Make their work last longer."
-            )
-            yield Caveat("brief-overlap", text)
-    beside = [result for result in results if result.run_id == groups[result.group or ""].run_id]
-    hosts = [host for result in beside for host in result.metrics.hosts or ()]
-    for host in hosts:
-        is_shared = sum(other.host == host.host for other in hosts) > 1
-        if is_shared and (host.cpu_percent or 0) >= 100 * thresholds.CPUS_FULL_SHARE:
-            text = (
-                f"The CPUs of {host.host}, which groups shared, were {units.percent(host.cpu_percent, 0)} busy. So a "
-                "loss may be that client's, and not the storage's. Give each group hosts of its own."
-            )
-            yield Caveat("shared-cpu", text)
-            return

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from feedbench.engine.plan.subject import Subject
 from feedbench.engine.records import journal
 from feedbench.engine.records.journal import Pulse
 from feedbench.engine.records.mix import Overlap, Pace
@@ -30,12 +31,13 @@ Span = tuple[float, float]
 class Course:
     """A run's counters over time, which counts from the group's start."""
 
-    def __init__(self, work_times: WorkTimes, pulses: Sequence[tuple[float, Pulse]], demand: float | None) -> None:
-        self.work_times, self._demand = work_times, demand
+    def __init__(self, work_times: WorkTimes, pulses: Sequence[tuple[float, Pulse]], subject: Subject) -> None:
+        self.work_times, self._demand, self._step_s = work_times, subject.demanded_bytes_per_s, subject.step_s
         self._times = [elapsed_s - work_times.start_s for elapsed_s, _ in pulses]
         self._pulses = [pulse for _, pulse in pulses]
         totals = [pulse.totals for pulse in self._pulses]
         self._computed = [each.compute_s or 0 for each in totals]
+        self._steps = [each.step or 0 for each in totals]
         self._moved = [(each.read_bytes or 0) + (each.written_bytes or 0) for each in totals]
 
     @property
@@ -48,12 +50,12 @@ class Course:
 
     def pace(self, spans: list[Span]) -> Pace:
         seconds = _length(spans)
-        moved, computed = (
-            float(np.diff(np.interp(spans, self._times, counter)).sum()) for counter in (self._moved, self._computed)
-        )
+        counters = (self._moved, self._computed, self._steps)
+        moved, computed, steps = (np.diff(np.interp(spans, self._times, counter)) for counter in counters)
         if not self._demand:
-            return Pace(bytes_per_s=moved / seconds, au_percent=None, p99_s=self.p99_s(spans))
-        share = min(1, computed / seconds)
+            return Pace(bytes_per_s=float(moved.sum()) / seconds, au_percent=None, p99_s=self.p99_s(spans))
+        # Steps are too coarse to measure by, but they show a client that oversleeps, which counts as computing.
+        share = min(1, float(np.minimum(computed, (steps + 1) * self._step_s).sum()) / seconds)
         return Pace(bytes_per_s=share * self._demand, au_percent=100 * share, p99_s=self.p99_s(spans))
 
     def p99_s(self, spans: list[Span]) -> dict[str, float]:
@@ -89,8 +91,8 @@ def measure(beside: Course, alone: Course | None, busy: list[Span], until_s: flo
         paces = (beside.pace(spans), alone.pace(spans) if alone else None) if spans else None
     else:
         usual = (alone.work_times.bursts or []) if alone else bursts
-        kinds = {burst.kind for burst in usual}
-        by_span = {(burst.start_s, burst.end_s): burst for burst in bursts if burst.kind in kinds}
+        kinds = {burst.kind for burst in usual if burst.moved_bytes}
+        by_span = {(burst.start_s, burst.end_s): burst for burst in bursts if burst.kind in kinds and burst.moved_bytes}
         spans = _chosen(list(by_span), busy)
         paces = _of_bursts([by_span[span] for span in spans], beside, alone) if spans else None
     if not paces:
@@ -101,14 +103,18 @@ def measure(beside: Course, alone: Course | None, busy: list[Span], until_s: flo
 
 def _of_bursts(bursts: list[Burst], beside: Course, alone: Course | None) -> tuple[Pace, Pace | None]:
     moved, spans = sum(burst.moved_bytes for burst in bursts), _spans(bursts)
-    pace = Pace(bytes_per_s=moved / _length(spans), au_percent=None, p99_s=beside.p99_s(spans))
+    pace = Pace(bytes_per_s=_rate(bursts), au_percent=None, p99_s=beside.p99_s(spans))
     if not alone:
         return pace, None
-    kinds = Counter(burst.kind for burst in bursts)
-    usual = {kind: _spans(each for each in alone.work_times.bursts or () if each.kind == kind) for kind in kinds}
-    usual_s = sum(count * _length(usual[kind]) / len(usual[kind]) for kind, count in kinds.items())
-    p99_s = alone.p99_s([span for each in usual.values() for span in each])
+    kinds = {burst.kind for burst in bursts}
+    usual = [burst for burst in alone.work_times.bursts or () if burst.kind in kinds]
+    rates = {kind: _rate([burst for burst in usual if burst.kind == kind]) for kind in kinds}
+    usual_s, p99_s = sum(burst.moved_bytes / rates[burst.kind] for burst in bursts), alone.p99_s(_spans(usual))
     return pace, Pace(bytes_per_s=moved / usual_s, au_percent=None, p99_s=p99_s)
+
+
+def _rate(bursts: list[Burst]) -> float:
+    return sum(burst.moved_bytes for burst in bursts) / _length(_spans(bursts))
 
 
 def _course(run: Run) -> Course | None:
@@ -116,7 +122,7 @@ def _course(run: Run) -> Course | None:
         return None
     with closing(journal.JournalReader(run.journal_file)) as reader:
         pulses = list(zip(reader.pulses.seconds, reader.pulses, strict=True))
-    return Course(work_times, pulses, run.subject.demanded_bytes_per_s) if pulses else None
+    return Course(work_times, pulses, run.subject) if pulses else None
 
 
 def _chosen(spans: list[Span], busy: list[Span]) -> list[Span]:

@@ -91,9 +91,9 @@ class Supervisor:
         self._probes.dismiss()
         survivors = self._source.wind_down(self._probes.all_done)
         shutil.rmtree(self._sockets_dir, ignore_errors=True)
-        plan, seen = self._run.plan, self._clients.snapshot
+        plan = self._run.plan
         latencies, operations = self._recorder.latencies.values(), self._tracker.operations
-        figures = self._source.figures(ending, seen, latencies, operations)
+        figures = self._source.figures(ending, self._clients.snapshot, latencies, operations)
         judged = self._source.judge(ending, figures, self._findings.stalls)
         if judged.observations is not None:
             self._recorder.findings(self._findings.settle(judged.observations))
@@ -124,7 +124,7 @@ class Supervisor:
             job_exit_code=ending.job_exit_code,
             surviving_pids=survivors,
             group=plan.subject.group_name,
-            work_times=work.work_times(seen.elapsed_s) if (work := self._source.work) and seen else None,
+            work_times=work.work_times(self._findings.window.progressed_s) if (work := self._source.work) else None,
         )
         self._store(result)
 

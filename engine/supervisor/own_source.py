@@ -54,7 +54,7 @@ class OwnSource(Source):
         self._timeline = Timeline(group)
         self._death: Death | None = None
         self._launcher_gone_at: float | None = None
-        self._sockets_dir, self.work = sockets_dir, WorkLog(group) if group.mixing else None
+        self._sockets_dir, self.work = sockets_dir, WorkLog(run, group) if group.mixing else None
         self.last_sample_s += protocol.LAST_SCAN_S if group.cache_dir else 0
         uploads = group.target.backend.uploads and group.lacking_bytes is not None
         self.grace_s = _TIDY_UP_S if uploads or group.removes_its_files else 0
@@ -93,6 +93,7 @@ class OwnSource(Source):
     def tick(self, hosts: list[HostSample], elapsed_s: float, last: bool) -> Tick:
         idle = (*BEFORE_WORK, "stopped", "dead", "unknown")
         started = any(rank.state not in idle or rank.step for host in hosts for rank in host.ranks)
+        started = started and not (self.work and self.work.start_s is None)
         waiting = sum(rank.state == "waiting" for host in hosts for rank in host.ranks) == self._group.ranks
         phase = self._collector.phase() if started else "waiting" if waiting else "starting"
         over = last or len(self._finished) == self._group.ranks

@@ -1,14 +1,14 @@
 """Note when a group of a mix is at work."""
 
-import os
-
 from feedbench.engine.plan.group import Group
+from feedbench.engine.records import sequence
+from feedbench.engine.records.runs import Run
 from feedbench.engine.telemetry.work_times import Burst, WorkTimes
 
 
 class WorkLog:
-    def __init__(self, group: Group) -> None:
-        self._group, self._mix_pid = group, os.getppid()
+    def __init__(self, run: Run, group: Group) -> None:
+        self._group, self._mix = group, sequence.of(run)
         self._bursts: list[list[Burst]] = [[] for _ in range(group.ranks)]
         self.start_s: float | None = None
         self._end_s: float | None = None
@@ -16,7 +16,7 @@ class WorkLog:
     @property
     def is_abandoned(self) -> bool:
         """Whether the signal to start can no longer come, because the process that gives it has gone."""
-        return self.start_s is None and (os.getppid() != self._mix_pid or self._mix_pid == 1)
+        return self.start_s is None and not (self._mix and self._mix.is_live())
 
     def signalled(self, elapsed_s: float) -> None:
         assert self._group.mixing
@@ -28,9 +28,9 @@ class WorkLog:
     def rank_finished(self, elapsed_s: float) -> None:
         self._end_s = elapsed_s
 
-    def work_times(self, last_tick_s: float) -> WorkTimes | None:
-        """Return None if the group never started."""
-        if self.start_s is None or self.start_s > (end_s := self._end_s or last_tick_s):
+    def work_times(self, progressed_s: float) -> WorkTimes | None:
+        """Return None if the group never started. One that broke off was at work until it last made progress."""
+        if self.start_s is None or self.start_s > (end_s := self._end_s or progressed_s):
             return None
         bursts = [
             Burst(

@@ -3,6 +3,7 @@
 import msgspec
 import pytest
 
+from feedbench.engine.plan.subject import Subject
 from feedbench.engine.records.journal import Pulse
 from feedbench.engine.sequences.overlap import Course, measure
 from feedbench.engine.telemetry import latency
@@ -20,7 +21,7 @@ def course(rates, start_s=0, bursts=None):
             counts = counts | {bucket: counts.get(bucket, 0) + 100}
         totals = msgspec.structs.replace(Totals(*[None] * 11), read_bytes=sum(rates[:second]))
         pulses.append((start_s + second, Pulse("running", totals, 0, {"read": Histogram(counts, 0)})))
-    return Course(WorkTimes(start_s, start_s + len(rates), bursts), pulses, None)
+    return Course(WorkTimes(start_s, start_s + len(rates), bursts), pulses, Subject(job="verify"))
 
 
 def test_only_the_others_time_counts_and_against_the_same_seconds_alone():

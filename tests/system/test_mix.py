@@ -4,6 +4,7 @@ import os
 import signal
 import urllib.request
 
+import obstore
 import pytest
 import yaml
 from support.datasets import SMALL_MODEL
@@ -13,7 +14,6 @@ from support.waiting import wait_for
 import feedbench
 
 PIPE = 4e6
-# Each is 13 MB.
 CHECKPOINTS = {
     "model.num_layers": 1,
     "model.transformer": {"hidden_size": 256, "ffn_hidden_size": 896, "vocab_size": 256},
@@ -70,6 +70,29 @@ def test_groups_share_one_pipe_and_each_ones_loss_is_told(cli, data_in_memory, m
     assert "Beside the others" in cli.text("report", job.result["run_id"]).stdout
 
 
+@pytest.mark.parametrize("writes", [1, 0])
+def test_a_checkpoint_that_would_outlast_the_mix_is_cut_short(cli, mount, mix_of, tmp_path, writes):
+    (tmp_path / "disk").mkdir()
+    params = CHECKPOINTS | {"model.num_layers": 100}
+    (plan := tmp_path / "plan.yaml").write_text(yaml.dump(saving(tmp_path / "disk", params=params)))
+    assert cli.run("checkpointing run --plan", plan).code == 0
+    params["checkpoint"] = {"num_checkpoints_write": writes, "num_checkpoints_read": 1, "time_between_checkpoints": 0}
+    storage = mount(tmp_path / "disk", bandwidth=2 * PIPE, writable=True)
+    group = cli.run("mix --no-baseline", mix_of(2, save=saving(storage.path, params=params))).result["groups"]["save"]
+    (cut,) = group["metrics"]["writes" if writes else "reads"]
+    assert (group["status"], cut["partial"], "Wrote 0 and read 0" in group["message"]) == ("completed", True, True)
+    assert cut["bytes"] / cut["slowest_s"] < 2.2 * PIPE
+
+
+def test_an_upload_is_cut_short_too(cli, s3, mix_of):
+    params = CHECKPOINTS | {"model.num_layers": 10_000}
+    group = cli.run("mix --no-baseline", mix_of(1, save=saving(url := s3.new_prefix(), params=params))).result[
+        "groups"
+    ]["save"]
+    stored = sum(obstore.head(s3.store, key)["size"] for key in s3.keys(url))
+    assert (group["status"], [each["bytes"] for each in group["metrics"]["writes"]]) == ("completed", [stored])
+
+
 def test_every_load_repeats_its_work(cli, data, mix_of, tmp_path, monkeypatch):
     cli.run(f"modelload datagen {SMALL_MODEL} --model-dir", tmp_path / "model")
     cli.run("kvcache maketrace --requests 3", trace := tmp_path / "trace.jsonl")
@@ -80,7 +103,7 @@ def test_every_load_repeats_its_work(cli, data, mix_of, tmp_path, monkeypatch):
     file = mix_of(
         600,
         save=saving(tmp_path / "save", params=rounds),
-        load={"job": "modelload", "model-dir": str(tmp_path / "model"), "method": ["mmap", "direct"]},
+        load={"job": "modelload", "model-dir": str(tmp_path / "model"), "method": "direct"},
         check={"job": "verify", "model": "retinanet", "data-dir": str(data)},
         serve=small | {"num-users": 2, "cache-dir": str(tmp_path / "serve")},
         replay=small | {"trace": str(trace), "cache-dir": str(tmp_path / "replay")},

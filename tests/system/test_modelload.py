@@ -100,6 +100,7 @@ def test_the_hugging_face_cache_is_read_as_it_is(cli, tmp_path, monkeypatch):
     for number, file in enumerate(sorted((tmp_path / "plain").iterdir())):
         shutil.copy(file, top / f"blobs/{number}")
         (top / "snapshots/abc" / file.name).symlink_to(f"../../blobs/{number}")
+    (top / "snapshots/abc/config.json").write_text('{"time_step_limit": [0.0, Infinity]}')
     before = sorted(top.rglob("*"))
     for name, value in cli.env.items():
         monkeypatch.setenv(name, value)

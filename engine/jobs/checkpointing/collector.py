@@ -47,8 +47,10 @@ class CheckpointCollector(Collector[CheckpointGroup]):
             max(each.bytes or 0 for each in (*figures.writes, *figures.reads)),
             group.sharding.checkpoint_bytes,
         )
-        message = f"Wrote {len(figures.writes)} and read {units.counted(len(figures.reads), 'checkpoint')}"
-        message += f" of {units.size(size)}."
+        writes, reads = (sum(not each.partial for each in times) for times in (figures.writes, figures.reads))
+        message = f"Wrote {writes} and read {units.counted(reads, 'checkpoint')} of {units.size(max(size, planned))}."
+        for cut in (each for each in (*figures.writes, *figures.reads) if each.partial):
+            message += f" The mix ended {units.size(cut.bytes)} into one more."
         if size > 1.01 * planned:
             message += f" The files that were read are larger than the plan's {units.size(planned)}."
         if unchecked := figures.unchecked_files:
@@ -98,7 +100,7 @@ class CheckpointCollector(Collector[CheckpointGroup]):
                 bytes=sum(record.moved_bytes for record in records),
                 rank0_s=first.seconds,
                 slowest_s=max(record.seconds for record in records),
-                late=any(record.late for record in records),
+                partial=any(record.partial for record in records),
             )
             yield first.saving, times
 
@@ -119,7 +121,7 @@ class CheckpointCollector(Collector[CheckpointGroup]):
 
 
 def _mean_rate(times: list[CheckpointTimes], clock: Literal["rank0_s", "slowest_s"]) -> float | None:
-    counted = [one for one in times if not one.late] or times
+    counted = [one for one in times if not one.partial] or times
     return fmean(one.bytes / getattr(one, clock) for one in counted) if counted else None
 
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic, sleep
 
-from botocore.session import Session
-
 from feedbench.engine.io.problems import FileProblem
+from feedbench.engine.io.session import Session
 from feedbench.engine.io.writer import Writing
 from feedbench.engine.jobs.checkpointing import own_files
 from feedbench.engine.jobs.checkpointing.group import CheckpointGroup
@@ -49,7 +48,8 @@ def _write_and_read(link: Link, world: World, group: CheckpointGroup) -> Finishe
     writes = group.workload.checkpoint.num_checkpoints_write
     _prepare(link, world, link.store(), group)
     session = link.session(group.folder, "python", upload_parts(link.ranks_here), group.target.unscattered)
-    writer, reader = _CheckpointWriter(session, group), CheckpointReader(session, group)
+    writer, reader = _CheckpointWriter(session, group, link.is_over), CheckpointReader(session, group, link.is_over)
+    link.wait_for_start()
     started, cpu_s, fetched = monotonic(), link.cpu_s(), 0
     for done, turn in enumerate(turns(link, world, group.steps, group.step_s)):
         if done and not turn:
@@ -102,15 +102,18 @@ def _checkpoint(
         for file, (path, size) in enumerate(files, (number - 1) * len(files)):
             link.page.enter(counter_page.IO_WAIT)
             move(file, path, size)
+            if link.is_over():
+                break
     link.page.words[counter_page.STEP] += 1
-    return Checkpointed(saving, monotonic() - started, link.page.total(counter) - before, late=link.left_s() < 0)
+    seconds, moved = monotonic() - started, link.page.total(counter) - before
+    return Checkpointed(saving, seconds, moved, partial=moved < sum(size for _, size in files))
 
 
 class _CheckpointWriter:
     """This thread writes a file in order, while another fills the next buffer."""
 
-    def __init__(self, session: Session, group: CheckpointGroup) -> None:
-        self._session, self._group = session, group
+    def __init__(self, session: Session, group: CheckpointGroup, is_over: Callable[[], bool]) -> None:
+        self._session, self._group, self._is_over = session, group, is_over
         self._writer = session.writer(Writing(syncs=group.workload.checkpoint.fsync, streams=True))
         self._contents = [Content(group.random_seed) for _ in range(2)]
         self._filler = ThreadPoolExecutor(1, "filler")
@@ -123,6 +126,8 @@ class _CheckpointWriter:
             while block := coming.result():
                 coming = self._filler.submit(next, blocks, None)
                 write(block)
+                if self._is_over():
+                    break
             self._session.page.enter(counter_page.FLUSHING)
 
     def _blocks(self, file: int, path: str, size: int) -> Iterator[memoryview]:

@@ -8,6 +8,6 @@ class Checkpointed(Struct, tag=True):
     seconds: float
     # Files that another tool wrote can be larger than the plan's.
     moved_bytes: int
-    # It ended after a mix had, and so had the storage to itself for a time.
-    late: bool
+    # The end of a mix cut it short.
+    partial: bool
     unchecked_files: int = 0

@@ -13,8 +13,8 @@ class CheckpointTimes(Struct, kw_only=True):
     bytes: int | None = None
     rank0_s: float
     slowest_s: float
-    # It ended after a mix had. It counts towards the rates only if it is the first.
-    late: bool = False
+    # The end of a mix cut it short. It counts towards the rates only if it is the first.
+    partial: bool = False
 
 
 class CheckpointMetrics(ReadingMetrics, kw_only=True):

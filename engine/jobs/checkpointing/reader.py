@@ -1,14 +1,14 @@
 """Read a rank's checkpoint files, and check the stamps in them."""
 
 import contextlib
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
-
-from botocore.session import Session
 
 from feedbench.engine.io.problems import FileProblem, short
 from feedbench.engine.io.queues import Lane, ThreadQueue
 from feedbench.engine.io.reader import Reader
+from feedbench.engine.io.session import Session
 from feedbench.engine.jobs.checkpointing.group import CheckpointGroup
 from feedbench.workloads import stamps
 from feedbench.workloads.content import BUFFER_BYTES
@@ -29,8 +29,8 @@ class _Share(NamedTuple):
 
 
 class CheckpointReader:
-    def __init__(self, session: Session, group: CheckpointGroup) -> None:
-        self._session, self._group = session, group
+    def __init__(self, session: Session, group: CheckpointGroup, is_over: Callable[[], bool]) -> None:
+        self._session, self._group, self._is_over = session, group, is_over
         readers = [session.reader(BUFFER_BYTES) for _ in range(_READERS)]
         self._queue = ThreadQueue(session, (Lane(each.claim, partial(self._read_share, each)) for each in readers))
         self._submitted = 0
@@ -75,3 +75,5 @@ class CheckpointReader:
             for piece in reader.stream(fd, offset, min(found, offset + each), found):
                 seen.add(piece, offset)
                 offset += len(piece)
+                if self._is_over():
+                    break

@@ -43,6 +43,7 @@ def _all_trials(link: Link, world: World, group: KvGroup) -> Finished:
                 link.report(Rest(over=True))
             entries.clear()
             caches.drop()
+            link.wait_for_start()
             page.enter(counter_page.SYNC_WAIT)
             world.sync()
             capacity = workload.capacity_bytes or entries.usual_capacity_bytes()

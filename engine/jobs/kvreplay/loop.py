@@ -43,6 +43,7 @@ def _replay(link: Link, world: World, group: ReplayGroup) -> Finished:
     with entries.in_use(world):
         entries.clear()
         CacheDropper(link, world).drop()
+        link.wait_for_start()
         link.page.enter(counter_page.SYNC_WAIT)
         world.sync()
         store = BlockStore(max(1, (workload.capacity_bytes or entries.usual_capacity_bytes()) / workload.block_bytes))

@@ -28,6 +28,10 @@ class ReplayPreflight(EntryPreflight[ReplayGroup]):
             requests=len(seen),
             span_s=(seen[-1][0] - first_ms) / 1000,
         )
+        if group.mixing and workload.speed and not workload.span_s:
+            raise Refusal(
+                f"All requests of {workload.trace} come at one moment, so it has no pace to repeat. Give speed: 0."
+            )
         return super().settle(replace(group, workload=workload), lookup)
 
     def checks(self, group: ReplayGroup, ranks: int, purpose: Purpose) -> dict[str, Callable[[], CheckOutcome]]:

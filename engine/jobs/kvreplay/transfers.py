@@ -6,9 +6,8 @@ from concurrent.futures import Future
 from functools import partial
 from time import monotonic
 
-from botocore.session import Session
-
 from feedbench.engine.io.queues import Lane, ThreadQueue
+from feedbench.engine.io.session import Session
 from feedbench.engine.jobs.kvcache.entries import Worker
 
 # Gives the time at which a transfer ended.

@@ -74,8 +74,9 @@ class ModelLoadGroup(Group, frozen=True, kw_only=True):
         return f"{self.folder}/{self.files[file][0]}"
 
     def position(self, epoch: int | None, step: int | None, steps: int | None) -> list[str]:
-        at = (step or 0) % self.steps if self.mixing else min(step or 0, self.steps - 1)
-        return [f"method {at + 1}/{self.steps}, {self.workload.methods[at]}"]
+        at = min(step or 0, self.steps - 1)
+        which = f"load {(step or 0) + 1}" if self.mixing else f"method {at + 1}/{self.steps}"
+        return [f"{which}, {self.workload.methods[at]}"]
 
     def choices(self) -> dict[str, Any]:
         own = {"methods": " ".join(self.workload.methods), "tensor_parallel": self.workload.tensor_parallel}

@@ -48,6 +48,8 @@ class ModelLoad(Load[ModelLoadOptions, ModelLoadGroup]):
         methods = tuple(dict.fromkeys(" ".join(options.method).replace(",", " ").split()))
         if unknown := [name for name in methods if name not in METHODS]:
             raise Refusal(f"There is no method called {unknown[0]!r}. The methods are {', '.join(METHODS)}.")
+        if options.mixing and len(methods) > 1:
+            raise Refusal("method: give a group of a mix one method, and make a mix for each.")
         # Unless the hosts have counts of their own, each loads one copy.
         counted = options.npernode or any(hosts.split(entry)[1] for entry in hosts.names(options.hosts))
         ranks = options.ranks or default_ranks * (1 if counted or options.hostfile else options.tensor_parallel)

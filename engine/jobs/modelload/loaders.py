@@ -1,11 +1,9 @@
 """Read a model as each kind of real loader does, but into small buffers that are used again."""
 
 import contextlib
-import math
 import mmap
 from collections.abc import Iterator
 from functools import cache, partial
-from itertools import islice
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,7 +15,7 @@ from feedbench.engine.io.session import Session
 from feedbench.engine.jobs.modelload import methods
 from feedbench.engine.jobs.modelload.group import ModelLoadGroup
 from feedbench.engine.rank.link import Link
-from feedbench.engine.storage.posix import round_up
+from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import private_meter
 from feedbench.workloads.units import MIB
 from feedbench.workloads.weights import safetensors
@@ -63,7 +61,9 @@ class Loader:
     def _read_whole(self) -> None:
         self._reader.claim()
         for file in self._files:
+            self._link.page.enter(counter_page.IO_WAIT)
             self._reader.read_files([file])
+            self._link.page.enter(counter_page.RESTING)
             # The real loader holds the file's bytes and then its tensors, and on fast storage that is most of its time.
             _fill_new_memory(2 * file[-1])
 
@@ -88,19 +88,18 @@ class Loader:
         queue.stop()
 
     def _stream(self, direct: bool) -> None:
-        """Read the headers, and then the tensors in chunks, which many lanes take in order."""
+        """Read the headers, and then the tensors with many requests in flight."""
         ranges, sharers = list(map(self._data_of, self._files)), self._group.workload.tensor_parallel
         lanes, request_bytes = methods.lanes_of(direct, self._group.target.backend.is_mounted)
-        chunks: Iterator[FileEntry]
         if direct:
-            # Its ranks read the model once between them. Each chunk opens its file, so they are as few as can be.
-            size = round_up(math.ceil(self._group.model_bytes / lanes / sharers), request_bytes)
-            chunks = islice(_chunks(ranges, size), self._place, None, sharers)
+            # Its ranks read the model once between them, and pass it on over the GPUs' own links.
+            tasks = _divided(_divided(ranges, sharers)[self._place], lanes)
         else:
-            chunks = _chunks(ranges, methods.CHUNK_BYTES)
+            tasks = [[chunk] for chunk in _chunks(ranges, methods.CHUNK_BYTES)]
         queue = self._open(direct).file_queue(lanes, request_bytes, request_bytes, None, None)
-        queue.submit(wanted := list(chunks))
-        queue.wait(len(wanted))
+        for task in filter(None, tasks):
+            queue.submit(task, len(task))
+        queue.wait(sum(map(len, tasks)))
         queue.stop()
 
     def _data_of(self, entry: FileEntry) -> FileEntry:
@@ -109,6 +108,18 @@ class Loader:
             cleanup.callback(reader.close, fd := reader.open(name))
             reader.forget()
             return number, name, safetensors.read_header(size, partial(reader.fetch, fd, size)).data_start, size
+
+
+def _divided(ranges: list[FileEntry], count: int) -> list[list[FileEntry]]:
+    """Divide ranges of files into so many stretches of equal length."""
+    total, passed = sum(end - start for _, _, start, end in ranges), 0
+    stretches: list[list[FileEntry]] = [[] for _ in range(count)]
+    for number, name, start, end in ranges:
+        for nth, stretch in enumerate(stretches):
+            first, last = (min(end, max(start, start + total * each // count - passed)) for each in (nth, nth + 1))
+            stretch += [(number, name, first, last)] * (first < last)
+        passed += end - start
+    return stretches
 
 
 def _chunks(ranges: list[FileEntry], size: int) -> Iterator[FileEntry]:

@@ -22,9 +22,10 @@ def _all_methods(link: Link, world: World, group: ModelLoadGroup) -> Finished:
     for turn in turns(link, world, group.steps):
         method = group.workload.methods[turn]
         page.enter(counter_page.FLUSHING)
-        if world.leads and group.target.evicts and method != "direct":
+        if world.leads and group.target.evicts:
             stuck = max(stuck, loader.evict())
         caches.drop()
+        link.wait_for_start()
         page.enter(counter_page.SYNC_WAIT)
         world.sync()
         before, fetched, cpu_s = page.total(counter_page.READ_BYTES), link.fetched(), cpu_s - link.cpu_s()
@@ -34,7 +35,7 @@ def _all_methods(link: Link, world: World, group: ModelLoadGroup) -> Finished:
             seconds = monotonic() - started
         read, cpu_s = page.total(counter_page.READ_BYTES) - before, cpu_s + link.cpu_s()
         shared = min(read, _shared_bytes(group, method, world.place_on_host))
-        reports.append(Loaded(seconds, read, shared, link.fetched(fetched), late=link.left_s() < 0))
+        reports.append(Loaded(seconds, read, shared, link.fetched(fetched), late=link.is_over()))
         link.report(reports[-1])
         page.words[counter_page.STEP] += 1
         page.enter(counter_page.SYNC_WAIT)

@@ -77,6 +77,9 @@ def _with_methods(group: ModelLoadGroup, lookup: Lookup) -> ModelLoadGroup:
     asked, barred = group.workload.methods, {}
     if not group.target.backend.is_mounted:
         barred = {name: "an object store is read only by `parallel`" for name in methods.METHODS if name != "parallel"}
+    elif group.mixing and not asked:
+        asked = ("mmap",)
+        lookup.notices.append("It has no `method`, so it uses mmap.")
     elif "direct" in (asked or methods.METHODS):
         group = group.with_target(direct_alignment=posix.direct_alignment(path := group.file_path(0, 0)))
         if not _takes_direct_io(path, group.target.direct_alignment):

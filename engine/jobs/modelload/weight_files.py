@@ -1,5 +1,6 @@
 """Find the files that a loader would read in a model's folder. It may hold the same weights again, in other forms."""
 
+import json
 import re
 from typing import TypeVar
 
@@ -71,6 +72,7 @@ def kv_heads(store: Store, folder: str) -> int | None:
 
 def _json(store: Store, path: str, kind: type[Shape]) -> Shape:
     try:
-        return msgspec.json.decode((store.load(path, _MOST_JSON_BYTES) or b"").decode("utf-8-sig"), type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        # Transformers writes Infinity in some configs, which only Python's own parser takes.
+        return msgspec.convert(json.loads(store.load(path, _MOST_JSON_BYTES) or b""), kind)
+    except (msgspec.ValidationError, ValueError, RecursionError) as error:
         raise Refusal(f"{path} is damaged ({error}). Download it again.") from None

@@ -44,6 +44,7 @@ def run(link: Link, world: World, group: DatasetGroup, feed: Loader) -> Finished
     for epoch in range(1, group.workload.train.epochs + 1):
         caches.drop()
         feed.prepare(world.rank, epoch)
+        link.wait_for_start()
         world.sync()
         cpu_s -= link.cpu_s()
         record = _epoch(link, world, group, feed, epoch, earlier_au)

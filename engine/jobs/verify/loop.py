@@ -31,6 +31,7 @@ def _verify(link: Link, world: World, group: DatasetGroup) -> Finished:
     indices = range(world.rank, group.workload.dataset.num_files_train, world.size)
     stuck_percent = eviction.prepare(link, group, indices)
     CacheDropper(link, world).drop()
+    link.wait_for_start()
     world.sync()
     started, cpu_s, before = monotonic(), link.cpu_s(), link.fetched()
     link.page.enter(counter_page.RUNNING)
@@ -38,7 +39,7 @@ def _verify(link: Link, world: World, group: DatasetGroup) -> Finished:
     count = files = 0
     # In a mix it goes round them again, unless it has found damage.
     for index in itertools.cycle(indices) if group.mixing else indices:
-        if link.left_s() < 0 or (count and files >= len(indices)):
+        if link.is_over() or (count and files >= len(indices)):
             break
         files += 1
         try:

@@ -21,7 +21,9 @@ def test_stored_datasets_verify_byte_for_byte(cli, tmp_path, dataset):
 
 
 @pytest.mark.parametrize(
-    "run", sorted([*SAMPLES.glob("*/runs/2*"), *SAMPLES.glob("*/feedbench/2*-kv*")]), ids=lambda path: path.name
+    "run",
+    sorted([*SAMPLES.glob("*/runs/2*"), *SAMPLES.glob("format-1/feedbench/2*-kv*"), *SAMPLES.glob("format-2/*/2*")]),
+    ids=lambda path: path.name,
 )
 def test_stored_runs_open_whole(cli, tmp_path, run):
     assert cli.run("attach", run).result["run_id"] == run.name
@@ -59,12 +61,14 @@ def test_stored_plans_indexes_and_sequences_open(cli, folder):
 
 
 @pytest.mark.parametrize("file", sorted(SAMPLES.glob("*/feedbench/sequences/*.json")), ids=lambda path: path.name)
-def test_stored_sweeps_and_qualifications_open_whole(cli, tmp_path, file):
+def test_stored_sweeps_mixes_and_qualifications_open_whole(cli, tmp_path, file):
     stored, where = json.loads(file.read_text()), ("-rd", file.parents[2])
     shown = cli.run("report", file.stem, "--html", tmp_path / "r.html", "--csv", tmp_path / "r.csv", *where).result
     assert (shown["run_status"], shown["conclusion"]) == (stored["status"], stored["conclusion"])
     if qualified := stored["qualification"]:
         assert qualified["metrics"].items() <= shown["metrics"].items()
+    elif mix := stored.get("mix"):
+        assert {name: group["overlap"] for name, group in shown["groups"].items()} == mix["overlaps"]
     else:
         assert [point["values"] for point in shown["points"]] == stored["values"]
     assert cli.run("compare", file.stem, file.stem, "--max-regression", 5, *where).code == 0
