@@ -37,8 +37,11 @@ bench-diagnosis: .venv/installed-dev
 	$(BIN)/python benchmarks/diagnosis.py $(if $(DLIO),--dlio "$(DLIO)")
 
 bench-modelload: .venv/installed-dev
-	$(BIN)/pip install --quiet runai-model-streamer==0.18.0
-	$(BIN)/python benchmarks/modelload.py "$(MODEL)"
+	$(BIN)/pip install --quiet humanize
+	for release in 0.16.1 0.18.0; do \
+		$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/streamers/$$release runai-model-streamer==$$release; \
+	done
+	$(BIN)/python benchmarks/modelload.py "$(MODEL)" $(if $(BEDS),--beds $(BEDS))
 
 bench-mix: .venv/installed-dev
 	$(BIN)/python benchmarks/mix.py

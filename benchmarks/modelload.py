@@ -1,6 +1,7 @@
 """Hold `modelload` to real loaders: the requests and bytes that a server sees, and the time.
 
-Give it a folder with one model.safetensors, such as that of openai-community/gpt2.
+Give it a folder with one model.safetensors. On NFS it has to be small, such as all-MiniLM-L6-v2: a real loader's
+copies of gpt2 take more mappings than user-mode Linux may have.
 """
 
 import argparse
@@ -11,13 +12,17 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from harness import Table, workspace
 from support.beds import using
 from support.storage import Storage
 
+# The Makefile puts two releases here. From 0.17 on, the streamer uses direct I/O.
+STREAMERS = Path(sys.prefix, "streamers")
 # Each prints the seconds that it took, and reads as vLLM does.
 _PRELUDE = """
 import os, sys, threading, time, torch, safetensors, safetensors.torch
+sys.path.insert(0, sys.argv[2])
 from runai_model_streamer import SafetensorsStreamer
 torch.set_num_threads(1)
 path = sys.argv[1]
@@ -47,26 +52,34 @@ REAL = {
     "mmap": "mapped()",
     "prefetch": "threading.Thread(target=blocks, daemon=True).start(); mapped()",
     "read": "safetensors.torch.load(open(path, 'rb').read())",
-    "parallel": "os.environ['RUNAI_STREAMER_FS_STRATEGY'] = 'sync_buffered'; streamed()",
+    "parallel": "streamed()",
     "direct": "streamed()",
 }
 
 
-def compare(table, where, cli, folder, counts, timed):
+def compare(table, where, cli, folder, counts, timed, times=3):
     """`counts` returns the server's requests and bytes so far."""
     for method, code in REAL.items():
         program = f"{_PRELUDE}{code}\nprint(time.monotonic() - started)"
-        marks = [counts()]
-        command = [*cli.wrapper, sys.executable, "-c", program, f"{folder}/model.safetensors"]
-        real_s = float(subprocess.check_output(command, text=True).split()[-1])
-        marks.append(counts())
-        our_s = cli.run(f"modelload run --method {method} --model-dir", folder).metrics["time_to_ready_s"]
-        marks.append(counts())
-        real, ours = ([new - old for old, new in zip(*marks[at : at + 2], strict=True)] for at in (0, 1))
+        streamer = STREAMERS / ("0.16.1" if method == "parallel" else "0.18.0")
+        command = [*cli.wrapper, sys.executable, "-c", program, f"{folder}/model.safetensors", streamer]
+        trials = []
+        for _ in range(times):
+            first, real_s = counts(), float(subprocess.check_output(command, text=True).split()[-1])
+            second, job = counts(), cli.run(f"modelload run --method {method} --model-dir", folder)
+            trials.append(
+                [
+                    [*np.subtract(second, first), real_s],
+                    [*np.subtract(counts(), second), job.metrics["time_to_ready_s"]],
+                ]
+            )
+        real, ours = np.median(trials, axis=0)
         rows = [("requests", ours[0], real[0], 0.1), ("MB", ours[1] / 1e6, real[1] / 1e6, 0.1)]
-        for name, own, theirs, most in [*rows, *[("seconds", our_s, real_s, 0.2)] * timed]:
+        for name, own, theirs, most in [*rows, *[("seconds", ours[2], real[2], 0.2)] * timed]:
             measured = f"{own:,.1f} and {theirs:,.1f}"
-            table.row(f"{method} on {where}: {name}", measured, f"{most:.0%} apart", abs(own / theirs - 1) <= most)
+            table.row(
+                f"{method} on {where}: {name}", measured, f"{most:.0%} apart", bool(abs(own / theirs - 1) <= most)
+            )
 
 
 def on_fuse(latency_s, table, model):
@@ -85,7 +98,7 @@ def on_fuse(latency_s, table, model):
 
 
 def on_nfs(table, model):
-    with workspace("/var/tmp") as (cli, _), using.started("nfs", memory="4G") as bed:
+    with workspace("/var/tmp") as (cli, _), using.started("nfs") as bed:
         shutil.copy(model / "model.safetensors", bed.export)
         (bed.export / "model.safetensors").chmod(0o644)
         compare(table, "NFS", using.on(bed, cli), bed.folder, lambda: (bed.served_reads(), bed.served_bytes()), False)

@@ -88,14 +88,13 @@ class Loader:
         queue.stop()
 
     def _stream(self, direct: bool) -> None:
-        """Read the headers, and then the tensors with many requests in flight."""
+        """Read the headers, and then give each of many lanes one stretch of the tensors."""
         ranges, sharers = list(map(self._data_of, self._files)), self._group.workload.tensor_parallel
         lanes, request_bytes = methods.lanes_of(direct, self._group.target.backend.is_mounted)
         if direct:
             # Its ranks read the model once between them, and pass it on over the GPUs' own links.
-            tasks = _divided(_divided(ranges, sharers)[self._place], lanes)
-        else:
-            tasks = [[chunk] for chunk in _chunks(ranges, methods.CHUNK_BYTES)]
+            ranges = _divided(ranges, sharers)[self._place]
+        tasks = _divided(ranges, lanes)
         queue = self._open(direct).file_queue(lanes, request_bytes, request_bytes, None, None)
         for task in filter(None, tasks):
             queue.submit(task, len(task))
@@ -120,12 +119,6 @@ def _divided(ranges: list[FileEntry], count: int) -> list[list[FileEntry]]:
             stretch += [(number, name, first, last)] * (first < last)
         passed += end - start
     return stretches
-
-
-def _chunks(ranges: list[FileEntry], size: int) -> Iterator[FileEntry]:
-    for number, name, start, end in ranges:
-        for offset in range(start - start % size, end, size) if start < end else ():
-            yield number, name, max(start, offset), min(end, offset + size)
 
 
 def _fill_new_memory(size: int) -> None:

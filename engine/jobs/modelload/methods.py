@@ -27,12 +27,12 @@ METHODS = {
 }
 # vLLM's threads for prefetching.
 PREFETCH_LANES = 8
-# The Run:ai streamer hands out its work in chunks of this size, to this many threads.
-CHUNK_BYTES, STREAM_LANES = 8 * MIB, 16
+# The Run:ai streamer's threads on a file system.
+STREAM_LANES = 16
 # The streamer's buffer holds the whole model, up to this.
 STREAM_MEMORY_BYTES = 40 * 10**9
 
 
 def lanes_of(direct: bool, mounted: bool) -> tuple[int, int]:
     """Return how many requests a rank has in flight, and their size. Direct ones are as large as its memory allows."""
-    return (STREAM_LANES, 4 * MIB if direct else 2 * MIB) if mounted else (8, CHUNK_BYTES)
+    return (STREAM_LANES, 4 * MIB if direct else 2 * MIB) if mounted else (8, 8 * MIB)

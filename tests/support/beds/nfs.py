@@ -44,7 +44,7 @@ def available():
 
 
 class Nfs:
-    def __init__(self, sandbox, memory="1536M"):
+    def __init__(self, sandbox):
         self._sandbox, self.folder, self.env, folder = sandbox, "/mnt", {}, sandbox.folder
         self.export = folder / "export"
         names = {"folder": folder, "server": _SERVER, "guest": _GUEST}
@@ -58,7 +58,7 @@ class Nfs:
         wait_for(lambda: sandbox.run("ss -Hltn sport = 2049"), "nfs-ganesha", 60)
         # Without gro, the first large read hangs.
         sandbox.run(
-            f"TMPDIR=/dev/shm setsid linux.uml mem={memory} uml_dir=$PWD root=/dev/root rootfstype=hostfs rootflags=/ "
+            "TMPDIR=/dev/shm setsid linux.uml mem=1536M uml_dir=$PWD root=/dev/root rootfstype=hostfs rootflags=/ "
             "ro init=$PWD/init vec0:transport=tap,ifname=guest,gro=1 con=null con0=null,fd:1 > console.log 2>&1 &"
         )
         options = ("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "LogLevel=ERROR", "ConnectTimeout=10")

@@ -16,7 +16,7 @@ def started(name, **options):
         if name == "disk":
             yield after.enter_context(contextlib.closing(capped_disk.CappedDisk(sandbox, **options)))
         elif name == "nfs":
-            yield nfs.Nfs(sandbox, **options)
+            yield nfs.Nfs(sandbox)
         else:
             yield (ceph.CephFs if name == "cephfs" else ceph.Radosgw)(ceph.Ceph(sandbox))
 
