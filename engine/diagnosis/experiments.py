@@ -107,7 +107,8 @@ def _saturated(best: Evidence, peaks: list[Evidence], facts: list[str]) -> Concl
         return Conclusion("storage", text, facts, "Look at what each request and each file costs on the servers.")
     most_possible = _split_rate(best, math.inf if best.passed_on == "whole" else _SPLITS[0])
     if any((run.requests_per_s or 0) >= thresholds.CLEARLY_TIMES * most_possible for run in seen):
-        text = f"The limit is the storage's bandwidth, at {rate}: smaller requests come faster, but move no more bytes."
+        most = units.rate(fastest.bytes_per_s)
+        text = f"The limit is the storage's bandwidth, at {most}: smaller requests come faster, but move no more bytes."
         return Conclusion("storage-bandwidth", text, facts, "Look at the servers, their drives and their links.")
     text = (
         f"The limit is on the storage's side, at {rate}: more requests only wait longer. These runs cannot tell "

@@ -134,7 +134,7 @@ def _first_dataset(bench: Bench) -> None:
         found.metrics.write_bytes_per_s = result.metrics.figure("write_bytes_per_s") or found.metrics.write_bytes_per_s
     size = units.size(found.files[PEAK_MODEL] * file_bytes(PEAK_MODEL))
     found.notes.append(
-        f"The peak was measured on {size}. If the servers can cache that much, it is their cache's rate: "
+        f"The small files were {size} in all. If the servers can cache that much, the rates are their cache's: "
         "give a larger --time-budget and --max-size."
     )
 
