@@ -141,7 +141,8 @@ def _matches(text: str) -> Iterator[re.Match[str]]:
 
 def _is_named_secret(name: str, value: str) -> bool:
     found = _IS_NAME.search(name)
-    return bool(found and value and not value.startswith("--") and _fits(found, value))
+    # The word after a flag may be the next flag.
+    return bool(found and value and not re.match(r"--\w", value) and _fits(found, value))
 
 
 def _is_secret(match: re.Match[str]) -> bool:

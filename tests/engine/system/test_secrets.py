@@ -70,7 +70,7 @@ def test_launcher_flags_reach_the_ranks_and_no_file_and_files_are_private(cli, d
 
 
 def test_values_of_several_lines_are_blanked_a_line_at_a_time():
-    stream = Stream(known_values({"DEPLOY_PRIVATE_KEY": f"first\n{SECRET}\nlast"}, ()))
+    stream = Stream(known_values({"DEPLOY_PRIVATE_KEY": f"-----BEGIN KEY-----\n{SECRET}\nlast"}, ()))
     lines = [SECRET, "-----BEGIN PRIVATE KEY-----", "AAAAunknown1", "BBBBunknown2", "-----END PRIVATE KEY-----", "done"]
     shown = "".join(stream.redact(f"{line}\n") for line in lines)
     assert ("hunter2" in shown, "unknown" in shown, shown.endswith("-----\ndone\n")) == (False, False, True)
