@@ -148,11 +148,9 @@ class FileSystem(Store):
         os.unlink(path)
 
     def remove_if_empty(self, path: str) -> None:
-        try:
+        # An empty folder that has to stay is no reason to fail the work that is done.
+        with contextlib.suppress(OSError):
             os.rmdir(path)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST, errno.EBUSY, errno.ENOTDIR):
-                raise
 
     def files_below(self, path: str) -> Iterator[str]:
         folders = [path]

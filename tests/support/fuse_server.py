@@ -69,6 +69,8 @@ class Server(mfusepy.Operations):
         os.mkdir(self.real(path), mode)
 
     def rmdir(self, path):
+        if os.path.exists(f"{self.control}/keepfolders-all"):
+            raise mfusepy.FuseOSError(errno.ENOSYS)
         os.rmdir(self.real(path))
 
     def unlink(self, path):

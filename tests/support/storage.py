@@ -43,7 +43,7 @@ class Storage:
         wait_for(lambda: self.path.is_mount(), "the FUSE mount")
 
     def mark(self, fault, name="all"):
-        """`fault` is hold, slow or fail for reads, or holdsync."""
+        """`fault` is hold, slow or fail for reads, holdsync or keepfolders."""
         (self._control / f"{fault}-{name}").touch()
 
     def clear(self, fault="*"):

@@ -60,6 +60,13 @@ def test_a_stop_removes_the_entries_and_a_kill_does_not_block_the_folder(cli, tm
     assert list(folder.glob("*/*")) == [mine]
 
 
+def test_a_folder_that_cannot_be_removed_fails_no_run(cli, mount, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (storage := mount(tmp_path / "disk", writable=True)).mark("keepfolders")
+    job = cli.run("kvcache run -m tiny-1b --tensor-parallel 512 -nu 2 --duration 1 --cache-dir", storage.path)
+    assert (job.code, [path.name for path in (tmp_path / "disk").rglob("*")]) == (0, ["rank_0"])
+
+
 def test_a_qwen_bailian_trace_has_seconds_and_blocks_of_16_tokens(cli, tmp_path):
     """The third request has the second block of the first, but after another prefix, so that is no hit."""
     requests = [(0, [1, 2, 3]), (0.7, [1, 2, 4]), (1.5, [9, 2, 3])]
