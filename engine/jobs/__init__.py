@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.plan import VERSION, Plan, migration
 from feedbench.engine.plan.group import Group
 from feedbench.engine.plan.subject import Subject
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from feedbench.engine.jobs.form import Form
     from feedbench.engine.jobs.load import Load
     from feedbench.engine.jobs.preflight import Preflight
+    from feedbench.engine.options.run_options import RunOptions
 
 NAMES = (
     "datagen",
@@ -86,7 +86,7 @@ def form_of(name: str) -> "Form[Any] | None":
     return form(load_named(name)) if form else None
 
 
-def options_for(name: str, shared: RunOptions, **own: Any) -> RunOptions:
+def options_for(name: str, shared: "RunOptions", **own: Any) -> "RunOptions":
     """Return a load's options, with those that it has in common with another job's."""
     found: RunOptions = load_named(name).options_type.among(asdict(shared) | {"job": name})
     return replace(found, **own)

@@ -25,7 +25,6 @@ from feedbench.engine.supervisor.own_source import OwnSource
 from feedbench.engine.supervisor.probes import Probes
 from feedbench.engine.supervisor.recorder import Recorder
 from feedbench.engine.supervisor.source import Ending, Source
-from feedbench.engine.supervisor.watched_source import WatchedSource
 from feedbench.engine.system import limits, log_reader, procfs
 from feedbench.engine.system.logs import log
 from feedbench.engine.system.time_scale import TICK_S
@@ -48,11 +47,7 @@ class Supervisor:
         self._run, self._sockets_dir, self._asked_s = run, sockets_dir, asked_s
         self._children = Children()
         self._findings = FindingTracker(run.plan)
-        self._source: Source = (
-            WatchedSource(run, run.plan.watched, sockets_dir, self._children)
-            if run.plan.watched
-            else OwnSource(run, run.plan.groups[0], sockets_dir, self._children, self._findings.guard)
-        )
+        self._source = self._new_source()
         self._output = log_reader.LogFile(run.output_log)
         self._tracker = ProgressTracker(run.plan)
         self._recorder = Recorder(run.journal_file)
@@ -73,6 +68,15 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD):
             signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def _new_source(self) -> Source:
+        run = self._run
+        if not run.plan.watched:
+            return OwnSource(run, run.plan.groups[0], self._sockets_dir, self._children, self._findings.guard)
+        # Loading this would delay the first step of every run of our own.
+        from feedbench.engine.supervisor.watched_source import WatchedSource
+
+        return WatchedSource(run, run.plan.watched, self._sockets_dir, self._children)
 
     def run(self) -> None:
         system = os.uname()

@@ -10,12 +10,15 @@ from feedbench.engine.io.queues import Lane, ThreadQueue
 from feedbench.engine.io.reader import Reader
 from feedbench.engine.io.session import Session
 from feedbench.engine.jobs.checkpointing.group import CheckpointGroup
+from feedbench.engine.storage.posix import Access
 from feedbench.workloads import stamps
 from feedbench.workloads.content import BUFFER_BYTES
 from feedbench.workloads.errors import Damaged
 
 # As in DLIO 3.0, four readers share a file.
 _READERS = 4
+# Stamps rule out scattering. Where the kernel only copies, a piece of this size stays in the CPU's cache instead.
+_COPIED_BYTES = 1 << 20
 
 
 class _Share(NamedTuple):
@@ -31,7 +34,8 @@ class _Share(NamedTuple):
 class CheckpointReader:
     def __init__(self, session: Session, group: CheckpointGroup, is_over: Callable[[], bool]) -> None:
         self._session, self._group, self._is_over = session, group, is_over
-        readers = [session.reader(BUFFER_BYTES) for _ in range(_READERS)]
+        piece_bytes = _COPIED_BYTES if Access.of(group.target).fold_bytes else BUFFER_BYTES
+        readers = [session.reader(piece_bytes) for _ in range(_READERS)]
         self._queue = ThreadQueue(session, (Lane(each.claim, partial(self._read_share, each)) for each in readers))
         self._submitted = 0
         # Of the checkpoint that is being read.
