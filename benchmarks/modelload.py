@@ -57,14 +57,14 @@ REAL = {
 }
 
 
-def compare(table, where, cli, folder, counts, timed, times=3):
+def compare(table, where, cli, folder, counts, timed):
     """`counts` returns the server's requests and bytes so far."""
     for method, code in REAL.items():
         program = f"{_PRELUDE}{code}\nprint(time.monotonic() - started)"
         streamer = STREAMERS / ("0.16.1" if method == "parallel" else "0.18.0")
         command = [*cli.wrapper, sys.executable, "-c", program, f"{folder}/model.safetensors", streamer]
         trials = []
-        for _ in range(times):
+        for _ in range(3 if timed else 1):
             first, real_s = counts(), float(subprocess.check_output(command, text=True).split()[-1])
             second, job = counts(), cli.run(f"modelload run --method {method} --model-dir", folder)
             trials.append(

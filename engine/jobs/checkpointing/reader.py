@@ -18,7 +18,7 @@ from feedbench.workloads.errors import Damaged
 # As in DLIO 3.0, four readers share a file.
 _READERS = 4
 # Stamps rule out scattering. Where the kernel only copies, a piece of this size stays in the CPU's cache instead.
-_COPIED_BYTES = 1 << 20
+_COPIED_BYTES = 1 << 19
 
 
 class _Share(NamedTuple):
