@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from support import cluster as clusters
 from support.cli import FEEDBENCH
-from support.datasets import SMALL, TINY_CHECKPOINTS
+from support.datasets import SMALL, SMALL_MODEL, TINY_CHECKPOINTS
 from support.waiting import wait_for
 
 from feedbench.engine.system import installed
@@ -74,6 +74,26 @@ def test_the_embedded_mpich_over_ssh(cli, cluster, tmp_path):
     (tmp_path / "hosts").write_bytes(b"\xef\xbb\xbf# rack 1\r\nn1\r\nn2 # new\r\n")
     all_jobs_work(cli, tmp_path, f"--hostfile {tmp_path}/hosts --interface eth0")
     assert not cluster.leftovers()
+
+
+def test_a_mix_has_its_groups_on_hosts_of_their_own(cli, cluster, data, tmp_path):
+    assert cli.run(f"modelload datagen {SMALL_MODEL} --model-dir", tmp_path / "model").code == 0
+    groups = {
+        "train": {
+            "job": "training",
+            "model": "retinanet",
+            "data-dir": str(data),
+            "hosts": "n3",
+            "params": "metric.au=0.01",
+        },
+        "load": {"job": "modelload", "model-dir": str(tmp_path / "model"), "method": "direct", "start-after": 1},
+    }
+    (file := tmp_path / "mix.yaml").write_text(json.dumps({"duration": 5, "groups": groups}))
+    train, load = cli.run("mix --no-baseline", file, "--hosts", "n1,n2").result["runs"]
+    assert [[host["host"] for host in run["system"]["hosts"]] for run in (train, load)] == [["n3"], ["n1", "n2"]]
+    assert (train["status"] in ("passed", "inconclusive"), load["status"]) == (True, "completed")
+    # Each host's clock has another zero.
+    assert all(0 <= burst["start_s"] < 5 for burst in load["work_times"]["bursts"][:2])
 
 
 def test_the_tutorial_over_ssh(cli, cluster, tmp_path):

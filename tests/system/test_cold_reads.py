@@ -25,6 +25,10 @@ def test_the_server_sent_what_was_read(bed, cli, name):
     if not reading_jobs.can_run(bed, name):
         pytest.skip("this job does not read object storage")
     job, read, served = reading_jobs.run(bed, using.on(bed, cli), name, bed.data)
+    if name == "modelload" and bed.cold_by == "direct":
+        # Its methods are meant to use the page cache, and ceph-fuse's own cache holds all of so small a model.
+        assert (served < 0.9 * read, job.result["status"]) == (True, "inconclusive")
+        return
     assert served >= 0.9 * read > 5e6, job.result
     assert not {caveat["kind"] for caveat in job.result["caveats"]} & {"page-cache", "maybe-cached"}, job.result
     # A replay's reads of one block overlap, and would share its pages.
