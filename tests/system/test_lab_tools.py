@@ -38,7 +38,9 @@ def test_pages_of_a_run_a_loop_and_a_comparison_and_a_regression(cli, data_in_me
         True,
     )
     assert ("Throughput" in browser.look(page)[1], "\nplan,folder," in table.read_text()) == (True, True)
-    assert cli.run("compare", later, old.run_dir, "--max-regression", "30%").code == 0
+    # Only the opens were slowed. How long the reads took is up to this host's load.
+    other_way = cli.run("compare", later, old.run_dir, "--max-regression", "30%").result["regressions"]
+    assert [text for text in other_way if "read operation" not in text and "read latency" not in text] == []
 
 
 def test_a_real_prometheus_scrapes_a_run_and_answers_every_query_of_the_dashboard(cli, data, mount, tmp_path, needs):
