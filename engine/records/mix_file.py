@@ -92,7 +92,7 @@ def _load_of(job: str, given: Mapping[str, Any]) -> Load[Any, Any]:
     with_operand = (each for each in loads if each.start_command.family == job and each.start_command.operand in given)
     found = next(with_operand, None) or next((each for each in loads if each.name == job), None)
     if not found:
-        raise Refusal(f"job has to be one of {', '.join(each.name for each in loads if each.repeats)}.")
+        raise Refusal(f"job is {job!r}, and has to be one of {', '.join(each.name for each in loads if each.repeats)}.")
     if not found.repeats:
         raise Refusal(f"the job {job} writes its files once, so it has no work to repeat. Run it before the mix.")
     return found

@@ -184,7 +184,7 @@ def test_the_console_shows_the_groups_together(terminal, data, mix_of, tmp_path)
         ({"num-processes": "many"}, "num-processes"),
         ({"start-after": 5}, "start-after"),
         ({"job": "datagen"}, "no work to repeat"),
-        ({"job": None}, "job has to be one of"),
+        ({"job": None}, "has to be one of"),
         ({"division": "closed"}, "division has no meaning"),
         ({"params": {"model.layers": 1}}, "model.layers"),
         ({"checkpoint-folder": "link"}, "checkpoint-folder: it would share"),

@@ -4,6 +4,7 @@ import contextlib
 import mmap
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from feedbench.engine.io.session import Session
 from feedbench.engine.jobs.modelload import methods
 from feedbench.engine.jobs.modelload.group import ModelLoadGroup
 from feedbench.engine.rank.link import Link
+from feedbench.engine.storage.posix import round_up
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import private_meter
 from feedbench.workloads.units import MIB
@@ -94,7 +96,7 @@ class Loader:
         if direct:
             # Its ranks read the model once between them, and pass it on over the GPUs' own links.
             ranges = _divided(ranges, sharers)[self._place]
-        tasks = _divided(ranges, lanes)
+        tasks = _divided(ranges, lanes, request_bytes)
         queue = self._open(direct).file_queue(lanes, request_bytes, request_bytes, None, None)
         for task in filter(None, tasks):
             queue.submit(task, len(task))
@@ -109,13 +111,14 @@ class Loader:
             return number, name, safetensors.read_header(size, partial(reader.fetch, fd, size)).data_start, size
 
 
-def _divided(ranges: list[FileEntry], count: int) -> list[list[FileEntry]]:
-    """Divide ranges of files into so many stretches of equal length."""
+def _divided(ranges: list[FileEntry], count: int, unit: int = 1) -> list[list[FileEntry]]:
+    """Divide ranges of files into so many stretches, as equal as cuts at offsets of whole units allow."""
     total, passed = sum(end - start for _, _, start, end in ranges), 0
     stretches: list[list[FileEntry]] = [[] for _ in range(count)]
     for number, name, start, end in ranges:
-        for nth, stretch in enumerate(stretches):
-            first, last = (min(end, max(start, start + total * each // count - passed)) for each in (nth, nth + 1))
+        into = (total * nth // count - passed for nth in range(count + 1))
+        cuts = [start if bytes_in <= 0 else min(end, round_up(start + bytes_in, unit)) for bytes_in in into]
+        for stretch, (first, last) in zip(stretches, pairwise(cuts), strict=True):
             stretch += [(number, name, first, last)] * (first < last)
         passed += end - start
     return stretches
