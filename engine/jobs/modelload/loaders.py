@@ -96,7 +96,7 @@ class Loader:
         if direct:
             # Its ranks read the model once between them, and pass it on over the GPUs' own links.
             ranges = _divided(ranges, sharers)[self._place]
-        tasks = _divided(ranges, lanes, request_bytes)
+        tasks = _divided(ranges, lanes, request_bytes if direct else 1)
         queue = self._open(direct).file_queue(lanes, request_bytes, request_bytes, None, None)
         for task in filter(None, tasks):
             queue.submit(task, len(task))
