@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
@@ -32,6 +32,7 @@ _NOT_ARGUMENTS = (
     "what_if",
     "official",
     "html",
+    "discard",
 )
 
 
@@ -53,7 +54,7 @@ class StartedRun:
         api.stop(self._run)
 
     def wait(self) -> Result | SequenceResult:
-        """Return the result when the run has ended. That of `loops`, `series` or a mix is of all its runs."""
+        """Return the result when the run has ended. That of `loops`, a mix or the like is of all its runs."""
         ended = api.wait_for_sequence(self._run)
         return ended.result if ended else api.wait(self._run)
 
@@ -63,10 +64,10 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
 
     Raise `Refusal` if an argument is wrong or a preflight check fails.
     """
-    if job not in (*jobs.NAMES, "mix"):
-        raise Refusal(f"There is no job called {job!r}. The jobs are {', '.join(jobs.NAMES)} and mix.")
-    words, operand = ["mix"], cast(str | None, "file")
-    if job != "mix":
+    if job not in (*jobs.NAMES, "mix", "qualify"):
+        raise Refusal(f"There is no job called {job!r}. The jobs are {', '.join(jobs.NAMES)}, mix and qualify.")
+    words, operand = [job], "file" if job == "mix" else None
+    if job in jobs.NAMES:
         command = jobs.load_named(job).start_command
         words, operand = [command.family, command.verb], command.operand
     if operand:
@@ -84,12 +85,7 @@ def start(job: str, /, **arguments: Any) -> StartedRun:
         log.warning(notice)
     # A notebook keeps the last exception, and with it a socket that nobody closed.
     with prometheus.listen(args.prometheus) if args.prometheus else nullcontext() as listener:
-        options = flags.options_from(args)
-        started = (
-            api.start_mix(api.plan_mix(options, log.warning))
-            if job == "mix"
-            else api.start(api.plan(options, log.warning))
-        )
+        started = _started(job, flags.options_from(args))
         if listener:
             prometheus.serve(listener, started, outlives=True)
     return StartedRun(started)
@@ -110,6 +106,14 @@ def run(job: str, /, **arguments: Any) -> Result | SequenceResult:
 def load(run: str | os.PathLike[str], results_dir: str | os.PathLike[str] | None = None) -> Result | SequenceResult:
     """Return the stored result of a run, which is named by its id or its folder. The folder may be mlpstorage's."""
     return api.load(os.fspath(run), values.typed_path(os.fspath(results_dir)) if results_dir else None)
+
+
+def _started(job: str, options: Any) -> Run:
+    if job == "mix":
+        return api.start_mix(api.plan_mix(options, log.warning))
+    if job == "qualify":
+        return api.start_qualification(api.plan_qualification(options, log.warning))
+    return api.start(api.plan(options, log.warning))
 
 
 def _words(flag: str, value: Any, known: flags.Parser) -> list[str]:

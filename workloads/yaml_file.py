@@ -51,7 +51,10 @@ class _Loader(yaml.BaseLoader):
 
 
 def load(path: Path) -> dict[str, Any]:
-    text = text_file.read(path)
+    return parse(text_file.read(path), path)
+
+
+def parse(text: str, path: Path) -> dict[str, Any]:
     try:
         tree = _Loader(text, path).get_single_data()
     except yaml.MarkedYAMLError as error:
@@ -68,15 +71,15 @@ def load(path: Path) -> dict[str, Any]:
     return tree
 
 
-def flatten(tree: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Put a tree's values under dotted keys. Lists stay lists, and empty values are left out."""
+def flatten(tree: dict[str, Any], path: Path, keeps_empty: bool = False) -> dict[str, Any]:
+    """Put a tree's values under dotted keys. Lists stay lists, and empty values are usually left out."""
     flat: dict[str, Any] = {}
     for count, (key, value) in enumerate(_leaves(tree, "", path)):
         if count > _MAX_KEYS:
             raise Refusal(f"{path} has more than {_MAX_KEYS:,} settings.")
         if key in flat:
             raise Refusal(f"In {path}, {key} is set twice. Remove one.")
-        if value not in EMPTY:
+        if keeps_empty or value not in EMPTY:
             flat[key] = value
     return flat
 

@@ -24,6 +24,7 @@ _FAMILIES = {
     "checkpointing": "size, write and read checkpoints",
     "kvcache": "the KV cache benchmark, and the replay of inference traces",
     "modelload": "the time that a model's weights take to load",
+    "datasheet": "rates and latency by request size, metadata rates, and a soak",
 }
 
 
@@ -45,7 +46,7 @@ def build() -> Parser:
     flags.prometheus_flag(demo)
     demo.flag("--fault", choices=FAULTS, metavar="KIND", help=f"cause a real failure: {', '.join(FAULTS)}")
 
-    summary = "find what a storage system can feed, and what limits it"
+    summary = "find what a storage system can do and what limits it, and test it against requirements"
     top.command("qualify", summary, "qualify.qualify", job="training").when_used(_qualify)
     families = _jobs(top)
     top.command("mix", "run several loads at once, and find what each loses", "mix.mix", job="mix").when_used(_mix)

@@ -155,7 +155,7 @@ class Console(Shell):
     def ask_to_stop(self, run: Run) -> None:
         with self.complaining():
             more = "\nThe runs that were to follow it will not start." * bool(sequence.of(run))
-            more = "\nAll groups of the mix stop." if run.subject.has_neighbours else more
+            more = "\nThe runs beside it stop too." if run.subject.has_neighbours else more
             question = Confirm("Stop this run?", f"{run.subject.title}\n{run.id}{more}", "Stop the run")
             self.push_screen(question, lambda sure: self._stop(run) if sure else None)
 
@@ -174,6 +174,6 @@ class Console(Shell):
 
 def _live(run: Run) -> Page:
     """Return the screen that follows a run, and then those that the same command starts."""
-    if run.subject.has_neighbours and (record := sequence.of(run)) and record.members[-1].together:
+    if run.subject.has_neighbours and (record := sequence.of(run)) and record.mix and record.members[-1].together:
         return MixLive(run, record)
     return Live(Following(run), onward=True)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from feedbench.engine.jobs.datasheet import metrics as sheet
 from feedbench.engine.jobs.metrics import Metrics, Percentiles, Status
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.sequence import SweepPoint
@@ -13,7 +14,17 @@ from feedbench.workloads import params
 
 # It divides a sweep's point, or a mix's group, from the name of its figure.
 AT_POINT = ": "
-_RATES = ("read_bytes_per_s", "write_bytes_per_s", "samples_per_s", "tokens_per_s")
+_RATES = (
+    "read_bytes_per_s",
+    "write_bytes_per_s",
+    "samples_per_s",
+    "tokens_per_s",
+    "read_iops",
+    "creates_per_s",
+    "stats_per_s",
+    "deletes_per_s",
+    "operations_per_s",
+)
 # With fewer requests than this, the 99th percentile is the one slowest request.
 _REQUESTS_FOR_A_P99 = 100
 
@@ -48,6 +59,8 @@ def figures_of(record: Record) -> Figures:
         for name, group in (whole.groups or {}).items():
             _add_part(found, name, group.status, group.metrics or Metrics())
             found.values[f"{name}{AT_POINT}slowdown_percent"] = group.slowdown_percent
+        if qualified := sequence.qualification:
+            found.values.update(sheet.by_name(qualified.data_sheet))
         if sequence.max_accelerators is not None:
             found.values["max_accelerators"] = sequence.max_accelerators
     verdict = {"status": result.status, "division": result.division}

@@ -7,6 +7,7 @@ import msgspec
 
 from feedbench.app.reports import summary
 from feedbench.app.reports.compared_figures import AT_POINT, figures_of, is_rate
+from feedbench.app.reports.qualification import OUTCOMES
 from feedbench.engine.jobs.metrics import Status
 from feedbench.engine.records.record import Record
 from feedbench.engine.telemetry.system import HostFacts
@@ -47,12 +48,24 @@ class Comparison:
             yield "Label", *(label or "-" for label in labels)
         if any(self._caveats):
             yield "Caveats", *(kinds or "none" for kinds in self._caveats)
+        if required := self.requirements():
+            yield "Requirements", *[""] * self._count
+            yield from ((f"  {name}", *cells) for name, cells in required.items())
         for title, differing in (("Plan", self.settings), ("System", self.systems), ("Result", self.figures)):
             yield title if differing else f"{title}: {self.likeness(title)}", *[""] * self._count
             for key, (first, *others) in differing.items():
                 # Settings keep the keys that they are set by.
                 base, label = (first, name_of(key)) if title == "Result" else (None, key)
                 yield f"  {label}", _shown(key, first, None), *(_shown(key, value, base) for value in others)
+
+    def requirements(self) -> dict[str, list[str]]:
+        """Return what each qualification measured for each requirement, and whether that met it."""
+        found: dict[str, list[str]] = {}
+        for nth, record in enumerate(self.records):
+            for each in (record.group and record.group[1].requirements) or ():
+                cells = found.setdefault(f"{each.name}={each.written}", ["-"] * self._count)
+                cells[nth] = f"{OUTCOMES[each.met]}: {each.shown(each.measured)}".removesuffix(": -")
+        return found
 
     def likeness(self, part: str) -> str:
         """Say what it means that no difference was found in the "Plan", the "System" or the "Result"."""

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator
 
 from feedbench.app.output import table
-from feedbench.app.reports import mix_summary, summary, verdicts
+from feedbench.app.reports import mix_summary, qualification, summary, verdicts
 from feedbench.engine.jobs.metrics import Row, Table
 from feedbench.engine.jobs.training.metrics import LIMITS
-from feedbench.engine.records.qualification import NOT_CLOSED, ModelAnswer
 from feedbench.engine.records.sequence import SequenceRecord, SequenceResult, SweepPoint
 from feedbench.workloads import params, units
 
@@ -20,7 +19,7 @@ _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
 
 
 def lines(record: SequenceRecord, result: SequenceResult) -> list[str]:
-    found = summary.caveat_lines(record.caveats, record.message)
+    found = [*requirement_lines(record), *summary.caveat_lines(record.caveats, record.message)]
     found += [*summary.conclusion_lines(record.conclusion), *record.lines]
     found += table(rows(record), "  ")
     for cells in tables(record, result).values():
@@ -28,10 +27,18 @@ def lines(record: SequenceRecord, result: SequenceResult) -> list[str]:
     return [*found, "", *notes(record, result), f"Its report: feedbench report {record.id} --html FILE"]
 
 
+def requirement_lines(record: SequenceRecord) -> list[str]:
+    """Return the table of a qualification's requirements, and the grounds of each that is not met."""
+    if not (found := record.qualification) or not found.requirements:
+        return []
+    open_ones = (f"{each.name}: {qualification.grounds(each)}" for each in found.requirements if not each.met)
+    return ["", *table(qualification.requirements(found), "  "), "", *open_ones]
+
+
 def rows(record: SequenceRecord) -> list[Row]:
     found = list(_spreads(record))
     if qualified := record.qualification:
-        found += [*map(_count, qualified.models), *qualified.metrics.rows("completed")]
+        found += qualification.rows(qualified)
     return [*found, ("Rules", verdicts.with_reasons(record.verdict))] if record.verdict else found
 
 
@@ -40,27 +47,7 @@ def tables(record: SequenceRecord, result: SequenceResult) -> dict[str, Table]:
     found["While the others were active"] = mix_summary.losses(result)
     found["Each group's runs"] = mix_summary.whole_runs(result)
     if qualified := record.qualification:
-        found["The peak"] = [
-            ["Readers per rank", "In flight", "Read"],
-            *(
-                [str(one.read_threads), f"{one.in_flight:,.1f}", units.rate(one.read_bytes_per_s)]
-                for one in qualified.readers
-            ),
-        ]
-        found["The trials"] = [
-            ["Model", "Accelerators", "AU", "Read", "Held"],
-            *(
-                [
-                    each.model,
-                    str(one.accelerators),
-                    units.percent(one.au_percent),
-                    units.rate(one.read_bytes_per_s),
-                    _yes(one.held),
-                ]
-                for each in qualified.models
-                for one in sorted(each.trials, key=lambda one: one.accelerators)
-            ),
-        ]
+        found |= qualification.tables(qualified) | qualification.trials(qualified)
     return {title: cells for title, cells in found.items() if cells[1:]}
 
 
@@ -68,7 +55,7 @@ def notes(record: SequenceRecord, result: SequenceResult) -> list[str]:
     if record.mix:
         return mix_summary.findings(result)
     if qualified := record.qualification:
-        return [*qualified.notes, NOT_CLOSED, *(each.closed for each in qualified.models if each.closed)]
+        return qualification.notes(qualified)
     met = [point for point in record.points if point.status in ("passed", "inconclusive")]
     if unproven := [str(point.accelerators) for point in met if not point.held]:
         return [
@@ -76,11 +63,6 @@ def notes(record: SequenceRecord, result: SequenceResult) -> list[str]:
             "it would last. That counts as a miss. More files give a surer answer."
         ]
     return []
-
-
-def _count(answer: ModelAnswer) -> Row:
-    count = "" if answer.max_accelerators is None else f"{answer.max_accelerators:,} x {answer.accelerator} "
-    return answer.model, count + answer.basis
 
 
 def _spreads(record: SequenceRecord) -> Iterator[Row]:

@@ -1,3 +1,6 @@
+from array import array
+
+from feedbench.engine.io.pattern import Pattern
 from feedbench.engine.io.reader import FileEntry
 
 # The file's index, an errno or 0 if the file is short, the byte that was reached, and the end that was wanted.
@@ -28,6 +31,8 @@ class Engine:
         """Return once the first `count` of all files that were ever submitted have been read, or after a stop."""
     def serve(self, lane: int, /) -> Failure | None:
         """Run this lane, or with a ring all lanes, until a read fails or the engine is stopped."""
+    def repeat(self, lane: int, pattern: Pattern, fds: array[int], stripe_bytes: int, turn: array[int], /) -> int:
+        """Take turns of a pattern as this lane. Return an errno, -1 if a file is short, or 0."""
     def stop(self) -> None:
         """Begin no more requests. A read that is cut short fails with ECANCELED once its request is back."""
     def resume(self) -> None:

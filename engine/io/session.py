@@ -45,10 +45,10 @@ class Session:
         self.target, self.page, self.path_of, self.guard = target, caller.page, path_of, guard
         self.store, self._path, self._cache = target.store(caller), path, cache
         with problems.named(path):
-            self._folder = self.store.folder(path)
+            self.folder = self.store.folder(path)
         self.engine = engines.nearest(target, "python" if cache else engine)
         # The stretch that large reads are scattered over, or 0.
-        self.fold_bytes = self._folder.fold_bytes if isinstance(self._folder, PosixFolder) else 0
+        self.fold_bytes = self.folder.fold_bytes if isinstance(self.folder, PosixFolder) else 0
         self.stopping = False
         self._natives: list[c_reads.Engine] = []
         # A page has only so many slots, so a queue of files takes over those of the last one that had as many lanes.
@@ -57,11 +57,11 @@ class Session:
     def reader(self, request_bytes: int, usual_bytes: float | None = None, meter: Meter | None = None) -> Reader:
         """Make a reader whose requests are at most of the first size, and usually of the second."""
         touched_bytes, meter = self._note_reads(usual_bytes or request_bytes), meter or self.page.new_meter()
-        source: Source[Any] = self._folder
+        source: Source[Any] = self.folder
         if self._cache:
             from feedbench.engine.storage.cache.cached_source import Cached
 
-            source = Cached(self._cache, self._folder, self._path, aligned_buffer(request_bytes, touched_bytes), meter)
+            source = Cached(self._cache, self.folder, self._path, aligned_buffer(request_bytes, touched_bytes), meter)
         return Reader(self, source, meter, aligned_buffer(request_bytes, touched_bytes))
 
     def file_queue(
@@ -71,7 +71,7 @@ class Session:
         if self.engine not in engines.NATIVE:
             readers = (self.reader(request_bytes, usual_bytes, meter) for meter in self.lane_meters(lanes)[0])
             return ThreadQueue(self, (Lane(each.claim, partial(each.read_files, inspect=inspect)) for each in readers))
-        each = min(request_bytes, round_up(largest_bytes or request_bytes, max(4096, self._folder.alignment)))
+        each = min(request_bytes, round_up(largest_bytes or request_bytes, max(4096, self.folder.alignment)))
         touched_bytes = self._note_reads(usual_bytes)
         # Direct I/O costs least in huge pages. Where buffers are filled, those waste nothing.
         filled = self.target.direct and 2 * (largest_bytes or usual_bytes) >= each
@@ -79,15 +79,15 @@ class Session:
 
     def writer(self, how: Writing, meter: Meter | None = None) -> Writer:
         meter = meter or self.page.new_meter()
-        if isinstance(self._folder, PosixFolder):
+        if isinstance(self.folder, PosixFolder):
             self.page.note_engine("python")
-            return FileWriter(self, self._folder, meter, how)
+            return FileWriter(self, self.folder, meter, how)
         self.page.note_engine("obstore")
-        return Uploader(self, cast("Prefix", self._folder), meter, how)
+        return Uploader(self, cast("Prefix", self.folder), meter, how)
 
     def size(self, name: bytes) -> int | None:
         """Return the size of a file, or None if it is not there."""
-        return version.size if (version := self._folder.version(name)) else None
+        return version.size if (version := self.folder.version(name)) else None
 
     def evict(self, number: int) -> bool:
         """Evict a whole file from the page cache, and say whether that worked. A dirty one is written out first."""
@@ -133,8 +133,8 @@ class Session:
             meter.end()
 
     def native(self, slots: memoryview, histograms: memoryview, buffers: memoryview) -> "c_reads.Engine":
-        assert isinstance(self._folder, PosixFolder)
-        self._natives.append(engines.native(self._folder, histograms, slots, buffers))
+        assert isinstance(self.folder, PosixFolder)
+        self._natives.append(engines.native(self.folder, histograms, slots, buffers))
         return self._natives[-1]
 
     def forget(self, engine: "c_reads.Engine") -> None:

@@ -43,6 +43,7 @@ NAMES = (
     "kvreplay",
     "modelgen",
     "modelload",
+    "datasheet",
 )
 
 

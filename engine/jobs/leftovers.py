@@ -21,6 +21,7 @@ from feedbench.workloads import manifest
 QUALIFY_FOLDER, QUALIFY_MARKER = "feedbench-qualify", "made-by"
 # These prove that other files are ours, or that they are in use, so they go last.
 _MARKERS = (manifest.COMPLETE, manifest.UNFINISHED, QUALIFY_MARKER, LOCK_NAME)
+_IN_OWN_FOLDERS = ("dataset", "data sheet")
 _THREADS, _AT_ONCE = 32, 4096
 
 
@@ -87,7 +88,7 @@ def _own_files(store: Store, folder: str, threads: ThreadPoolExecutor) -> Iterat
 def _own_folders(holder: str, made: Made) -> Iterator[str]:
     """Yield the folders that were made for the files in `holder`. The one that the user named is not among them."""
     above, marked, _ = f"{holder}/".partition(f"/{QUALIFY_FOLDER}/")
-    top = above if marked else made.folder.rpartition("/")[0] if made.what == "dataset" else made.folder
+    top = above if marked else made.folder.rpartition("/")[0] if made.what in _IN_OWN_FOLDERS else made.folder
     for path in (holder, *(f"{made.folder}/{name}" for name in made.empty_folders)):
         while len(path) > len(top):
             yield path

@@ -36,7 +36,7 @@ _OPERATIONS = {
     "open": "",
     **dict.fromkeys(("read", "get"), "read_bytes"),
     **dict.fromkeys(("write", "put"), "written_bytes"),
-    **dict.fromkeys(("sync", "close"), ""),
+    **dict.fromkeys(("sync", "close", "metadata"), ""),
 }
 
 

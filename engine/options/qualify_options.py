@@ -1,5 +1,6 @@
 """The options that only `qualify` has."""
 
+from pathlib import Path
 from typing import Annotated
 
 from feedbench.engine.options import values
@@ -26,6 +27,36 @@ class QualifyOptions(RunOptions, frozen=True, kw_only=True):
             name="model",
         ),
     ] = ()
+    require: Annotated[
+        Words,
+        Option(
+            "qualifying",
+            "what the storage has to do, such as read=40GB/s, iops=500k or accelerators.unet3d=64",
+            shape="pairs",
+            metavar="NAME=VALUE",
+            saved=False,
+        ),
+    ] = ()
+    requirements: Annotated[
+        Path | None,
+        Option(
+            "qualifying",
+            "a file with a line such as `read: 40GB/s` for each requirement",
+            values.path,
+            metavar="FILE",
+            saved=False,
+        ),
+    ] = None
+    soak: Annotated[
+        float | None,
+        Option(
+            "qualifying",
+            "end with a steady load of this length, which is added to the time budget",
+            values.duration,
+            metavar="SECONDS",
+            saved=False,
+        ),
+    ] = None
     time_budget: Annotated[
         float,
         Option(

@@ -66,6 +66,13 @@ class World:
                 self.announced.value = self._heard[0]
             self._sync_here(0)
 
+    def gather(self, number: int) -> list[int]:
+        """Return every rank's number."""
+        # First here, because the collective spins until the slowest rank has come.
+        self.sync()
+        numbers: list[int] = MPI.COMM_WORLD.allgather(number)
+        return numbers
+
     def _sync_here(self, spin_ns: int) -> None:
         # Alone, the call would only hand the GIL to the readers.
         if self._neighbours > 1:

@@ -94,7 +94,7 @@ def _load_of(job: str, given: Mapping[str, Any]) -> Load[Any, Any]:
     if not found:
         raise Refusal(f"job is {job!r}, and has to be one of {', '.join(each.name for each in loads if each.repeats)}.")
     if not found.repeats:
-        raise Refusal(f"the job {job} writes its files once, so it has no work to repeat. Run it before the mix.")
+        raise Refusal(f"the job {job} does its work once, so it has no work to repeat. Run it by itself.")
     return found
 
 

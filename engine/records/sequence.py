@@ -11,7 +11,9 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
+from feedbench.engine.jobs.datasheet.metrics import PointFigures
 from feedbench.engine.jobs.metrics import Caveat, Metrics, Status
+from feedbench.engine.options.requirements import Requirement
 from feedbench.engine.records import runs
 from feedbench.engine.records.mix import Baseline, GroupResult, Mix
 from feedbench.engine.records.qualification import ModelAnswer, Qualification, ReaderTrial
@@ -32,7 +34,7 @@ Values = dict[str, bool | int | float | str]
 class Member(Struct):
     run_id: str
     caption: str
-    # It is one of the last runs, which go on side by side.
+    # It is one of several runs that go on side by side.
     together: bool = False
 
 
@@ -115,8 +117,12 @@ class SequenceRecord(Struct, kw_only=True):
 
     def at_once(self, nth: int) -> range:
         """Return the places of the members that run at the same time as this one, which is among them."""
-        together = [at for at, member in enumerate(self.members) if member.together]
-        return range(together[0], together[-1] + 1) if nth in together else range(nth, nth + 1)
+        first = last = nth
+        while self.members[nth].together and first and self.members[first - 1].together:
+            first -= 1
+        while self.members[nth].together and last + 1 < len(self.members) and self.members[last + 1].together:
+            last += 1
+        return range(first, last + 1)
 
     def is_live(self) -> bool:
         """Say whether its process is still there. That goes a moment after it has stored the status."""
@@ -146,6 +152,10 @@ class SequenceResult(Struct, tag_field="event", tag="result", kw_only=True):
     models: list[ModelAnswer] | UnsetType = UNSET
     readers: list[ReaderTrial] | UnsetType = UNSET
     notes: list[str] | UnsetType = UNSET
+    no_time_for: list[str] | UnsetType = UNSET
+    requirements: list[Requirement] | UnsetType = UNSET
+    data_sheet: list[PointFigures] | UnsetType = UNSET
+    commands: dict[str, list[str]] | UnsetType = UNSET
     minimum_files: int | UnsetType = UNSET
     groups: dict[str, GroupResult] | UnsetType = UNSET
     # Of a mix, which people think of as one run. It is the sequence's id.
@@ -222,7 +232,8 @@ def result_of(record: SequenceRecord, folder: Path) -> SequenceResult:
         result.points = [SweepPoint(values[run.run_id], run.status, run.metrics, run.run_id) for run in results]
     if found := record.qualification:
         result.metrics, result.models, result.readers = found.metrics, found.models, found.readers
-        result.notes = found.notes
+        result.notes, result.no_time_for, result.commands = found.notes, found.no_time_for, found.commands
+        result.requirements, result.data_sheet = found.requirements, found.data_sheet
         result.max_accelerators = found.models[0].max_accelerators if found.models else None
     if record.mix:
         result.run_id, result.groups = record.id, groups_of(record, results)

@@ -52,7 +52,7 @@ def follow_sequence(first: Run, record: SequenceRecord) -> Iterator[Event | None
         if told < len(record.members):
             members = [record.members[at] for at in record.at_once(told)]
             told = record.at_once(told).stop
-            caption = "all groups together" if members[0].together else members[0].caption
+            caption = "all groups together" if record.mix and members[0].together else members[0].caption
             yield NextRun(caption, brief=record.kind in ("sweep", "qualification", "mix"))
             streams = [follow_run(Run(first.path.with_name(member.run_id))) for member in members]
             for event in chain.from_iterable(zip_longest(*streams)):

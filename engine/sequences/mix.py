@@ -5,6 +5,7 @@ another's. They share the zero of their clocks, and one signal starts them all w
 """
 
 import contextlib
+import math
 import time
 
 import msgspec
@@ -56,18 +57,18 @@ def run_all(driver: Driver, groups: list[Group], orders: SequenceOrders) -> None
     for group in groups if orders.with_baselines else ():
         assert group.mixing
         alone = replace(group, mixing=replace(group.mixing, start_after_s=0, alone=True))
-        (baselines[group.group_name],) = _at_once(driver, [alone], "alone")
+        (baselines[group.group_name],) = at_once(driver, [alone], "alone")
         if driver.broken:
             break
     else:
-        runs = _at_once(driver, groups, "beside the others")
+        runs = at_once(driver, groups, "beside the others")
         for name, run in zip(orders.mix.overlaps, runs, strict=True):
             others = [other for other in runs if other is not run]
             orders.mix.overlaps[name] = overlap.of_run(run, baselines.get(name), others)
     _end(driver, groups)
 
 
-def _at_once(driver: Driver, groups: list[Group], caption: str) -> list[Run]:
+def at_once(driver: Driver, groups: list[Group], caption: str, until_s: float = math.inf) -> list[Run]:
     """Run these groups, and add their results. One that breaks off after the start leaves the others running."""
     zero_s, runs = procfs.uptime_s(), []
     try:
@@ -79,7 +80,7 @@ def _at_once(driver: Driver, groups: list[Group], caption: str) -> list[Run]:
             started = all(_is_ready(driver, connection) for connection in connections)
             for connection in connections if started else ():
                 connection.signal_start()
-            while started and not driver.stop_asked and not _is_over(runs):
+            while started and not driver.stop_asked and not _is_over(runs) and time.monotonic() < until_s:
                 time.sleep(_PAUSE_S)
     finally:
         for run in runs:

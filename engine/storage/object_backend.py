@@ -44,7 +44,7 @@ class ObjectBackend(Backend):
 
     is_mounted = has_page_cache = has_direct_io = has_locks = False
     uploads = True
-    operations = {counter_page.READ: "get", counter_page.WRITE: "put"}  # noqa: RUF012
+    operations = {counter_page.READ: "get", counter_page.WRITE: "put", counter_page.METADATA: "metadata"}  # noqa: RUF012
     usual_depth = 64
 
     @abstractmethod

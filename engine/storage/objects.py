@@ -153,6 +153,13 @@ class Prefix(Folder[Object]):
     def version(self, name: bytes) -> Version | None:
         return self._bucket.version(self._prefix + name.decode())
 
+    def put(self, name: bytes, data: memoryview) -> None:
+        """Make an object by one request, however large it is."""
+        self._bucket.put(self._prefix + name.decode(), bytes(data))
+
+    def remove(self, name: bytes) -> None:
+        self._bucket.remove(f"{self._bucket.client.root}/{self._prefix}{name.decode()}")
+
     @contextlib.contextmanager
     def create(self, name: bytes, size: int) -> Iterator[Sink]:
         """Upload an object. The sink takes its bytes in order, and is done with each piece when it returns."""

@@ -20,7 +20,7 @@ FAULT_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, s
 _SET_PDEATHSIG, _SET_TIMERSLACK, _SET_CHILD_SUBREAPER = 1, 29, 36
 _MFD_CLOEXEC = 1
 _IN_CLOSE = 0x18
-_AT_FDCWD, _STATX_DIOALIGN = -100, 0x2000
+_AT_FDCWD, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, _STATX_DIOALIGN = -100, 0x2000, 0x7FF, 0x2000
 # stx_mask, stx_dio_mem_align and stx_dio_offset_align.
 _STATX = struct.Struct("I148xII")
 # System calls with these numbers on every architecture.
@@ -85,6 +85,11 @@ def direct_io_alignment(path: str) -> int | None:
         return None
     told, of_memory, of_offsets = _STATX.unpack_from(answer)
     return int(max(of_memory, of_offsets)) if told & _STATX_DIOALIGN else None
+
+
+def stat_at_server(folder_fd: int, name: bytes) -> None:
+    """Stat a file, and tell a network file system not to answer from the attributes that it has cached."""
+    _checked(libc.statx(folder_fd, name, _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, ctypes.create_string_buffer(256)))
 
 
 def sleep_precisely() -> None:

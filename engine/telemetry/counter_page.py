@@ -56,9 +56,9 @@ LAP, BUSY_NS = range(14, 16)
 SLOT_WORDS = 16
 
 # The histograms: one of requests, in which a file's first includes opening it, and one for each operation.
-REQUESTS, OPEN, READ, WRITE, SYNC, CLOSE = range(6)
-OPERATIONS = {OPEN: "open", READ: "read", WRITE: "write", SYNC: "sync", CLOSE: "close"}
-HISTOGRAM_WORDS = 6 * latency.BUCKETS
+REQUESTS, OPEN, READ, WRITE, SYNC, CLOSE, METADATA = range(7)
+OPERATIONS = {OPEN: "open", READ: "read", WRITE: "write", SYNC: "sync", CLOSE: "close", METADATA: "metadata"}
+HISTOGRAM_WORDS = 7 * latency.BUCKETS
 
 _HISTOGRAM = 24
 _MAX_SLOTS = 1024
@@ -184,10 +184,13 @@ class Meter:
 
     def returned(self, field: int, count: int) -> None:
         """Count a request that is back, and begin the next."""
-        slot, now = self.slot, self.lap(READ if field == READ_BYTES else WRITE)
+        self.slot[field] += count
+        self.answered(READ if field == READ_BYTES else WRITE)
+
+    def answered(self, operation: int) -> None:
+        slot, now = self.slot, self.lap(operation)
         took = now - slot[SINCE]
         slot[SINCE] = now
-        slot[field] += count
         slot[REQUEST_NS] += took
         self.histograms[int(log2(took + 1) * latency.BUCKETS_PER_OCTAVE)] += 1
 

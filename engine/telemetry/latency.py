@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 
 BUCKETS_PER_OCTAVE = 8
 BUCKETS = 64 * BUCKETS_PER_OCTAVE
+# The middle of a bucket is within this share of anything in it.
+ERROR = 2 ** (0.5 / BUCKETS_PER_OCTAVE) - 1
 
 _QUANTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p99_9": 0.999, "max": 1.0}
 
@@ -18,7 +20,7 @@ def bucket_of(seconds: float) -> int:
 
 
 def seconds(bucket: int, width: int = 1) -> float:
-    """Return the middle of `width` buckets from this one. That of a single bucket is within 4.4% of anything in it."""
+    """Return the middle of `width` buckets from this one."""
     return float(2 ** ((bucket + width / 2) / BUCKETS_PER_OCTAVE) / 1e9)
 
 

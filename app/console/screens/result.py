@@ -131,6 +131,7 @@ class ResultPage(Page):
 def _of_the_sequence(sequence: SequenceRecord, run: Run, width: int) -> list[Content]:
     tables = sequence_summary.tables(sequence, whole := result_of(sequence, run.path.parent))
     return [
+        Content(printable("\n".join(sequence_summary.requirement_lines(sequence)).strip("\n"))),
         Content.styled(printable("\n".join(summary.caveat_lines(sequence.caveats, sequence.message))), "$warning"),
         _concluded(sequence.conclusion, width),
         labelled(sequence_summary.rows(sequence), width),

@@ -12,6 +12,7 @@ from feedbench.workloads import units
 _UNITS: dict[str, Unit] = {
     "_bytes_per_s": "bytes/s",
     "_per_s": "per second",
+    "_iops": "per second",
     "_percent": "percent",
     "_s": "seconds",
     "": "count",
@@ -40,6 +41,10 @@ def _body(compared: Comparison) -> Iterator[str]:
     yield f'<div class="answer">{"".join(changes)}{markup.paragraph(alike)}</div>'
     for name, result in zip(names, results, strict=True):
         yield from (markup.caveat(f"{name}: {line}") for line in summary.caveat_lines(result.caveats))
+    if required := compared.requirements():
+        yield markup.section(
+            "Requirements", markup.columns([["", *names], *([name, *cells] for name, cells in required.items())])
+        )
     runs = [
         (name, f"{record.title}. {markup.about(record)}") for name, record in zip(names, compared.records, strict=True)
     ]

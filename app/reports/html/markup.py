@@ -21,6 +21,12 @@ td, th { padding: .25em 1em .25em 0; border-top: 1px solid #8884; vertical-align
 .answer, .caveat { border-left: 4px solid #27c; padding: .1em 1em; margin: .8em 0; background: #27c1 }
 .answer > p:first-child { font-size: 1.2em; font-weight: 600 } .answer p, .answer ul { margin: .5em 0 }
 .caveat { border-color: #c80; background: #c801; padding: .5em 1em }
+.met, .missed, .unshown { font-weight: 700; white-space: nowrap } .met { color: #197 } .missed { color: #d33 }
+.unshown { color: #c80 } .requirements tbody { break-inside: avoid } .grounds td { border: 0; padding-top: 0 }
+.grounds, .hint { font-size: .87em; opacity: .8 } .signatures { break-inside: avoid; margin-top: 2em }
+.signatures td { height: 3.2em; width: 25%; border: 0; border-bottom: 1px solid #888; vertical-align: bottom }
+pre { overflow-wrap: anywhere; break-inside: avoid; margin: .2em 0 .8em }
+h3 { font-size: 1em; margin: 0; break-after: avoid }
 pre { white-space: pre-wrap; font-size: 13px } figure { margin: 1.2em 0; break-inside: avoid }
 figcaption { font-weight: 600 } figcaption span { font-weight: 400; margin-left: 1.2em }
 svg text { font-size: 12px; fill: currentColor } svg path { fill: none; stroke-width: 2; stroke-linecap: round }
@@ -45,15 +51,30 @@ def about(record: Record) -> str:
 
 
 def opening(record: Record) -> Iterator[str]:
-    """Yield the conclusion, the caveats and the system."""
-    result, lines = record.result, []
-    if conclusion := result.conclusion:
-        evidence = "".join(f"<li>{escape(line)}</li>" for line in conclusion.evidence)
-        lines = [f"<p><b>{escape(conclusion.text)}</b></p><ul>{evidence}</ul>", paragraph(f"Next: {conclusion.advice}")]
+    """Yield the verdict with the conclusion, the caveats and the system."""
+    yield answer(record, conclusion(record))
+    yield from (*caveats(record), system(record))
+
+
+def answer(record: Record, more: str = "") -> str:
+    result = record.result
     status = "" if result.status == "completed" else f"{result.status.capitalize()}: "
-    yield f'<div class="answer">{paragraph(status + result.message)}{"".join(lines)}</div>'
-    yield from map(caveat, summary.caveat_lines(result.caveats, result.message))
-    yield section("System", labelled(result.system.rows()) if result.system else "")
+    return f'<div class="answer">{paragraph(status + result.message)}{more}</div>'
+
+
+def conclusion(record: Record) -> str:
+    if not (found := record.result.conclusion):
+        return ""
+    evidence = "".join(f"<li>{escape(line)}</li>" for line in found.evidence)
+    return f"<p><b>{escape(found.text)}</b></p><ul>{evidence}</ul>{paragraph(f'Next: {found.advice}')}"
+
+
+def caveats(record: Record) -> Iterator[str]:
+    return map(caveat, summary.caveat_lines(record.result.caveats, record.result.message))
+
+
+def system(record: Record) -> str:
+    return section("System", labelled(record.result.system.rows()) if record.result.system else "")
 
 
 def closing(record: Record) -> Iterator[str]:

@@ -1,15 +1,15 @@
 """The page of a series, loops, a search, a sweep, a qualification or a mix."""
 
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from feedbench.app.reports import sequence_summary, summary
-from feedbench.app.reports.html import markup, mix_plots, plot
+from feedbench.app.reports.html import markup, mix_plots, plot, qualification_page
 from feedbench.engine.jobs.metrics import Unit
-from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.records.record import Record
 from feedbench.engine.records.sequence import SequenceRecord, SequenceResult
-from feedbench.workloads import catalog, params
+from feedbench.workloads import params
 
 _BY_RUN: dict[str, tuple[str, Unit]] = {
     "read_bytes_per_s": ("Read rate", "bytes/s"),
@@ -21,9 +21,11 @@ _BY_RUN: dict[str, tuple[str, Unit]] = {
 
 def page(record: Record) -> Iterator[str]:
     assert record.group
-    return markup.document(
-        record.title[0].upper() + record.title[1:], markup.about(record), _body(record, *record.group)
-    )
+    group, whole = record.group
+    found = group.qualification
+    body = qualification_page.body(record, found) if found else _body(record, group, whole)
+    title = record.title[0].upper() + record.title[1:]
+    return markup.document(title, markup.about(record), chain(body, _every_run(group, whole), markup.closing(record)))
 
 
 def _body(record: Record, group: SequenceRecord, whole: SequenceResult) -> Iterator[str]:
@@ -36,14 +38,16 @@ def _body(record: Record, group: SequenceRecord, whole: SequenceResult) -> Itera
     if group.mix:
         yield from (*tables, *mix_plots.over_time(whole, Path(record.result.run_dir)))
     else:
-        yield from (*(_qualified(group.qualification) if group.qualification else _by_run(group, whole)), *tables)
+        yield from (*_by_run(group, whole), *tables)
+
+
+def _every_run(group: SequenceRecord, whole: SequenceResult) -> Iterator[str]:
     captions = {member.run_id: member.caption for member in group.members}
     runs = [
         [captions[run.run_id], run.status, summary.result_headline(run), run.run_id.rpartition("-")[2]]
         for run in whole.runs
     ]
     yield markup.section("Every run", markup.columns([["Run", "Status", "Result", "Id ends in"], *runs]))
-    yield from markup.closing(record)
 
 
 def _by_run(group: SequenceRecord, whole: SequenceResult) -> Iterator[str]:
@@ -60,13 +64,3 @@ def _by_run(group: SequenceRecord, whole: SequenceResult) -> Iterator[str]:
     for key, (title, unit) in _BY_RUN.items():
         values = [(name_of[run.run_id], run.metrics.figure(key)) for run in whole.runs if run.run_id in name_of]
         yield plot.bars(title, across, unit, values, ("target", target) if target and unit == "percent" else None)
-
-
-def _qualified(found: Qualification) -> Iterator[str]:
-    rates = [(f"{one.in_flight:,.0f}", one.read_bytes_per_s) for one in found.readers]
-    yield plot.bars("Read rate, flat out", "Requests in flight", "bytes/s", rates)
-    for answer in found.models:
-        trials = sorted(answer.trials, key=lambda one: one.accelerators)
-        target = "target", 100 * catalog.workload(answer.model, answer.accelerator).metric.au
-        values = [(f"{one.accelerators:,}", one.au_percent) for one in trials]
-        yield plot.bars(f"AU of {answer.model}", f"{answer.accelerator} accelerators", "percent", values, target)

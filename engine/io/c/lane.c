@@ -9,13 +9,13 @@
 #include <time.h>
 #include <unistd.h>
 
-static int64_t now_ns(void) {
+int64_t now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }
 
-static void count(const Engine *engine, int histogram, int64_t took) {
+void count_latency(const Engine *engine, int histogram, int64_t took) {
     int bucket = log2(took + 1) * shared.BUCKETS_PER_OCTAVE;
     __atomic_fetch_add(engine->histograms + histogram * shared.BUCKETS + bucket, 1, __ATOMIC_RELAXED);
 }
@@ -68,11 +68,14 @@ static void end_read(const Engine *engine, Lane *lane, int64_t now) {
     }
 }
 
+void evict_range(int fd, long long start, long long stop) {
+    start -= start % shared.LARGEST_FOLIO;
+    posix_fadvise(fd, start, roundup(stop, shared.LARGEST_FOLIO) - start, POSIX_FADV_DONTNEED);
+}
+
 /* The time that it takes is the client's own, and so is left out of the request's. */
 static void evict(const Lane *lane) {
-    const Read *read = lane->read;
-    long long folio = shared.LARGEST_FOLIO, start = read->start - read->start % folio;
-    posix_fadvise(read->fd, start, roundup(read->stop, folio) - start, POSIX_FADV_DONTNEED);
+    evict_range(lane->read->fd, lane->read->start, lane->read->stop);
     int64_t now = now_ns();
     lane->slot[shared.SINCE] += now - lane->slot[shared.LAP];
     lane->slot[shared.LAP] = now;
@@ -103,7 +106,7 @@ void lane_advance(const Engine *engine, Lane *lane, long result) {
     int64_t now = now_ns(), took = now - slot[shared.LAP];
     slot[shared.LAP] = now;
     slot[shared.BUSY_NS] += took;
-    count(engine, lane->call == OPEN ? shared.OPEN : lane->call == READ ? shared.READ : shared.CLOSE, took);
+    count_latency(engine, lane->call == OPEN ? shared.OPEN : lane->call == READ ? shared.READ : shared.CLOSE, took);
     if (lane->call == CLOSE)
         return end_read(engine, lane, now);
     if (lane->call == OPEN && engine->evicts)
@@ -111,7 +114,7 @@ void lane_advance(const Engine *engine, Lane *lane, long result) {
     if (lane->call == READ) {
         /* A file's first request includes opening it. */
         int64_t request_ns = now - slot[shared.SINCE];
-        count(engine, shared.REQUESTS, request_ns);
+        count_latency(engine, shared.REQUESTS, request_ns);
         slot[shared.SINCE] = now;
         slot[shared.REQUEST_NS] += request_ns;
         slot[shared.READ_BYTES] += result;

@@ -2,6 +2,7 @@
  *
  * lane.c decides each lane's next call and times it, and queue.c hands tasks to lanes. A thread makes a lane's calls
  * itself, or ring.c makes those of all lanes through io_uring. Storage sees the calls that reader.py would make.
+ * pattern.c makes one kind of request again and again, as repeater.py would.
  */
 #define _GNU_SOURCE 1
 #include <pthread.h>
@@ -16,6 +17,7 @@
     X("telemetry.counter_page", BEGAN)           \
     X("telemetry.counter_page", SINCE)           \
     X("telemetry.counter_page", READ_BYTES)      \
+    X("telemetry.counter_page", WRITTEN_BYTES)   \
     X("telemetry.counter_page", REQUEST_NS)      \
     X("telemetry.counter_page", ENDED)           \
     X("telemetry.counter_page", LAP)             \
@@ -24,10 +26,17 @@
     X("telemetry.counter_page", REQUESTS)        \
     X("telemetry.counter_page", OPEN)            \
     X("telemetry.counter_page", READ)            \
+    X("telemetry.counter_page", WRITE)           \
     X("telemetry.counter_page", CLOSE)           \
+    X("telemetry.counter_page", METADATA)        \
     X("telemetry.counter_page", HISTOGRAM_WORDS) \
     X("telemetry.latency", BUCKETS)              \
     X("telemetry.latency", BUCKETS_PER_OCTAVE)   \
+    X("io.pattern", READING)                     \
+    X("io.pattern", WRITING)                     \
+    X("io.pattern", CREATING)                    \
+    X("io.pattern", ASKING_SERVER)               \
+    X("io.pattern", DELETING)                    \
     X("storage.posix", MOST_FOLDS)               \
     X("system.page_cache", LARGEST_FOLIO)
 
@@ -89,6 +98,25 @@ typedef struct {
     Lane **idle;
     int idle_count;
 } Engine;
+
+/* pattern.py explains its fields. */
+typedef struct {
+    int operation, shuffled;
+    long long request_bytes, per_turn, places, last_turn, until_ns, first_due_ns, every_ns;
+    unsigned long long salt;
+    const char *folder_stem, *file_stem;
+    long long folders;
+    /* The files over which the data is striped, and the count of turns that all lanes have taken. */
+    const int *fds;
+    long long fd_count, stripe_bytes;
+    int64_t *turn;
+} Pattern;
+
+int64_t now_ns(void);
+void count_latency(const Engine *engine, int histogram, int64_t took);
+void evict_range(int fd, long long start, long long stop);
+/* Take turns until the pattern ends or the engine is stopped. Return an errno, -1 if a file is short, or 0. */
+int pattern_run(const Engine *engine, Lane *lane, const Pattern *pattern);
 
 void lane_start(const Engine *engine, Lane *lane, Task *task);
 /* Take the result of the lane's call, which is negative for an errno, and choose the next. */

@@ -193,6 +193,30 @@ static PyObject *serve(EngineObject *self, PyObject *number) {
     return error ? raise_errno(error) : failure_of(lane);
 }
 
+static PyObject *repeat(EngineObject *self, PyObject *arguments) {
+    Engine *engine = &self->engine;
+    Pattern p;
+    Py_buffer fds, turn;
+    int at, error = EINVAL;
+    if (!PyArg_ParseTuple(arguments, "i(iLLLpLLLLK(yyL))y*Lw*", &at, &p.operation, &p.request_bytes, &p.per_turn,
+                          &p.places, &p.shuffled, &p.last_turn, &p.until_ns, &p.first_due_ns, &p.every_ns, &p.salt,
+                          &p.folder_stem, &p.file_stem, &p.folders, &fds, &p.stripe_bytes, &turn))
+        return NULL;
+    p.fds = fds.buf, p.fd_count = fds.len / sizeof(int), p.turn = turn.buf;
+    bool has_data = p.operation == shared.READING || p.operation == shared.WRITING;
+    bool data_fits = p.fd_count && p.stripe_bytes > 0 && p.request_bytes > 0 && !(p.request_bytes % 4096) &&
+                     p.request_bytes <= engine->buffer_bytes;
+    if (at >= 0 && at < engine->lane_count && p.places > 0 && p.folders > 0 && turn.len == sizeof(int64_t) &&
+        (data_fits || !has_data)) {
+        Py_BEGIN_ALLOW_THREADS
+        error = pattern_run(engine, engine->lanes + at, &p);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&fds);
+    PyBuffer_Release(&turn);
+    return PyLong_FromLong(error);
+}
+
 static PyObject *use_ring(EngineObject *self, PyObject *arguments) {
     int may_block, pin_buffers;
     if (!PyArg_ParseTuple(arguments, "pp", &may_block, &pin_buffers))
@@ -227,6 +251,7 @@ static PyMethodDef methods[] = {
     {"submit", (PyCFunction)submit, METH_VARARGS, NULL},
     {"wait", (PyCFunction)wait_for, METH_O, NULL},
     {"serve", (PyCFunction)serve, METH_O, NULL},
+    {"repeat", (PyCFunction)repeat, METH_VARARGS, NULL},
     {"use_ring", (PyCFunction)use_ring, METH_VARARGS, NULL},
     {"stop", (PyCFunction)stop, METH_NOARGS, NULL},
     {"resume", (PyCFunction)resume, METH_NOARGS, NULL},

@@ -1,1 +1,1 @@
-"""`qualify`: from an unknown mount to its peak rate, its accelerator counts and its limit, within a budget."""
+"""`qualify`: from an unknown mount to its figures, its limit and a verdict on its requirements, within a budget."""

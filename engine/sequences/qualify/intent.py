@@ -1,5 +1,6 @@
 """Check the hosts and the storage, and say what a qualification will do, before it does any of it."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 
 from feedbench.engine import jobs
 from feedbench.engine.jobs.leftovers import QUALIFY_FOLDER
+from feedbench.engine.options import requirements
 from feedbench.engine.options.qualify_options import QualifyOptions
+from feedbench.engine.options.requirements import Requirement
 from feedbench.engine.options.run_options import Notify
 from feedbench.engine.plan.group import USUAL_MOST_BYTES, USUAL_SHARE_OF_FREE, Group
 from feedbench.engine.planning import planner, refusals
@@ -18,6 +21,8 @@ from feedbench.engine.records.qualification import NOT_CLOSED, Brief, Qualificat
 from feedbench.engine.records.runs import Run
 from feedbench.engine.records.sequence import SequenceRecord
 from feedbench.engine.sequences import driver
+from feedbench.engine.sequences.qualify import checkpoints, datasets
+from feedbench.engine.sequences.qualify.datasets import PEAK_MODEL
 from feedbench.engine.sequences.qualify.scratch import Scratch
 from feedbench.engine.sequences.search import one_rank_a_host
 from feedbench.engine.storage import backend_of
@@ -26,9 +31,9 @@ from feedbench.workloads.errors import Refusal
 from feedbench.workloads.units import MIB
 from feedbench.workloads.words import some_of
 
-# The peak is measured on this model's files, which are small enough to show slow opens.
-PEAK_MODEL = "retinanet"
-_LEAST_BYTES, _LEAST_S = 16 * MIB, 30
+_LEAST_BYTES, _LEAST_S, _LEAST_SOAK_S = 16 * MIB, 30, 2
+# A required rate wants data for so long a trial, so that none is read twice. The most that is taken of the free space.
+_RATE_S, _MOST_OF_FREE = 30, 0.9
 
 
 class Intent(NamedTuple):
@@ -51,13 +56,21 @@ class Intent(NamedTuple):
         found, brief = self.qualification, self.qualification.brief
         cached = backend_of(brief.data_dir).has_page_cache
         how = " with direct I/O" if found.direct else " cold" * cached
+        steps = [
+            f"write data in {self.scratch.folder}, never more than {units.size(found.max_bytes)} at once",
+            *[f"test these requirements: {', '.join(brief.requirements)}"] * bool(brief.requirements),
+            f"read the data{how}, in requests of several sizes, to find the peak rate and the limit",
+            f"search for the most accelerators of {' and '.join(brief.models)}",
+            *["try each host alone, and more and more of them together"] * (len(brief.hosts) > 1),
+            "make a data sheet of rates, latency and metadata",
+            "write and read a checkpoint, serve a KV cache, load a model, and train beside a checkpoint",
+            *[f"soak the storage for {units.duration(brief.soak_s)}"] * bool(brief.soak_s),
+            "remove what it made",
+        ]
         lines = [
             f"feedbench will qualify {brief.data_dir} from {some_of(brief.hosts) or 'this host'}. It will:",
-            f"  1. generate data in {self.scratch.folder}, never more than {units.size(found.max_bytes)} at once;",
-            f"  2. read it{how}, in requests of several sizes, to find the peak rate and the limit;",
-            f"  3. search for the most accelerators of {' and '.join(brief.models)};",
-            "  4. write and read a checkpoint, serve a KV cache, and then remove what it made.",
-            f"That takes at most {units.duration(brief.time_budget_s)}. {NOT_CLOSED}",
+            *(f"  {number}. {step}{';' if number < len(steps) else '.'}" for number, step in enumerate(steps, 1)),
+            f"That takes at most {units.duration(brief.time_budget_s + (brief.soak_s or 0))}. {NOT_CLOSED}",
         ]
         if self.resumes:
             lines.append(f"It resumes an interrupted one, which has done: {', '.join(found.done) or 'nothing yet'}.")
@@ -71,7 +84,11 @@ def examine(options: QualifyOptions, notify: Notify) -> Intent:
         raise Refusal("Name the storage to qualify with --data-dir.")
     if options.time_budget < _LEAST_S:
         raise Refusal(f"A qualification needs a --time-budget of at least {_LEAST_S} seconds.")
+    if options.soak and options.soak < _LEAST_SOAK_S:
+        raise Refusal(f"A soak takes at least {_LEAST_SOAK_S} seconds. Give a longer --soak.")
+    required = requirements.gather(options.require, options.requirements)
     models = dict.fromkeys(options.models or catalog.edition(catalog.editions()[-1]).submittable)
+    models |= dict.fromkeys(each.model for each in required if each.kind == "accelerators")
     for model in models:
         catalog.accelerators(model)
     options = one_rank_a_host(options)
@@ -84,9 +101,7 @@ def examine(options: QualifyOptions, notify: Notify) -> Intent:
     if refusal := refusals.failed_checks(group):
         raise Refusal(refusal)
     has_direct_io = any(check.name == "direct-io" and check.outcome in ("ok", "skipped") for check in group.checks)
-    free = inspected.free_bytes
-    most = options.max_size or USUAL_MOST_BYTES
-    most = most if free is None else min(most, int(free * (0.9 if options.max_size else USUAL_SHARE_OF_FREE)))
+    most = most_bytes(options.max_size, inspected.free_bytes, required)
     ordered = tuple(sorted(models, key=lambda model: model != PEAK_MODEL))
     hosts = tuple(host.name for host in group.placement.hosts)
     brief = Brief(
@@ -97,6 +112,8 @@ def examine(options: QualifyOptions, notify: Notify) -> Intent:
         options.max_size,
         plan_of(group, options).label,
         group.target.endpoints,
+        tuple(f"{each.name}={each.written}" for each in required),
+        options.soak,
     )
     earlier, earlier_runs = _earlier(Scratch(data_dir, group), options.results_dir)
     if earlier and earlier.qualification and earlier.qualification.brief == brief:
@@ -109,8 +126,25 @@ def examine(options: QualifyOptions, notify: Notify) -> Intent:
             f"A qualification needs {units.size(_LEAST_BYTES)}, and may use only {units.size(most)}. "
             "Give a larger --max-size, or free some space."
         )
-    fresh = Qualification(brief=brief, max_bytes=most, direct=has_direct_io)
+    fresh = Qualification(brief=brief, max_bytes=most, direct=has_direct_io, requirements=required)
     return Intent(options, group, fresh, earlier)
+
+
+def most_bytes(asked: int | None, free: int | None, required: list[Requirement]) -> int:
+    """Return the size budget. Unless one was asked for, each requirement raises it to its need if that much is free."""
+    room = math.inf if free is None else _MOST_OF_FREE * free
+    if asked:
+        return int(min(asked, room))
+    usual = min(USUAL_MOST_BYTES, math.inf if free is None else USUAL_SHARE_OF_FREE * free)
+    return int(max([usual, *(need for each in required if (need := _needed_bytes(each)) <= room)]))
+
+
+def _needed_bytes(required: Requirement) -> float:
+    if required.kind == "checkpoint":
+        return checkpoints.whole_bytes(required.model)
+    if required.kind == "accelerators":
+        return 2 * required.required * datasets.file_bytes(required.model)
+    return _RATE_S * required.required * (required.kind in ("read", "write", "read-per-host", "write-per-host"))
 
 
 def start(intent: Intent) -> Run:

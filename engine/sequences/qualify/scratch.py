@@ -33,9 +33,9 @@ class Scratch:
         """Take the folder for the qualification of this id, or raise a Refusal if another has it."""
         self._ask(_claim, name)
 
-    def remove(self, keep: str | None = None) -> None:
-        """Remove all the data, except what is under the folder `keep`."""
-        self._ask(_remove, keep, deadline_s=_LONGEST_REMOVAL_S)
+    def remove(self) -> None:
+        """Remove all the data."""
+        self._ask(_remove, deadline_s=_LONGEST_REMOVAL_S)
 
     def release(self, name: str) -> str | None:
         """Remove the data and the folder, if this qualification has it. Return a sentence if something has to stay."""
@@ -72,8 +72,8 @@ def _claim(target: Target, name: str) -> str:
     return ""
 
 
-def _remove(target: Target, keep: str | None) -> str:
-    leftovers.remove(target.store(), target.folder, (_marker(target), *filter(None, [keep])))
+def _remove(target: Target) -> str:
+    leftovers.remove(target.store(), target.folder, (_marker(target),))
     return ""
 
 

@@ -60,7 +60,7 @@ def test_a_queue_reads_every_byte_once_and_counts_each_call(session):
         queue.wait(done * 20)
     queue.stop()
     calls = [sum(session.page.histograms[512 * each :][:512]) for each in counter_page.OPERATIONS]
-    assert (session.page.total(READ_BYTES), calls, open_files()) == (60 * SIZE, [60, 180, 0, 0, 60], 0)
+    assert (session.page.total(READ_BYTES), calls, open_files()) == (60 * SIZE, [60, 180, 0, 0, 60, 0], 0)
 
 
 @pytest.mark.parametrize(
