@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 BUILT_FROM := pyproject.toml $(wildcard engine/io/c/* engine/rank/*.c workloads/*.c)
 
-.PHONY: demo test test-beds test-quick check bench bench-qualify bench-verdicts bench-diagnosis bench-modelload bench-mix bench-console bench-cluster bench-inputs stress
+.PHONY: demo test test-beds test-quick check bench bench-qualify bench-acceptance bench-verdicts bench-diagnosis bench-modelload bench-mix bench-console bench-cluster bench-inputs stress
 
 demo: .venv/installed
 	$(BIN)/feedbench demo
@@ -28,6 +28,9 @@ bench: .venv/installed-dev
 
 bench-qualify: .venv/installed-dev
 	$(BIN)/python benchmarks/qualify.py
+
+bench-acceptance: .venv/installed-dev
+	$(BIN)/python benchmarks/acceptance.py $(if $(MDTEST),--mdtest "$(MDTEST)")
 
 bench-verdicts: .venv/installed-dev
 	$(BIN)/python benchmarks/verdicts.py

@@ -18,7 +18,7 @@ def fields_of(event: Event, all_ranks: bool = False) -> tuple[str, dict[str, Any
     match event:
         case Started(run):
             fields = {"run_id": run.id, "run_dir": str(run.path), "unix_s": run.unix_s(0)}
-            return "started", fields | {"sequence_id": sequence.id_of(run)} | _part(run)
+            return "started", fields | {"title": run.subject.title, "sequence_id": sequence.id_of(run)} | _part(run)
         case Ticked(run, snapshot):
             return "progress", _progress(snapshot, all_ranks) | {"unix_s": run.unix_s(snapshot.elapsed_s)} | _part(run)
         case FindingChange(finding, state, _, unix_s):

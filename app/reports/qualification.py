@@ -119,7 +119,7 @@ def _of_hosts(figures: QualificationMetrics) -> Iterator[Row]:
             or "its mount, link speed and kernel look like theirs, so try its cable and port"
         )
         yield "Slow host", f"{each.host} reads {own}, where a usual host reads {others}: {what}"
-    if figures.per_host and not any(each.outlier for each in figures.per_host):
+    if figures.per_host and all(each.trials > 1 and not each.outlier for each in figures.per_host):
         yield "Slow host", f"none stands out among the {len(figures.per_host):,} that were tried alone"
     said = []
     for verb, name in (("reads", "read_bytes_per_s"), ("writes", "write_bytes_per_s")):

@@ -156,7 +156,7 @@ class Repeater:
             while (early_ns := due_ns - monotonic_ns()) > 0 and not self._session.stopping:
                 time.sleep(min(_LONGEST_NAP_S, early_ns / 1e9))
             place = (key(pattern.salt + turn) if pattern.shuffled else turn) % pattern.places
-            for nth in range(pattern.per_turn):
+            for nth in range(0 if self._session.stopping else pattern.per_turn):
                 offset = (place * pattern.per_turn + nth) * pattern.request_bytes
                 if pattern.operation == READING:
                     lane.read(offset, due_ns=due_ns)

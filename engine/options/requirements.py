@@ -137,11 +137,13 @@ def gather(flags: Sequence[str], file: Path | None) -> list[Requirement]:
 
 
 def _in_file(file: Path) -> list[tuple[str, object]]:
-    # People also write a line as they would the flag.
-    text = re.sub(r"(?m)^([ \t]*)(?:- +)?([\w.-]+)[ \t]*=[ \t]*", r"\1\2: ", text_file.read(file))
+    # People also write a line as they would the flag, or as an item of a list.
+    text = re.sub(r"(?m)^([ \t]*)(?:- +)?([\w.-]+)[ \t]*[=:][ \t]*", r"\1\2: ", text_file.read(file))
     tree = yaml_file.parse(text, file)
-    if len(tree) == 1 and isinstance(inner := tree.get("requirements"), dict):
-        tree = inner
+    if (inner := tree.pop("requirements", "")) and (tree or not isinstance(inner, dict)):
+        raise Refusal(f"In {file}, put each requirement on a line of its own, as in `read: 40GB/s`.")
+    if not (tree := inner or tree):
+        raise Refusal(f"{file} has no requirement. It should have lines such as `read: 40GB/s`.")
     return list(yaml_file.flatten(tree, file, keeps_empty=True).items())
 
 

@@ -56,6 +56,7 @@ class HostAlone(Struct, kw_only=True):
     host: str
     read_bytes_per_s: float | None
     write_bytes_per_s: float | None
+    trials: int = 1
     # It is clearly slower than the others. Then come the ways in which it was seen to differ from them.
     outlier: bool = False
     differences: list[str] = []

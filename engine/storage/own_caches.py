@@ -30,3 +30,9 @@ def own_cache(target: Target) -> OwnCache:
     if names & _BYPASSED or has_fs_cache:
         return OwnCache.BYPASSED_BY_DIRECT_IO
     return OwnCache.POSSIBLE if fuse else OwnCache.NONE
+
+
+def write_doubt(target: Target) -> str | None:
+    """Say why a write that has been synced may still be only on the client, if it may."""
+    kept = own_cache(target) is OwnCache.ALWAYS_USED and mounts.is_fuse(target.file_system)
+    return f"{target.file_system} may keep writes in a cache of its own" if kept else None

@@ -25,6 +25,8 @@ class Server(mfusepy.Operations):
         self.turn = threading.Lock() if args.one_at_a_time else contextlib.nullcontext()
         self.phantoms, self.read_latency, self.bandwidth = args.phantoms, args.read_latency, args.bandwidth
         self.pipe, self.free_at, self.hashes = threading.Lock(), 0, args.hashes
+        self.metadata_s, self.metadata_free_at = args.metadata_time, 0
+        self.cache_mib, self.cached = args.cache_mib, {}
         self.log = os.open(self.control / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         if self.phantoms:
             # Every name shows the content of the one real file.
@@ -48,12 +50,29 @@ class Server(mfusepy.Operations):
 
     def carry(self, size):
         """All bytes queue for one pipe."""
-        if self.bandwidth:
+        if self.bandwidth and size:
             with self.pipe:
                 self.free_at = done_at = max(self.free_at, time.monotonic()) + size / self.bandwidth
             time.sleep(max(0, done_at - time.monotonic()))
 
+    def on_metadata(self):
+        """All creates, lookups and deletes queue for one server."""
+        if self.metadata_s:
+            with self.pipe:
+                self.metadata_free_at = done_at = max(self.metadata_free_at, time.monotonic()) + self.metadata_s
+            time.sleep(max(0, done_at - time.monotonic()))
+
+    def is_cached(self, path, offset):
+        """Keep the pieces that were read last. Each counts as one MiB, as the kernel's requests are at most."""
+        with self.pipe:
+            was_there = self.cached.pop((path, offset), False)
+            self.cached[path, offset] = True
+            if len(self.cached) > self.cache_mib:
+                del self.cached[next(iter(self.cached))]
+        return was_there
+
     def create(self, path, mode, flags=os.O_RDWR):
+        self.on_metadata()
         self.note("create", os.path.basename(path), flags, 0)
         return os.open(self.real(path), flags & ~os.O_DIRECT | os.O_CREAT, mode)
 
@@ -74,6 +93,7 @@ class Server(mfusepy.Operations):
         os.rmdir(self.real(path))
 
     def unlink(self, path):
+        self.on_metadata()
         self.note("unlink", os.path.basename(path), 0, 0)
         os.unlink(self.real(path))
 
@@ -81,6 +101,9 @@ class Server(mfusepy.Operations):
         os.rename(self.real(old), self.real(new))
 
     def getattr(self, path, fh=None):
+        if self.metadata_s:
+            self.on_metadata()
+            self.note("getattr", os.path.basename(path), 0, 0)
         found = os.lstat(self.real(path))
         return {name: getattr(found, name) for name in ("st_mode", "st_size", "st_nlink", "st_uid", "st_gid")}
 
@@ -115,7 +138,7 @@ class Server(mfusepy.Operations):
         for _ in range(self.hashes):
             hashlib.sha512(data)
         time.sleep(self.read_latency)
-        self.carry(len(data))
+        self.carry(0 if self.is_cached(path, offset) else len(data))
         self.note("read", os.path.basename(path), offset, len(data))
         return data
 
@@ -139,6 +162,8 @@ if __name__ == "__main__":
     parser.add_argument("--one-at-a-time", action="store_true", help="opens wait their turn")
     parser.add_argument("--read-latency", type=float, default=0, help="seconds that each read takes")
     parser.add_argument("--bandwidth", type=float, default=0, help="bytes a second, for all reads and writes together")
+    parser.add_argument("--metadata-time", type=float, default=0, help="seconds for each create, lookup and delete")
+    parser.add_argument("--cache-mib", type=int, default=0, help="reads of the latest so many MiB take no bandwidth")
     parser.add_argument("--hashes", type=int, default=0, help="how often each byte that is read is hashed")
     parser.add_argument("--cached", action="store_true", help="use the page cache, as most file systems do")
     parser.add_argument("--writable", action="store_true")

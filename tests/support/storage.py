@@ -1,7 +1,10 @@
 """Mounting `fuse_server`, and reading its account of what was asked of it."""
 
+import contextlib
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -50,10 +53,18 @@ class Storage:
         for mark in self._control.glob(f"{fault}-*"):
             mark.unlink()
 
-    def calls(self, kind):
+    @contextlib.contextmanager
+    def frozen(self):
+        self._server.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._server.send_signal(signal.SIGCONT)
+
+    def calls(self, kind, named=r"img.*|.*\.(npy|safetensors)"):
         rows = (line.split("\t") for line in (self._control / "log").read_text().splitlines())
         found = [Call(float(at), name, int(a), int(b)) for at, what, name, a, b in rows if what == kind]
-        return [call for call in found if call.name.startswith("img") or call.name.endswith((".npy", ".safetensors"))]
+        return [call for call in found if re.fullmatch(named, call.name)]
 
     def close(self):
         self.clear()

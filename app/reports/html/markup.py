@@ -23,9 +23,9 @@ td, th { padding: .25em 1em .25em 0; border-top: 1px solid #8884; vertical-align
 .caveat { border-color: #c80; background: #c801; padding: .5em 1em }
 .met, .missed, .unshown { font-weight: 700; white-space: nowrap } .met { color: #197 } .missed { color: #d33 }
 .unshown { color: #c80 } .requirements tbody { break-inside: avoid } .grounds td { border: 0; padding-top: 0 }
-.grounds, .hint { font-size: .87em; opacity: .8 } .signatures { break-inside: avoid; margin-top: 2em }
+.grounds, .hint { font-size: .87em; opacity: .8 } .signatures { margin-top: 2em }
 .signatures td { height: 3.2em; width: 25%; border: 0; border-bottom: 1px solid #888; vertical-align: bottom }
-pre { overflow-wrap: anywhere; break-inside: avoid; margin: .2em 0 .8em }
+pre { overflow-wrap: anywhere; break-inside: avoid; margin: .2em 0 .8em } .whole { break-inside: avoid }
 h3 { font-size: 1em; margin: 0; break-after: avoid }
 pre { white-space: pre-wrap; font-size: 13px } figure { margin: 1.2em 0; break-inside: avoid }
 figcaption { font-weight: 600 } figcaption span { font-weight: 400; margin-left: 1.2em }
@@ -56,9 +56,9 @@ def opening(record: Record) -> Iterator[str]:
     yield from (*caveats(record), system(record))
 
 
-def answer(record: Record, more: str = "") -> str:
+def answer(record: Record, more: str = "", in_words: str | None = None) -> str:
     result = record.result
-    status = "" if result.status == "completed" else f"{result.status.capitalize()}: "
+    status = "" if result.status == "completed" else f"{in_words or result.status.capitalize()}: "
     return f'<div class="answer">{paragraph(status + result.message)}{more}</div>'
 
 

@@ -12,6 +12,7 @@ from feedbench.engine.records.record import Record
 from feedbench.workloads import catalog
 
 _CLASSES = {True: "met", False: "missed", None: "unshown"}
+_VERDICTS = {"below-threshold": "Not passed", "inconclusive": "Not decided"}
 _HOW_JUDGED = (
     "A requirement is met if the worst of at least three trials meets it, and not met if the best of them misses it. "
     "Otherwise it is not shown. The measured figure is that of the middle trial."
@@ -27,7 +28,10 @@ _HINTS = {
 
 def body(record: Record, found: Qualification) -> Iterator[str]:
     if found.requirements:
-        yield from (markup.answer(record), markup.section("Requirements", _requirements(found)))
+        yield from (
+            markup.answer(record, in_words=_VERDICTS.get(record.result.status)),
+            markup.section("Requirements", _requirements(found)),
+        )
         yield from (*markup.caveats(record), markup.section("What limits it", markup.conclusion(record)))
     else:
         yield from (markup.answer(record, markup.conclusion(record)), *markup.caveats(record))
@@ -53,7 +57,9 @@ def _requirements(found: Qualification) -> str:
 
 def _tables(titled: dict[str, Table]) -> Iterator[str]:
     for title, cells in titled.items():
-        yield markup.section(title, markup.columns(cells) + _hint(_HINTS.get(title, "")) if cells[1:] else "")
+        if cells[1:]:
+            shown = markup.section(title, markup.columns(cells) + _hint(_HINTS.get(title, "")))
+            yield f'<div class="whole">{shown}</div>'
 
 
 def _hint(text: str) -> str:
@@ -92,11 +98,10 @@ def _plots(found: Qualification) -> Iterator[str]:
 
 def _commands(found: Qualification) -> str:
     blocks = "".join(
-        f"<h3>{escape(figure)}</h3><pre>{escape(chr(10).join(lines))}</pre>" for figure, lines in found.commands.items()
+        f"<h3>{escape(figure)}</h3>" + "".join(f"<pre>{escape(line)}</pre>" for line in lines)
+        for figure, lines in found.commands.items()
     )
-    return blocks and blocks + _hint(
-        "`feedbench clean --remove` with the same folder removes what these commands leave."
-    )
+    return blocks and blocks + _hint("Afterwards, feedbench clean --remove with that folder removes their files.")
 
 
 def _signatures() -> str:
@@ -104,4 +109,4 @@ def _signatures() -> str:
         f"<tr><td>{who}</td><td></td><td></td><td></td></tr>" for who in ("For the buyer", "For the supplier")
     )
     head = "".join(f"<th>{title}</th>" for title in ("Signed", "Name", "Date", "Signature"))
-    return f'<table class="signatures"><thead><tr>{head}</tr></thead>{lines}</table>'
+    return f'<table class="signatures whole"><thead><tr>{head}</tr></thead>{lines}</table>'

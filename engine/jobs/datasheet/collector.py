@@ -17,7 +17,7 @@ from feedbench.engine.jobs.datasheet.messages import Mounting, Seconds, Silence,
 from feedbench.engine.jobs.datasheet.metrics import PointFigures, SheetMetrics
 from feedbench.engine.jobs.datasheet.points import Point
 from feedbench.engine.jobs.metrics import Caveat, Metrics, merged_requests, one_of_each
-from feedbench.engine.storage.own_caches import OwnCache, own_cache
+from feedbench.engine.storage.own_caches import OwnCache, own_cache, write_doubt
 from feedbench.engine.telemetry import latency
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.engine.telemetry.samples import Phase
@@ -62,7 +62,7 @@ class SheetCollector(Collector[SheetGroup]):
         self._mounts: dict[str, Mounting] = {}
         self._moved, self._soaked_s = array("q"), [0] * group.ranks
         self._started_unix_s, self._checked_bytes = 0.0, 0
-        self._silences: list[tuple[str, Silence]] = []
+        self._silences: dict[tuple[int, float], Silence] = {}
 
     def phase(self) -> Phase:
         return "running"
@@ -77,7 +77,7 @@ class SheetCollector(Collector[SheetGroup]):
             case Mounting():
                 self._mounts[self._hosts[rank]] = report
             case Silence():
-                self._silences.append((self._hosts[rank], report))
+                self._silences[rank, report.start_s] = report
             case Seconds(started_unix_s, first, moved, checked_bytes):
                 self._checked_bytes += checked_bytes
                 self._started_unix_s = self._started_unix_s if rank else started_unix_s
@@ -107,7 +107,8 @@ class SheetCollector(Collector[SheetGroup]):
             if whole := [trial for trial in trials if not trial.missing]:
                 figures.points.append(self._of_point(self.group.workload.points[number], operation, whole))
         if moved := self._moved[: min(*self._soaked_s, int(self.group.workload.trial_s))]:
-            figures.soak = course.of_soak(moved, self._started_unix_s, self._silences, len(set(self._hosts)))
+            silences = [(rank, silence) for (rank, _), silence in self._silences.items()]
+            figures.soak = course.of_soak(moved, self._started_unix_s, silences, self._hosts)
         return figures
 
     def _of_point(self, point: Point, operation: str, trials: list[_Trial]) -> PointFigures:
@@ -122,6 +123,7 @@ class SheetCollector(Collector[SheetGroup]):
             per_s=median_low(rates),
             bytes_per_s=median_low(rates) * point.request_bytes or None,
             trials_per_s=rates,
+            trial_s=median_low(trial.seconds for trial in trials),
             trials_p99_s=[found["p99"] for trial in trials if (found := latency.percentiles(trial.latency))],
             latency_s=merged_requests(trial.latency for trial in trials)[1],
             in_flight=fmean(trial.busy_s / trial.seconds for trial in trials),
@@ -137,8 +139,8 @@ class SheetCollector(Collector[SheetGroup]):
     def _doubt(self, point: Point, operation: str) -> str | None:
         """Say why a figure may be the client's own. Whether reads were cold is judged for the whole run."""
         cache, name = own_cache(self.group.target), self.group.target.file_system
-        if operation == "write" and cache is OwnCache.ALWAYS_USED:
-            return f"{name} may keep writes in a cache of its own"
+        if operation == "write":
+            return write_doubt(self.group.target)
         keeps_attributes = cache in (OwnCache.ALWAYS_USED, OwnCache.BYPASSED_BY_DIRECT_IO) and self.group.has_server
         if operation in ("stat", "list") and keeps_attributes and not self.group.crosses_hosts(point):
             return f"a {name} client may answer for the files that it made itself. That takes two hosts to rule out"

@@ -13,9 +13,9 @@ _RECOVERED_SHARE, _USUAL_S = 0.8, 60
 
 
 def of_soak(
-    moved: Sequence[int], started_unix_s: float, silences: Sequence[tuple[str, Silence]], hosts: int
+    moved: Sequence[int], started_unix_s: float, silences: Sequence[tuple[int, Silence]], hosts: Sequence[str]
 ) -> SoakFigures:
-    """Each silence comes with the host of the rank that had it."""
+    """Each silence comes with the rank that had it, and `hosts` has each rank's host."""
     tenth, each = ceil(len(moved) / 10), ceil(len(moved) / _MOST_STRETCHES)
     pauses = [_pause(moved, started_unix_s, together, hosts) for together in _overlapping(silences)]
     paused = {
@@ -37,25 +37,30 @@ def of_soak(
     )
 
 
-def _overlapping(silences: Sequence[tuple[str, Silence]]) -> list[list[tuple[str, Silence]]]:
-    sets: list[list[tuple[str, Silence]]] = []
+def _overlapping(silences: Sequence[tuple[int, Silence]]) -> list[list[tuple[int, Silence]]]:
+    sets: list[list[tuple[int, Silence]]] = []
     end_s = -1.0
-    for host, silence in sorted(silences, key=lambda each: each[1].start_s):
+    for rank, silence in sorted(silences, key=lambda each: each[1].start_s):
         sets += [[]] * (silence.start_s >= end_s)
-        sets[-1].append((host, silence))
+        sets[-1].append((rank, silence))
         end_s = max(end_s, silence.end_s)
     return sets
 
 
-def _pause(moved: Sequence[int], started_unix_s: float, together: list[tuple[str, Silence]], hosts: int) -> Pause:
+def _pause(
+    moved: Sequence[int], started_unix_s: float, together: list[tuple[int, Silence]], hosts: Sequence[str]
+) -> Pause:
     start_s, end_s = together[0][1].start_s, max(silence.end_s for _, silence in together)
     usual = median(moved[max(0, int(start_s) - _USUAL_S) : int(start_s)] or moved)
     back = (second for second in range(ceil(end_s), len(moved)) if moved[second] >= _RECOVERED_SHARE * usual)
-    recovered_s, waiting = next(back, None), sorted({host for host, _ in together})
+    recovered_s, waiting = next(back, None), {rank for rank, _ in together}
+    working = {host for rank, host in enumerate(hosts) if rank not in waiting}
+    names = (f"rank {rank}" if hosts[rank] in working else hosts[rank] for rank in sorted(waiting))
     return Pause(
         start_s=start_s,
         start_unix_s=started_unix_s + start_s,
         duration_s=end_s - start_s,
         recovery_s=None if recovered_s is None else (recovered_s - end_s) * (recovered_s > ceil(end_s)),
-        only_on=waiting if len(waiting) < hosts else [],
+        ended=all(silence.ended for _, silence in together),
+        only_on=list(dict.fromkeys(names)) if working else [],
     )

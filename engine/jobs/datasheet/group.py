@@ -53,7 +53,8 @@ class SheetGroup(Group, frozen=True, kw_only=True):
 
     @property
     def reads(self) -> bool:
-        return any(point.operation not in ("write", "files") for point in self.workload.points)
+        """True of writes too, so that they use direct I/O whatever the other points are."""
+        return bool(self.request_bytes)
 
     @property
     def reads_overlap(self) -> bool:

@@ -70,11 +70,12 @@ def _soak(link: Link, world: World, group: SheetGroup, session: Session, folder:
     folder.make_folders(names)
     folder.empty_files = names, MOST_DEPTH
     trials.sync()
-    depth = point.depth or min(_SOAK_DEPTH, trials.depth_of(point, _SOAK_ROUND_S))
+    depth = min(point.depth or _SOAK_DEPTH, trials.depth_of(point, _SOAK_ROUND_S))
+    soak = Soak(link, session, folder.repeater, trials.stripes, trials.layout_salt, trials.last_round_s)
     trials.sync()
     link.page.words[counter_page.EPOCH] = 1
     link.page.enter(counter_page.IO_WAIT)
-    Soak(link, session, folder.repeater, trials.stripes, trials.layout_salt).run(depth, group.workload.trial_s, names)
+    soak.run(depth, group.workload.trial_s, names)
     link.page.words[counter_page.STEP] += 1
 
 

@@ -45,6 +45,8 @@ class Silence(Struct, tag=True):
 
     start_s: float
     end_s: float
+    # Otherwise it goes on, and a later report with the same start replaces this one.
+    ended: bool = True
 
 
 Report = Tried | Mounting | Seconds | Silence

@@ -22,6 +22,7 @@ class PointFigures(Struct, kw_only=True):
     per_s: float
     bytes_per_s: float | None
     trials_per_s: list[float]
+    trial_s: float
     trials_p99_s: list[float]
     latency_s: Percentiles | None
     # Summed over the ranks.
@@ -49,12 +50,13 @@ class Pause(Struct, kw_only=True):
     duration_s: float
     # From its end until the rate was nearly what it had been. None if it never was.
     recovery_s: float | None
-    # The hosts whose requests were waiting, unless all were.
+    ended: bool
+    # The hosts or ranks whose requests were waiting, unless all were.
     only_on: list[str]
 
     def described(self) -> str:
         when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(self.start_unix_s))
-        recovered = "never recovered"
+        recovered = "the rate did not recover" if self.ended else "it was not over at the end"
         if self.recovery_s is not None:
             recovered = f"recovered {units.duration(self.recovery_s)} later" if self.recovery_s else "recovered at once"
         where = f" on {some_of(self.only_on)}" * bool(self.only_on)
@@ -82,7 +84,7 @@ class SoakFigures(Struct, kw_only=True):
             ("Soak", f"{units.duration(self.seconds)}: {first} at first and {last} at last{drift}"),
             ("Worst second", f"{worst}, {units.clock(self.worst_at_s)} into it"),
             *(("Pause", pause.described()) for pause in self.pauses),
-            *[("Pauses", "none of a second or more")] * (not self.pauses),
+            *[("Pauses", "none")] * (not self.pauses),
         ]
         checked = f"{units.size(self.checked_bytes)} was read back, and every byte was as it had been written"
         return [*rows, ("Data check", checked)] if self.checked_bytes else rows

@@ -19,20 +19,24 @@ from feedbench.workloads.keys import key
 _WRITE_EVERY, _FILE_EVERY = 4, 16
 # A silence is a pause if it lasts this long, and as long as this many requests one after another.
 _SHORTEST_PAUSE_S, _PAUSE_REQUESTS = 1, 5
-_REPORT_EVERY_S = 2
+_REPORT_EVERY_S = 1
 # The weight of the latest request in the usual time of one.
 _LATEST_SHARE = 0.02
 
 
 class Soak:
-    def __init__(self, link: Link, session: Session, repeater: Repeater, stripes: int, layout_salt: int) -> None:
+    def __init__(
+        self, link: Link, session: Session, repeater: Repeater, stripes: int, layout_salt: int, usual_s: float
+    ) -> None:
+        """`usual_s` is about how long a request takes."""
         self._link, self._session, self._repeater = link, session, repeater
         # The version that each stripe was last written in.
         self._versions = np.arange(stripes, dtype=np.uint64) + np.uint64(layout_salt)
         self._counting = threading.Lock()
         self._moved: Counter[int] = Counter()
-        self._reported_s = self._checked_bytes = 0
-        self._answered_s = self._usual_s = 0.0
+        self._checked_bytes = 0
+        self._answered_s, self._usual_s = 0.0, usual_s
+        self._over = threading.Event()
 
     def run(self, depth: int, seconds: float, names: Names) -> None:
         size, depth = self._repeater.volume.stripe_bytes, min(depth, len(self._versions))
@@ -54,24 +58,35 @@ class Soak:
                 for operation in () if nth % _FILE_EVERY else (CREATING, DELETING):
                     lane.on_name(operation, names.file(lane.number))
 
+        (reporter := threading.Thread(target=self._report_until_over, name="reporter", daemon=True)).start()
         self._repeater.in_lanes(depth, size, serve)
-        self._report(int(seconds))
+        self._over.set()
+        reporter.join()
 
     def _count(self, size: int, began_s: float, checked: bool) -> None:
         with self._counting:
             now_s, took_s = monotonic() - self._started_s, monotonic() - began_s
-            least_s = max(_SHORTEST_PAUSE_S, _PAUSE_REQUESTS * self._usual_s)
-            if now_s - self._answered_s >= least_s:
+            if now_s - self._answered_s >= self._least_pause_s:
                 self._link.report(Silence(self._answered_s, now_s))
             # One that waited through a pause is no usual request.
-            self._usual_s += _LATEST_SHARE * (min(took_s, least_s) - self._usual_s)
+            self._usual_s += _LATEST_SHARE * (min(took_s, self._least_pause_s) - self._usual_s)
             self._answered_s = now_s
             self._moved[int(now_s)] += size
             self._checked_bytes += size * checked
-            if now_s >= self._reported_s + _REPORT_EVERY_S:
-                self._report(int(now_s))
 
-    def _report(self, until_s: int) -> None:
-        moved = [self._moved.pop(second, 0) for second in range(self._reported_s, until_s)]
-        self._link.report(Seconds(self._started_unix_s, self._reported_s, moved, self._checked_bytes), urgent=False)
-        self._reported_s, self._checked_bytes = max(self._reported_s, until_s), 0
+    @property
+    def _least_pause_s(self) -> float:
+        return max(_SHORTEST_PAUSE_S, _PAUSE_REQUESTS * self._usual_s)
+
+    def _report_until_over(self) -> None:
+        """Report by the clock, so that a pause is known even if it never ends."""
+        reported_s, over = 0, False
+        while not over:
+            over = self._over.wait(_REPORT_EVERY_S)
+            with self._counting:
+                now_s = monotonic() - self._started_s
+                moved = [self._moved.pop(second, 0) for second in range(reported_s, int(now_s))]
+                self._link.report(Seconds(self._started_unix_s, reported_s, moved, self._checked_bytes), urgent=False)
+                reported_s, self._checked_bytes = int(now_s), 0
+                if not over and now_s - self._answered_s >= self._least_pause_s:
+                    self._link.report(Silence(self._answered_s, now_s, ended=False))

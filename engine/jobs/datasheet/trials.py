@@ -22,6 +22,8 @@ from feedbench.workloads.keys import key
 # A round of requests queues if it takes this many times as long as a single one. Then it may take this share of a
 # trial, and the next round twice that. Requests that all end together after seconds would look like an outage.
 _QUEUES_TIMES, _ROUND_SHARE, _LONGEST_TRIAL_COUNTED_S = 1.5, 1 / 8, 2
+# Storage that answers slowly, but no slower for more requests, gets more unless a round takes this long.
+_SLOWEST_ROUND_S = 0.7
 # A host that asks the server about its own files asks about each this often, so that looking the name up counts little.
 _STATS_A_FILE = 32
 _KEPT_PACE_SHARE = 0.9
@@ -33,7 +35,7 @@ class Trials:
         self._depths: dict[Point, int] = {}
         # Reads and writes go on where the last ones ended, which is the data that a server is least likely to hold.
         self._next_stripe = self._patterns_made = 0
-        self.stripes = 0
+        self.stripes, self.last_round_s = 0, 0.0
         # Stripe N is laid out in the version that is this number plus N.
         self.layout_salt = self._new_salt()
 
@@ -59,7 +61,9 @@ class Trials:
         pattern = self._pattern(point)._replace(per_turn=1, shuffled=True, places=self._requests_in(point))
 
         def one_round(depth: int) -> None:
+            started_s = monotonic()
             self._repeater.run(pattern._replace(last_turn=depth, salt=self._new_salt()), depth)
+            self.last_round_s = monotonic() - started_s
 
         first = point.depth or self._depths.get(point, 1)
         self._link.page.enter(counter_page.IO_WAIT)
@@ -176,7 +180,7 @@ def _deepened(one_round: Callable[[int], None], depth: int, most: int, seconds: 
         one_round(depth)
         took_s = monotonic() - started_s
         queues = depth > 1 and (not first_s or took_s > _QUEUES_TIMES * first_s)
-        if depth >= most or took_s > seconds * (_ROUND_SHARE if queues else 3 * _ROUND_SHARE):
+        if depth >= most or took_s > (seconds * _ROUND_SHARE if queues else _SLOWEST_ROUND_S):
             return depth
         first_s, depth = first_s or took_s, min(most, 2 * depth)
 

@@ -30,7 +30,8 @@ _WRITING_SHARE = 0.25
 
 def measure(model: str, bench: Bench, until_s: float) -> None:
     required = next((each for each in bench.required("accelerators") if each.model == model), None)
-    writing_s, least_files = _WRITING_SHARE * bench.work_s(until_s), int(required.required) if required else 0
+    writing_s = _WRITING_SHARE * bench.work_s(until_s)
+    least_files = math.ceil(required.required / bench.hosts) * bench.hosts if required else 0
     if why_not := datasets.provide(bench, model, writing_s, least_files):
         answer = ModelAnswer(model=model, accelerator=catalog.accelerators(model)[0], basis=f"not tried: {why_not}")
         if required:
@@ -124,7 +125,9 @@ class _Trials:
         return answer
 
     def judge(self, required: Requirement, answer: ModelAnswer) -> None:
-        required.measured, required.met = answer.max_accelerators, outcome_of(self._made, required.required)
+        required.met = outcome_of(self._made, required.required)
+        # Fewer than one on each host are not searched for.
+        required.measured = answer.max_accelerators or (answer.max_accelerators if self._bench.hosts == 1 else None)
         held = sum(one.held for one in self._made if one.accelerators >= required.required)
         missed = sum(not one.held for one in self._made if one.accelerators <= required.required)
         count = "" if answer.max_accelerators is None else f"{answer.max_accelerators:,} x {answer.accelerator} "
@@ -155,9 +158,10 @@ class _Trials:
         # Many ranks take a while to start.
         patience_s = time.monotonic() + _PATIENCE * self._seconds + 2 * bench.overhead_s + count / bench.hosts / 2
         result = bench.run(options, f"{model} on {count} x {self._group.accelerator}", min(bench.end_s, patience_s))
-        if not result.finished and bench.end_s < patience_s:
-            return False
         au, sustained, rate = map(result.metrics.figure, ("au_percent", "sustained_au_percent", "read_bytes_per_s"))
+        # One that was cut off has missed only if it was seen to read too slowly.
+        if not result.finished and not 0 < (rate or 0) < self._needed * count / bench.hosts:
+            return False
         held, load = result.held_target, f"of {model}'s files, by {units.counted(count, 'accelerator')}"
         bench.count(result, load)
         self._doubt = self._doubt or (held and bench.take_caveats(result)) or ""

@@ -24,6 +24,8 @@ from feedbench.workloads import units
 
 # About what it takes to plan, start and end a run, until a run has shown it.
 _FIRST_OVERHEAD_S, _OVERHEAD_MARGIN_S = 3.0, 0.5
+# These jobs' measured time is all of their work.
+_TIMED_WHOLE = ("training", "datagen", "datasheet")
 # The end of the budget is kept for removing what was made.
 _REMOVAL_SHARE, _LEAST_REMOVAL_S = 0.04, 4
 # Its trials are meant to be short, each is held to the rate that it got, and some are cut off.
@@ -69,7 +71,7 @@ class Bench:
         was_empty, self._is_empty = self._is_empty, False
         self.heed_end(result := self.driver.run(group, self.captioned(caption), until_s), caption, until_s)
         self._is_empty = was_empty and result.finished and group.removes_its_files
-        if result.finished and (worked_s := result.metrics.measured_s()) and not group.writes:
+        if result.finished and (worked_s := result.metrics.measured_s()) and group.job in _TIMED_WHOLE:
             self.overhead_s = time.monotonic() - asked_s - worked_s + _OVERHEAD_MARGIN_S
         return result
 

@@ -1,6 +1,8 @@
 """Checkpoints: a small one for the rates, a whole one where its time is required, and one beside training."""
 
 import time
+from contextlib import closing
+from pathlib import Path
 from statistics import median_high
 
 from msgspec.structs import replace
@@ -11,12 +13,15 @@ from feedbench.engine.options.requirements import LEAST_TRIALS, Requirement
 from feedbench.engine.options.run_options import RunOptions
 from feedbench.engine.plan.subject import Mixing
 from feedbench.engine.planning import planner
+from feedbench.engine.records.journal import JournalReader
 from feedbench.engine.records.qualification import BesideCheckpoint
+from feedbench.engine.records.result import Result
 from feedbench.engine.records.runs import Run
 from feedbench.engine.sequences import mix, overlap
 from feedbench.engine.sequences.qualify import accelerators, commands, datasets
 from feedbench.engine.sequences.qualify.bench import Bench
 from feedbench.engine.sequences.qualify.datasets import PEAK_MODEL
+from feedbench.engine.storage.own_caches import write_doubt
 from feedbench.engine.system.logs import log
 from feedbench.workloads import catalog, units
 from feedbench.workloads.checkpoint import Sharding
@@ -63,25 +68,22 @@ def decide(required: Requirement, bench: Bench, until_s: float) -> None:
         share_s = (bench.end_s - time.monotonic()) / left
         result = bench.run(options, f"writing a checkpoint of {required.model}", time.monotonic() + share_s)
         assert isinstance(result.metrics, CheckpointMetrics)
-        if result.finished:
-            required.trials.append(seconds := result.metrics.writes[0].slowest_s)
-            bench.have_written(size / seconds, "of a checkpoint")
-            continue
+        bench.take_caveats(result)
+        whole &= result.finished
+        seconds = result.metrics.writes[0].slowest_s if result.finished else _seen_writing_s(result)
         # One that was cut off has missed all the same, if it had been writing for longer than it may.
-        whole, written = False, result.metrics.written_bytes or 0
-        if not written or (least_s := share_s - 3 * bench.overhead_s - ranks / bench.hosts / 2) <= required.required:
+        if not result.finished and seconds <= required.required:
             break
-        required.trials.append(least_s)
+        required.trials.append(seconds)
     required.met = required.outcome_of(required.trials)
-    if whole:
-        required.measured = median_high(required.trials)
-        required.basis = f"{LEAST_TRIALS} trials of {units.size(size)}, written by {ranks} processes and synced."
+    required.basis = f"Each trial wrote {units.size(size)} from {ranks} processes, and synced it."
+    if not whole:
+        required.basis += " But the time budget cut a trial off, so it takes longer than that showed."
+    elif (doubt := write_doubt(bench.target)) and required.met is not False:
+        required.met, required.basis = None, f"{required.basis} But {doubt}."
     else:
-        required.trials = []
-        required.basis = (
-            f"A checkpoint of {units.size(size)} was not over after {units.duration(share_s)}, when its time in the "
-            "budget ended. A larger --time-budget would show how long it takes."
-        )
+        required.measured = median_high(required.trials)
+        bench.have_written(size / required.measured, "of a checkpoint")
 
 
 def measure_beside_training(bench: Bench, until_s: float) -> None:
@@ -120,6 +122,16 @@ def measure_beside_training(bench: Bench, until_s: float) -> None:
         )
         both = commands.of_mix({"training": train, "checkpointing": save}, span_s)
         bench.repeated_by("Training", datasets.generating(bench, PEAK_MODEL), both)
+
+
+def _seen_writing_s(result: Result) -> float:
+    """Return how long a run that was cut off had been writing at the least, by its ticks."""
+    with closing(JournalReader(Run(Path(result.run_dir)).journal_file)) as reader:
+        written = [pulse.totals.written_bytes or 0 for pulse in reader.pulses]
+        times = [
+            at for at, before, now in zip(reader.pulses.seconds, [0, *written], written, strict=False) if now > before
+        ]
+    return times[-2] - times[0] if times[1:] else 0
 
 
 def _whole_ranks(model: str) -> int:

@@ -45,7 +45,7 @@ def provide(bench: Bench, name: str, seconds: float, least_files: int = 0, share
         return f"each host needs a file of {units.size(file_bytes(name))}, which is above --max-size"
     in_time = files_within(name, rate * seconds)
     files = min(room, max(2 * bench.hosts, in_time, min(least_files, _PATIENCE * in_time)))
-    if found.present == name and files / 2 <= found.files[name] <= room:
+    if found.present == name and max(files / 2, min(files, least_files)) <= found.files[name] <= room:
         return None
     until_s = min(
         bench.end_s, time.monotonic() + bench.overhead_s + _PATIENCE * max(seconds, files * file_bytes(name) / rate)

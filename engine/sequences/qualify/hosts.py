@@ -35,13 +35,13 @@ def measure(bench: Bench, until_s: float) -> None:
 
     if len(names) <= max(_LEAST_ALONE, _room_for(bench.work_s(until_s)) - len(sets) // len(WAYS)):
         caption = "each host alone, and the hosts together"
-        together = alone = sheet_runs.measure(bench, singly(names) + sets, caption, until_s, first=bool(required))
+        together = alone = sheet_runs.measure(bench, singly(names) + sets, caption, until_s, 0, bool(required))
     else:
         share_s = time.monotonic() + _TOGETHER_SHARE * (until_s - time.monotonic())
-        together = sheet_runs.measure(bench, sets, "the hosts together", share_s, sheet_runs.SHORTEST_TRIAL_S)
+        together = sheet_runs.measure(bench, sets, "the hosts together", share_s)
         shares = [each.least_per_s for way in WAYS if (each := together.of(Point(way, size, hosts=len(names))))]
         chosen = sample(names, shares, max(_LEAST_ALONE, _room_for(bench.work_s(until_s))))
-        alone = sheet_runs.measure(bench, singly(chosen), "hosts alone", until_s, first=bool(required))
+        alone = sheet_runs.measure(bench, singly(chosen), "hosts alone", until_s, 0, bool(required))
     _record(bench, size, alone, together)
     bench.repeated_by("Hosts alone", alone.only(*singly([each.host for each in bench.found.metrics.per_host])))
     bench.repeated_by("Hosts together", together.only(*sets))
@@ -86,6 +86,7 @@ def _record(bench: Bench, size: int, alone: Measured, together: Measured) -> Non
             host=name,
             read_bytes_per_s=median_low(read[name]),
             write_bytes_per_s=median_low(written[name]),
+            trials=len(read[name]),
             outlier=name in slow,
             differences=outliers.differences(facts.get(name, {}), usual) if name in slow else [],
         )

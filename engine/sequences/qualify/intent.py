@@ -101,7 +101,7 @@ def examine(options: QualifyOptions, notify: Notify) -> Intent:
     if refusal := refusals.failed_checks(group):
         raise Refusal(refusal)
     has_direct_io = any(check.name == "direct-io" and check.outcome in ("ok", "skipped") for check in group.checks)
-    most = most_bytes(options.max_size, inspected.free_bytes, required)
+    most = most_bytes(options.max_size, inspected.free_bytes, required, len(group.placement.ranks_per_host))
     ordered = tuple(sorted(models, key=lambda model: model != PEAK_MODEL))
     hosts = tuple(host.name for host in group.placement.hosts)
     brief = Brief(
@@ -130,21 +130,25 @@ def examine(options: QualifyOptions, notify: Notify) -> Intent:
     return Intent(options, group, fresh, earlier)
 
 
-def most_bytes(asked: int | None, free: int | None, required: list[Requirement]) -> int:
+def most_bytes(asked: int | None, free: int | None, required: list[Requirement], hosts: int) -> int:
     """Return the size budget. Unless one was asked for, each requirement raises it to its need if that much is free."""
     room = math.inf if free is None else _MOST_OF_FREE * free
     if asked:
         return int(min(asked, room))
     usual = min(USUAL_MOST_BYTES, math.inf if free is None else USUAL_SHARE_OF_FREE * free)
-    return int(max([usual, *(need for each in required if (need := _needed_bytes(each)) <= room)]))
+    return int(max([usual, *(need for each in required if (need := _needed_bytes(each, hosts)) <= room)]))
 
 
-def _needed_bytes(required: Requirement) -> float:
+def _needed_bytes(required: Requirement, hosts: int) -> float:
     if required.kind == "checkpoint":
         return checkpoints.whole_bytes(required.model)
     if required.kind == "accelerators":
         return 2 * required.required * datasets.file_bytes(required.model)
-    return _RATE_S * required.required * (required.kind in ("read", "write", "read-per-host", "write-per-host"))
+    return (
+        _RATE_S
+        * required.required
+        * (hosts if required.kind.endswith("-per-host") else required.kind in ("read", "write"))
+    )
 
 
 def start(intent: Intent) -> Run:

@@ -6,7 +6,6 @@ from feedbench.engine.jobs.datasheet import points as sheet
 from feedbench.engine.jobs.datasheet.metrics import PointFigures
 from feedbench.engine.jobs.datasheet.points import FILES_DEPTH, Point
 from feedbench.engine.options.requirements import LEAST_TRIALS, Requirement
-from feedbench.engine.records.qualification import Qualification
 from feedbench.engine.sequences.qualify import sheet_runs
 from feedbench.engine.sequences.qualify.bench import Bench
 from feedbench.engine.telemetry import latency
@@ -17,7 +16,9 @@ from feedbench.workloads.words import sentence
 NO_TIME = "The time budget had no room to measure it. Give a larger --time-budget."
 _OPERATIONS = {"creates": "create", "stats": "stat"}
 # A shorter trial may owe its rate to the burst that a rate limiter allows.
-_LEAST_TRIAL_S = 2
+_SHORTEST_TRIAL_S, _WANTED_TRIAL_S = 1, 2
+# A 99th percentile takes a hundred requests, so at a low rate they are made smaller.
+_LEAST_REQUESTS_A_SECOND = 100 // _WANTED_TRIAL_S
 
 
 def decided_here(bench: Bench) -> list[Requirement]:
@@ -26,17 +27,17 @@ def decided_here(bench: Bench) -> list[Requirement]:
 
 
 def least_s(bench: Bench) -> float:
-    return sheet_runs.least_s(sum(point.cost for point in _all_points(bench)), trial_s=_LEAST_TRIAL_S)
+    return sheet_runs.least_s(sum(point.cost for point in _all_points(bench)), trial_s=_WANTED_TRIAL_S)
 
 
 def measure(bench: Bench, until_s: float) -> None:
-    measured = sheet_runs.measure(bench, _all_points(bench), "the required rates", until_s, first=True)
-    for required in decided_here(bench):
-        tried = (measured.of(point, _OPERATIONS.get(required.kind)) for point in _points(bench, required))
+    # Before the run, because the sizes that are tried depend on the rates that are known.
+    asked = [(required, _points(bench, required)) for required in decided_here(bench)]
+    measured = sheet_runs.measure(bench, _all_points(bench), "the required rates", until_s, _SHORTEST_TRIAL_S, True)
+    for required, points in asked:
+        tried = filter(None, (measured.of(point, _OPERATIONS.get(required.kind)) for point in points))
         # Of several ways to do the same work, the best shows what the storage sustains.
-        best = max(
-            filter(None, tried), key=lambda each: (len(each.trials_per_s) >= LEAST_TRIALS, each.per_s), default=None
-        )
+        best = max(tried, key=lambda each: (len(each.trials_per_s) >= LEAST_TRIALS, each.per_s), default=None)
         (_judge_latency if required.kind == "read-p99" else judge)(required, best)
         if best:
             bench.repeated_by(required.title, measured.only(sheet.parse(best.point)))
@@ -53,15 +54,6 @@ def judge(required: Requirement, figures: PointFigures | None, opening: str = ""
     _add_doubts(required, figures)
     if figures.client_bound and not required.met:
         required.basis += " The clients' CPUs were full, so the storage may give more to more clients."
-
-
-def reconcile(found: Qualification) -> None:
-    """Take back a miss of a rate that another of the qualification's loads has reached."""
-    peaks = {"read": found.metrics.read_bytes_per_s, "write": found.metrics.write_bytes_per_s}
-    for required in found.requirements:
-        if required.met is False and (peak := peaks.get(required.kind) or 0) >= required.required:
-            required.met = None
-            required.basis += f" These trials missed it, but another load reached {required.shown(peak)} once."
 
 
 def _judge_latency(required: Requirement, figures: PointFigures | None) -> None:
@@ -84,7 +76,8 @@ def _how(figures: PointFigures) -> str:
     what = f"requests of {units.size(figures.request_bytes)}" if figures.request_bytes else "empty files"
     over = f", over {units.size(figures.data_bytes)} of data" if figures.data_bytes else ""
     in_flight = f"{max(1, figures.in_flight):,.0f} at a time"
-    return f"{units.counted(len(figures.trials_per_s), 'trial')} with {what}, {in_flight}{over}."
+    trials = f"{units.counted(len(figures.trials_per_s), 'trial')} of {units.duration(figures.trial_s)}"
+    return f"{trials} with {what}, {in_flight}{over}."
 
 
 def _add_doubts(required: Requirement, figures: PointFigures) -> None:
@@ -112,6 +105,7 @@ def _points(bench: Bench, required: Requirement) -> list[Point]:
         case "iops":
             return [Point("random-read", sizes[0])]
         case "read-p99":
-            size, rates = min(MIB, sizes[-1]), bench.required("read")
-            return [Point("read", size, rate=int(rates[0].required)) if rates else Point("read", size, depth=1)]
+            rate = next((int(each.required) for each in bench.required("read")), 0)
+            size = min(MIB, sizes[-1], 2 ** (rate // _LEAST_REQUESTS_A_SECOND).bit_length() // 2 if rate else MIB)
+            return [Point("read", max(size, sizes[0]), depth=0 if rate else 1, rate=rate)]
     return [Point("files"), Point("files", depth=FILES_DEPTH)]

@@ -63,16 +63,22 @@ def ranks_of(bench: Bench) -> int:
 
 
 def measure(
-    bench: Bench, points: Sequence[Point], caption: str, until_s: float, least_trial_s: float = 0, first: bool = False
+    bench: Bench,
+    points: Sequence[Point],
+    caption: str,
+    until_s: float,
+    least_trial_s: float = SHORTEST_TRIAL_S,
+    first: bool = False,
 ) -> Measured:
-    """Run these points. Fewer trials are made where three would be shorter than `least_trial_s`.
+    """Run these points. Where three trials would be shorter than `least_trial_s`, fewer are made.
 
-    With `first`, the run may go on into the time of the later stages.
+    A run that comes `first` makes its three all the same, in the time of the later stages.
     """
     bench.clear()
     work_s, cost = bench.work_s(until_s), sum(point.cost for point in points)
-    trials = next((n for n in range(LEAST_TRIALS, 1, -1) if least_s(cost, n, least_trial_s) <= work_s), 1)
-    trial_s = min(_LONGEST_TRIAL_S, max(SHORTEST_TRIAL_S, work_s / least_s(cost, trials, 1)))
+    fitting = (count for count in range(LEAST_TRIALS, 1, -1) if first or least_s(cost, count, least_trial_s) <= work_s)
+    trials, shortest_s = next(fitting, 1), max(SHORTEST_TRIAL_S, least_trial_s * first)
+    trial_s = min(_LONGEST_TRIAL_S, max(shortest_s, work_s / least_s(cost, trials, 1)))
     limit_s = bench.work_s(bench.end_s) if first else work_s
     options = options_for(bench, points, trial_s, _LAYOUT_SHARE * work_s)
     options = replace(options, trials=trials, time_limit=max(1, limit_s))
@@ -81,7 +87,7 @@ def measure(
     doubt = bench.take_caveats(result)
     for figures in result.metrics.points:
         figures.doubt = doubt if figures.operation in ("read", "random-read") else figures.doubt
-        _count(bench, figures, trial_s)
+        _count(bench, figures)
     return Measured(options, result, result.metrics)
 
 
@@ -98,7 +104,7 @@ def options_for(bench: Bench, points: Sequence[Point], trial_s: float, layout_s:
     )
 
 
-def _count(bench: Bench, figures: PointFigures, trial_s: float) -> None:
+def _count(bench: Bench, figures: PointFigures) -> None:
     """Let a point raise the headline figures."""
     point, metrics = sheet.parse(figures.point), bench.found.metrics
     load = f"in requests of {units.size(figures.request_bytes)}"
@@ -107,7 +113,7 @@ def _count(bench: Bench, figures: PointFigures, trial_s: float) -> None:
     if figures.operation == "write":
         bench.have_written(figures.bytes_per_s, load)
     elif figures.bytes_per_s and figures.bytes_per_s > (metrics.read_bytes_per_s or 0):
-        rate, seconds = figures.bytes_per_s, trial_s * point.time_share
+        rate, seconds = figures.bytes_per_s, figures.trial_s
         evidence = Evidence(seconds=seconds, bytes_per_s=rate, read_bytes_per_s=rate, requests_per_s=figures.per_s)
         bench.weigh(replace(evidence, doubtful=bool(figures.doubt)), load)
     name = "read_iops" if figures.operation == "random-read" else _HEADLINES.get(figures.operation)

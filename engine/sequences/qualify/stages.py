@@ -85,7 +85,6 @@ def _measure(bench: Bench) -> None:
     while waiting:
         _attempt(bench, waiting)
         found.done.append(waiting.pop(0).name)
-        rates.reconcile(found)
         bench.driver.save()
     if soak_s:
         soak.measure(bench, soak_s)
@@ -113,7 +112,7 @@ def _attempt(bench: Bench, waiting: Sequence[_Stage]) -> None:
         stage.work(bench, time.monotonic() + share_s)
     except Refusal as refusal:
         # That one load cannot run here, as for want of memory, says nothing of the others.
-        if stage.name == "peak":
+        if stage.name == "peak" and not bench.found.requirements:
             raise
         bench.found.notes.append(f"It could not measure {stage.title}: {refusal}")
         for required in stage.decides:

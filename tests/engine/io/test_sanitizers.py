@@ -13,7 +13,12 @@ import pytest
 import feedbench
 
 TOP = Path(__file__).parents[3]
-TESTS = ("tests/engine/io/test_session.py", "tests/engine/io/test_waits.py", "tests/workloads/test_shuffle.py")
+TESTS = (
+    "tests/engine/io/test_session.py",
+    "tests/engine/io/test_repeater.py",
+    "tests/engine/io/test_waits.py",
+    "tests/workloads/test_shuffle.py",
+)
 
 
 @pytest.mark.slow
