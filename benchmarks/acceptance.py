@@ -118,6 +118,20 @@ def hosts(table, args):
         table.row(what, f"{right} of {args.runs}", "all", right == args.runs)
 
 
+def cache(table, args):
+    for mib in (64, 0):
+        with store(args.tmpfs, bandwidth=BYTES_PER_S, cache_mib=mib) as (cli, storage):
+            figures = cli.run("qualify -m retinanet --time-budget 150 --max-size 1G -dd", storage.path).metrics
+        rates = ", ".join(f"{each['read_bytes_per_s'] / 1e6:.0f} MB/s" for each in figures["by_amount"])
+        said = figures["depends_on_amount"]
+        table.row(
+            f"the rate depends on the amount, with a cache of {mib} MiB",
+            f"{said}: {rates}",
+            str(bool(mib)),
+            said is bool(mib),
+        )
+
+
 def soak(table, args):
     with store(args.tmpfs, bandwidth=BYTES_PER_S) as (cli, storage):
         job = cli.start("qualify --time-budget 30 --max-size 200M --soak 15 -dd", storage.path)
@@ -129,7 +143,7 @@ def soak(table, args):
 
 
 def main():
-    parts = {part.__name__: part for part in (caps, files, hosts, soak)}
+    parts = {part.__name__: part for part in (caps, files, hosts, cache, soak)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--mdtest", help="its path, built with Open MPI")

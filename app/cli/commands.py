@@ -129,6 +129,7 @@ def _plan_flags(parser: Parser, rank_flags: tuple[str, ...], option_sets: tuple[
 
 def _qualify(qualify: Parser) -> None:
     qualify.takes(QualifyOptions)
+    qualify.set_defaults(parser=qualify)
     flags.option_flags(qualify, ("qualifying", "label", "hosts", "launch", "keys", "results"))
     flags.option_flag(qualify, "skip_check")
     flags.path_flag(qualify, "--html", metavar="FILE", help="write the report there at the end")

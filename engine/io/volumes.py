@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import sys
 from abc import ABC, abstractmethod
 from array import array
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, cast
 
 from feedbench.engine.io.pattern import ASKING_SERVER, CREATING, DELETING
@@ -12,14 +15,13 @@ from feedbench.engine.io.problems import short
 from feedbench.engine.io.session import Session
 from feedbench.engine.storage.posix import PosixFolder
 from feedbench.engine.system import linux
-from feedbench.workloads.keys import key
 
 if TYPE_CHECKING:
     from feedbench.engine.storage.objects import Prefix
 
 # Many file systems take one write at a time for each file.
 MOST_FILES = 32
-_MOST_SPARE_OBJECTS = 1024
+_MOST_SPARE_OBJECTS = 256
 
 
 class Volume(ABC):
@@ -44,6 +46,11 @@ class Volume(ABC):
 
     @abstractmethod
     def write(self, data: memoryview, offset: int) -> None: ...
+
+    @contextlib.contextmanager
+    def rewriting(self, request_bytes: int) -> Iterator[int]:
+        """Let writes of this size be made anywhere, and yield how many may be in flight."""
+        yield sys.maxsize
 
     def unsynced(self) -> list[int]:
         """Return the descriptors that have to be synced, for all that was written to be on stable storage."""
@@ -120,12 +127,14 @@ class StripedFiles(Volume):
 
 
 class Objects(Volume):
-    """Each stripe is an object. A part of one cannot be replaced, so a smaller write goes to a spare object."""
+    """Each stripe is an object. A part of one cannot be replaced, so while it is `rewriting` it writes spares."""
 
     def __init__(self, session: Session, rank: int, stripe_bytes: int, most_stripes: int) -> None:
         super().__init__(session, rank, stripe_bytes, most_stripes)
         self._prefix = cast("Prefix", session.folder)
         self._made: set[bytes] = set()
+        # Those that no request is writing. Stores make writers of one key wait for each other.
+        self._spares: deque[bytes] | None = None
 
     def locate(self, offset: int) -> tuple[int, int]:
         return divmod(offset, self.stripe_bytes)
@@ -136,11 +145,21 @@ class Objects(Volume):
             raise short(start + count, self.stripe_bytes)
 
     def write(self, data: memoryview, offset: int) -> None:
-        # The spares take no more room than the stripes do, because none is larger than half of one.
-        spare = key(offset) % min(_MOST_SPARE_OBJECTS, 2 * self.most_stripes)
-        name = self._name(offset // len(data)) if len(data) == self.stripe_bytes else self._name(spare, b"spare")
+        name = self._name(offset // self.stripe_bytes) if self._spares is None else self._spares.popleft()
         self._made.add(name)
         self._prefix.put(name, data)
+        if self._spares is not None:
+            self._spares.append(name)
+
+    @contextlib.contextmanager
+    def rewriting(self, request_bytes: int) -> Iterator[int]:
+        count = min(_MOST_SPARE_OBJECTS, self.most_stripes * self.stripe_bytes // request_bytes)
+        self._spares = deque(self._name(number, b"spare") for number in range(count))
+        yield count
+        written, self._spares = self._made.intersection(self._spares), None
+        with self._session.named(-1, "emptied"), ThreadPoolExecutor(MOST_FILES) as threads:
+            list(threads.map(self._prefix.remove, written))
+        self._made -= written
 
     def on_name(self, operation: int, name: bytes) -> None:
         if operation == CREATING:

@@ -30,7 +30,7 @@ def four_hosts(scratch, slow=None):
 def up_to_the_hosts(cli, hosts, folder):
     """Return the result of a qualification that is stopped once it has tried the hosts."""
     cli.wrapper = hosts.inside("head")
-    line = f"qualify --hosts {','.join(clusters.NAMES)} --require read-per-host=75MB/s --time-budget 70 --max-size 200M"
+    line = f"qualify --hosts {','.join(clusters.NAMES)} --require read-per-host=75MB/s --time-budget 90 --max-size 200M"
     job = cli.start(line, "-dd", folder)
     job.until("run-result", lambda event: event["job"] == "datasheet")
     cli.run("stop", job.until("started")["sequence_id"])

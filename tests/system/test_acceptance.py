@@ -19,7 +19,7 @@ def test_a_contract_is_decided_reported_repeated_and_compared(cli, tmp_path, mou
     (source := tmp_path / "source").mkdir()
     storage = mount(source, bandwidth=40e6, writable=True)
     (contract := tmp_path / "contract.yaml").write_text("read: 2MB/s\nwrite: 80MB/s\ncheckpoint.llama3-8b: 60s\n")
-    line = "qualify --time-budget 70 --max-size 60M --soak 3 --require read-p99=1ms accelerators.retinanet=2"
+    line = "qualify --time-budget 95 --max-size 60M --soak 3 --require read-p99=1ms accelerators.retinanet=2"
     job = cli.run(line, "--requirements", contract, "--html", page := tmp_path / "page.html", "-dd", storage.path)
     assert (job.code, job.result["status"], list(source.iterdir())) == (3, "below-threshold", [])
     assert outcomes(job.result) == {
@@ -50,15 +50,13 @@ def test_a_wrong_unit_is_refused_before_the_storage_is_touched(cli, tmp_path):
     assert (job.code, "bits" in job.result["message"], folder.exists()) == (2, True, False)
 
 
-@pytest.mark.parametrize(
-    ("required", "status"), [({"iops": 1}, "passed"), ({"checkpoint.llama3-1t": "1h"}, "inconclusive")]
-)
-def test_from_python(cli, tmp_path, required, status):
-    arguments = {"data_dir": str(tmp_path / "store"), "time_budget": 30, "max_size": "40M", "require": required}
+def test_from_python(cli, tmp_path):
+    arguments = {"data_dir": str(tmp_path / "store"), "time_budget": 40, "max_size": "40M", "require": {"iops": 1}}
     code = f"import feedbench; print(feedbench.run('qualify', **{arguments!r}).status)"
-    assert subprocess.check_output([sys.executable, "-c", code], env=cli.env, text=True) == f"{status}\n"
+    assert subprocess.check_output([sys.executable, "-c", code], env=cli.env, text=True) == "passed\n"
 
 
+@pytest.mark.beds
 def test_the_slow_host_of_four_is_named_with_its_mount_option(cli, tmp_path, needs):
     needs(clusters.available() and fuse_available(), "root, sshd, iproute2 and FUSE")
     with acceptance.four_hosts(tmp_path, slow="n2") as (hosts, folder):

@@ -58,7 +58,7 @@ def test_checkpoints_and_a_kv_cache_with_a_sas_token(cli, azure):
 
 
 def test_it_is_qualified_and_left_empty(cli, azure):
-    job = cli.run("qualify -m retinanet --time-budget 120 --max-size 20M -dd", url := azure.new_prefix())
+    job = cli.run("qualify -m retinanet --time-budget 75 --max-size 20M -dd", url := azure.new_prefix())
     assert (job.result["status"], job.metrics["read_bytes_per_s"] > 0, azure.sizes(url)) == ("completed", True, {})
 
 

@@ -19,7 +19,7 @@ from feedbench.engine.system import installed
 
 LONG = "training run -m retinanet -na 4 -s n[1-2] -p train.epochs=1000 -dd"
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SMALL_QUALIFICATION = "-m retinanet --time-budget 100 --max-size 60M"
+SMALL_QUALIFICATION = "-m retinanet --time-budget 50 --max-size 60M"
 SHORT = "training run -m retinanet -p train.epochs=2 train.total_training_steps=8 metric.au=0.01"
 
 

@@ -29,7 +29,7 @@ def test_sessions_run_and_print_the_rows_that_are_shown(cli, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     text = "".join(blocks(page, "console")).replace("/mnt/test", str(tmp_path / "data"))
     # A smaller qualification shows the same rows.
-    text = text.replace("--time-budget 300", "--time-budget 100 --max-size 500M")
+    text = text.replace("--time-budget 300", "--time-budget 60 --max-size 500M")
     for command, shown in re.findall(r"^\$ feedbench (.*)\n((?:[^$].*\n)*)", text, re.MULTILINE):
         done = cli.text(command)
         # Whether this host's disk meets the AU target is no matter of the manual's.

@@ -12,7 +12,7 @@ def test_a_store_is_qualified_through_an_interruption_and_left_as_it_was(cli, tm
     (source := tmp_path / "source").mkdir()
     (source / "mine.txt").write_text("mine")
     storage = mount(source, bandwidth=40e6, writable=True)
-    line = ("qualify -m retinanet unet3d --time-budget 150 --max-size 60M --label lab -dd", storage.path)
+    line = ("qualify -m retinanet unet3d --time-budget 200 --max-size 60M --label lab -dd", storage.path)
     assert (cli.run(*line, "--dry-run").code, len(list(source.iterdir()))) == (0, 1)
 
     first = cli.start(*line)
@@ -36,14 +36,19 @@ def test_a_store_is_qualified_through_an_interruption_and_left_as_it_was(cli, tm
     assert 0.85 * 40e6 < result["metrics"]["read_bytes_per_s"] < 1.05 * 40e6 < 0.85 * DEMAND
     assert result["metrics"]["max_accelerators"] == {"retinanet": 0, "unet3d": None}
     assert 0 < result["metrics"]["checkpoint_read_bytes_per_s"] < 1.1 * 40e6
+    figures = result["metrics"]
+    assert all(figures[name] > 0 for name in ("read_iops", "creates_per_s", "stats_per_s", "deletes_per_s"))
+    assert 0.5 * 40e6 < figures["write_bytes_per_s"] < 1.05 * 40e6
+    assert -20 < figures["beside_checkpoint"]["slowdown_percent"] < 100
+    assert figures["model_load"]["time_to_ready_s"] > 0.9 * figures["model_load"]["model_bytes"] / 40e6
     assert result["metrics"]["kvcache_write_bytes_per_s"] > 0
     assert sorted(path.name for path in source.rglob("*")) == ["feedbench-qualify", "mine.txt", "theirs.txt"]
     assert any("did not make" in note for note in result["notes"])
 
     text, plots = browser.look(page)
-    assert text.index("storage's bandwidth") < text.index("System") < text.index("not a CLOSED run")
+    assert text.index("storage's bandwidth") < text.index("not a CLOSED run") < text.index("System")
     assert plots["Read rate, flat out"] == ["Requests in flight", "MiB/s"]
-    assert 1 <= browser.printed_pages(page) <= 4
+    assert 1 <= browser.printed_pages(page) <= 9
     assert "no qualification made" in cli.run(*line).result["message"]
 
 

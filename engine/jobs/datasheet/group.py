@@ -124,7 +124,7 @@ class SheetGroup(Group, frozen=True, kw_only=True):
 
 
 def rank_room_bytes(data_bytes: int, ranks: int, mounted: bool) -> int:
-    """Return the most data that one rank may lay out. An object store needs as much again for its smaller writes."""
+    """Return the most data that one rank may lay out. An object store needs as much again for its write trials."""
     return int((1 - _FILES_SHARE) * data_bytes / ranks / (1 if mounted else 2))
 
 

@@ -70,7 +70,7 @@ def _soak(link: Link, world: World, group: SheetGroup, session: Session, folder:
     folder.make_folders(names)
     folder.empty_files = names, MOST_DEPTH
     trials.sync()
-    depth = min(point.depth or _SOAK_DEPTH, trials.depth_of(point, _SOAK_ROUND_S))
+    depth = trials.depth_of(point, _SOAK_ROUND_S, point.depth or min(_SOAK_DEPTH, point.most_depth))
     soak = Soak(link, session, folder.repeater, trials.stripes, trials.layout_salt, trials.last_round_s)
     trials.sync()
     link.page.words[counter_page.EPOCH] = 1

@@ -56,8 +56,8 @@ class Trials:
         self._link.page.enter(counter_page.FLUSHING)
         repeater.sync()
 
-    def depth_of(self, point: Point, seconds: float) -> int:
-        """Return as many requests in flight as the point may have, and as can be back soon after so many seconds."""
+    def depth_of(self, point: Point, seconds: float, most: int) -> int:
+        """Return how many requests can be in flight, if the last are to be back soon after so many seconds."""
         pattern = self._pattern(point)._replace(per_turn=1, shuffled=True, places=self._requests_in(point))
 
         def one_round(depth: int) -> None:
@@ -65,14 +65,20 @@ class Trials:
             self._repeater.run(pattern._replace(last_turn=depth, salt=self._new_salt()), depth)
             self.last_round_s = monotonic() - started_s
 
-        first = point.depth or self._depths.get(point, 1)
+        first = min(most, point.depth or self._depths.get(point, 1))
         self._link.page.enter(counter_page.IO_WAIT)
-        self._depths[point] = _deepened(one_round, first, point.most_depth, seconds)
+        self._depths[point] = _deepened(one_round, first, most, seconds)
         return self._depths[point]
 
     def transfer(self, number: int, point: Point) -> None:
+        if point.operation != "write":
+            return self._transfer(number, point, point.most_depth)
+        with self._repeater.volume.rewriting(point.request_bytes) as most:
+            return self._transfer(number, point, min(most, point.most_depth))
+
+    def _transfer(self, number: int, point: Point, most_depth: int) -> None:
         ranks, seconds = self._group.ranks_in(point), self._group.workload.trial_s * point.time_share
-        depth = self.depth_of(point, seconds) if self._world.rank in ranks else 0
+        depth = self.depth_of(point, seconds, most_depth) if self._world.rank in ranks else 0
         self.sync()
         if not depth:
             return

@@ -109,7 +109,7 @@ def measure_beside_training(bench: Bench, until_s: float) -> None:
         return runs
 
     (alone,) = at_once("alone", training=train)
-    beside, saving = at_once("beside a checkpoint", training=train, checkpointing=save)
+    beside, saving = at_once("beside the other job", training=train, checkpointing=save)
     measured, doubt = overlap.of_run(beside, alone, [saving]), bench.take_caveats(beside.final_result())
     if not measured or not measured.alone or measured.slowdown_percent is None:
         found.no_time_for.append("training beside a checkpoint")

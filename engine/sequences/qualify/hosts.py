@@ -66,8 +66,8 @@ def _counts(hosts: int) -> list[int]:
 
 
 def _room_for(work_s: float) -> int:
-    """Return how many hosts, or sets of hosts, can be tried in this time."""
-    return min(_MOST_ALONE, int(work_s / sheet_runs.least_s(len(WAYS))))
+    """Return how many hosts, or sets of hosts, can be tried in this time, even if each takes twice its least."""
+    return min(_MOST_ALONE, int(work_s / sheet_runs.least_s(2 * len(WAYS))))
 
 
 def _trials(measured: Measured, names: Sequence[str], way: Operation, size: int) -> dict[str, list[float]]:
@@ -121,7 +121,7 @@ def _judge(required: Requirement, names: Sequence[str], size: int, alone: Measur
     slowest = min(
         trials, key=lambda name: (outcomes[name] is not False, outcomes[name] is True, median_low(trials[name]))
     )
-    rates.judge(required, alone.of(Point(way, size, host=slowest)), f"The slowest host is {slowest}. ")
+    rates.judge(required, alone.of(Point(way, size, host=slowest)), f"The slowest host is {slowest}, in ")
     beside = together.of(Point(way, size, hosts=len(names)))
     shares = beside.least_per_s if beside and len(beside.trials_per_s) >= LEAST_TRIALS else {}
     unknown = [name for name in names if name not in trials and size * shares.get(name, 0) < required.required]

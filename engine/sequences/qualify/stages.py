@@ -83,16 +83,18 @@ def _measure(bench: Bench) -> None:
         datasets.pilot(bench)
     waiting = [stage for stage in (*_of_requirements(bench), *_usual(bench)) if stage.name not in found.done]
     while waiting:
-        _attempt(bench, waiting)
-        found.done.append(waiting.pop(0).name)
+        found.done += [waiting[0].name] * _attempt(bench, waiting)
+        waiting.pop(0)
         bench.driver.save()
     if soak_s:
         soak.measure(bench, soak_s)
 
 
-def _attempt(bench: Bench, waiting: Sequence[_Stage]) -> None:
-    """Run the first of the stages that are left, if the time has room for it."""
+def _attempt(bench: Bench, waiting: Sequence[_Stage]) -> bool:
+    """Run the first of the stages that are left. Return False if the time has no room for it."""
     stage = waiting[0]
+    # A qualification that is resumed has its time anew.
+    bench.found.no_time_for = [title for title in bench.found.no_time_for if title != stage.title]
     needs = [
         Need(each.runs * bench.overhead_s + each.work_s, each.weight)
         for each in waiting
@@ -107,7 +109,7 @@ def _attempt(bench: Bench, waiting: Sequence[_Stage]) -> None:
         bench.found.no_time_for.append(stage.title)
         for required in stage.decides:
             required.basis = rates.NO_TIME
-        return
+        return False
     try:
         stage.work(bench, time.monotonic() + share_s)
     except Refusal as refusal:
@@ -117,6 +119,7 @@ def _attempt(bench: Bench, waiting: Sequence[_Stage]) -> None:
         bench.found.notes.append(f"It could not measure {stage.title}: {refusal}")
         for required in stage.decides:
             required.basis = f"It could not be measured: {refusal}"
+    return True
 
 
 def _of_requirements(bench: Bench) -> Iterator[_Stage]:

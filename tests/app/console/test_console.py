@@ -274,7 +274,7 @@ async def test_a_qualification_says_what_it_will_do_and_starts(tmp_path):
     async with opened() as ui:
         await ui.press("Q")
         await ui.type("store")
-        await ui.shows("Start the qualification?", "4. write and read a checkpoint")
+        await ui.shows("Start the qualification?", "4. make a data sheet")
         assert not (tmp_path / "store").exists()
         await ui.press("y")
         await ui.shows("Qualification: generating")

@@ -1,12 +1,14 @@
 """The parts of a qualification that decide something from figures alone."""
 
 import pytest
+from msgspec.structs import replace
 
 from feedbench.engine.jobs.datasheet import course, points
 from feedbench.engine.jobs.datasheet.messages import Silence
+from feedbench.engine.jobs.metrics import Caveat
 from feedbench.engine.options.requirements import gather
-from feedbench.engine.records.qualification import AcceleratorTrial
-from feedbench.engine.sequences.qualify import accelerators, hosts, intent, outliers
+from feedbench.engine.records.qualification import AcceleratorTrial, Brief, Qualification
+from feedbench.engine.sequences.qualify import accelerators, answer, hosts, intent, outliers
 from feedbench.engine.sequences.qualify.time_shares import Need, first_share_s
 from feedbench.workloads.errors import Refusal
 from feedbench.workloads.units import GIB
@@ -59,6 +61,16 @@ def test_a_stage_gets_more_than_its_least_only_if_the_later_ones_can_have_theirs
 def test_a_requirement_raises_the_default_size_if_the_space_is_free(asked, free, most):
     required = gather(["checkpoint.llama3-8b=60s"], None)
     assert round(intent.most_bytes(asked and asked * GIB, free * GIB, required, 1) / GIB) == most
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "status"),
+    [((True, True), "passed"), ((True, None), "inconclusive"), ((False, None), "below-threshold")],
+)
+def test_the_requirements_alone_decide_the_status(outcomes, status):
+    required = [replace(each, met=met) for each, met in zip(gather(["iops=1", "stats=1"], None), outcomes, strict=True)]
+    found = Qualification(brief=Brief("/mnt", (), (), 60, None), max_bytes=1, direct=True, requirements=required)
+    assert answer.verdict(found, [Caveat("page-cache", "Of another load.", inconclusive=True)])[0] == status
 
 
 def test_a_soak_tells_a_pause_from_a_drift():

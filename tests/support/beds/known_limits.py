@@ -12,7 +12,7 @@ from support.storage import Storage
 from feedbench.engine.telemetry.conclusion import STORAGE_SIDE
 
 IOPS, BYTES_PER_S, FROZEN_S = 100, 40 << 20, 6
-_QUALIFY = "qualify -m retinanet --time-budget 120 --max-size 200M -dd"
+_QUALIFY = "qualify -m retinanet --time-budget 90 --max-size 200M -dd"
 _SIDES = {
     "nothing": ("none", "compute"),
     "client": ("client-cpu", "client-bound", "client", "network", "slow-host", "slow-rank"),
