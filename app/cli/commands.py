@@ -62,7 +62,7 @@ def build() -> Parser:
     top.command("doctor", "check this host, and a plan's storage", "doctor.doctor", job="").when_used(_doctor)
     _past_runs(top)
 
-    summary = "list or remove the datasets, checkpoints, models and KV caches that feedbench made in a folder"
+    summary = "list or remove the datasets, checkpoints and other files that feedbench made in a folder"
     top.command("clean", summary, "clean.clean", job="").when_used(_clean)
 
     cache = top.command("cache", "look at or empty a node-local cache")

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from feedbench.engine.options.requirements import Requirement, gather
@@ -89,3 +91,7 @@ def test_a_line_without_a_value_is_not_passed_over(tmp_path):
 )
 def test_the_worst_of_three_has_to_meet_it_or_the_best_miss_it(name, trials, met):
     assert Requirement(name=name, required=10, written="").outcome_of(trials) is met
+
+
+def test_the_example_has_every_kind():
+    assert len({each.kind for each in gather([], Path(__file__).parents[2] / "examples/contract.txt")}) == 10
