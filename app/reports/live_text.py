@@ -31,6 +31,8 @@ def progress_line(subject: Subject, snapshot: Snapshot) -> str:
         parts.append(f"read {units.rate(totals.read_bytes_per_s)}")
     if totals.storage_read_bytes_per_s is not None:
         parts.append(f"({units.rate(totals.storage_read_bytes_per_s)} from storage)")
+    if totals.network_read_bytes_per_s is not None:
+        parts.append(f"{units.rate(totals.network_read_bytes_per_s)} from {totals.server or 'servers'}")
     if snapshot.phase in ("generating", "saving", "running"):
         parts.append(f"write {units.rate(totals.write_bytes_per_s)}")
     if totals.retries:

@@ -11,8 +11,6 @@ _STEPS = 500
 # With fewer files in a step than this, rounding to whole files would change their size too much.
 _WHOLE_FILES = 5
 _RECORDS_A_FILE = 32
-# Stack samples are too few to show a smaller wait for data.
-_SAMPLED_WAIT_PERCENT = 25
 
 
 def text(record: Record) -> list[str]:
@@ -23,9 +21,12 @@ def text(record: Record) -> list[str]:
         raise Refusal(
             "Too few of the job's steps were seen to imitate it. Watch it for longer, or with --step-pattern."
         )
-    if shape.step_bytes < 1:
-        raise Refusal("The job read no files while it made its steps, so there is no load to imitate.")
-    compute_s, how = _compute_time(shape, metrics)
+    if shape.step_bytes < 1 or shape.counted_in_part:
+        raise Refusal(
+            "The job's load cannot be imitated. It read no data while it made its steps, or did so in ways that the "
+            "kernel counts only in part: through short-lived programs, or by mapping one file after another."
+        )
+    compute_s, how = _compute_time(shape)
     dataset, batch_size = _dataset(shape)
     readers = (
         "measured: the worker processes of a rank"
@@ -57,25 +58,23 @@ def _setting(key: str, value: object, source: str) -> str:
     return f"{f'  {key}: {value}':<40} # {source}\n"
 
 
-def _compute_time(shape: JobShape, metrics: WatchMetrics) -> tuple[float, str]:
+def _compute_time(shape: JobShape) -> tuple[float, str]:
     if shape.data_wait_s is not None:
-        return max(0, shape.step_s - shape.data_wait_s), "measured: a step's time, less its wait for data"
-    if (percent := (metrics.time_percent or {}).get("data_wait", 0)) >= _SAMPLED_WAIT_PERCENT:
-        return shape.step_s * (
-            1 - percent / 100
-        ), f"estimated: a step's time, less the {percent:.0f}% seen waiting for data"
-    return shape.step_s, "measured: a step's whole time; guessed: that none of it was a wait for data"
+        return max(0, shape.step_s - shape.data_wait_s), "measured: a usual step's time, less its wait for data"
+    if (percent := shape.data_wait_percent) is None:
+        return shape.step_s, "guessed: a usual step's whole time, because its wait for data was not seen"
+    how = f"estimated: a usual step's time, less the {percent:.0f}% seen waiting for data"
+    return shape.step_s * (1 - percent / 100), how
 
 
 def _dataset(shape: JobShape) -> tuple[list[tuple[str, object, str]], int]:
     """Return the dataset's settings and the batch size, which together give the measured bytes per step."""
     files = shape.files if shape.files and shape.files.mean_bytes else None
     file_bytes = files.mean_bytes if files else shape.step_bytes
-    sizes = (
-        f"measured: {files.count} files of {units.size(file_bytes)} on average"
-        if files
-        else "guessed: no file was seen open, so a step reads one"
-    )
+    sizes = "guessed: no file was seen open, so a step reads one"
+    if files:
+        average = f"{units.counted(files.count, 'file')} of {units.size(file_bytes)} on average"
+        sizes = f"measured: {average}" if files.were_read else f"guessed: {average}, open but not seen to be read"
     per_step = shape.step_bytes / file_bytes
     whole = per_step >= _WHOLE_FILES or (round(per_step) and abs(per_step / round(per_step) - 1) < 0.1)
     per_file = (
@@ -92,7 +91,7 @@ def _dataset(shape: JobShape) -> tuple[list[tuple[str, object, str]], int]:
         ("num_samples_per_file", per_file, "chosen: files are read whole" if per_file == 1 else sizes),
         ("num_files_train", count, f"chosen: {_STEPS} steps. Use five times the clients' memory, or --o-direct"),
     ]
-    if files and per_file == 1 and files.stdev_bytes:
+    if files and files.were_read and per_file == 1 and files.stdev_bytes:
         # The generator draws a file's width and height apart, which narrows the spread by this factor.
         settings.insert(2, ("record_length_bytes_stdev", round(files.stdev_bytes * math.sqrt(2)), "measured"))
     return settings, batch_size

@@ -15,7 +15,7 @@ _ADVICE: dict[FindingKind, str] = {
     "killed": "The kernel shows no OOM kill. Look for a person, a scheduler's limit, or a daemon such as earlyoom.",
     "crashed": "The stack shows where. The run folder's output.log holds what was printed before.",
     "io-error": "Check the file and its mount. `feedbench training verify` lists every damaged file of a dataset.",
-    "disk-full": "Free space there, or raise the quota. An interrupted datagen resumes.",
+    "disk-full": "Free space there, or raise the quota.",
 }
 
 
@@ -53,16 +53,17 @@ def _observed(window: Window, death: Death) -> Observation[Died]:
 
 def describe(death: Death) -> str:
     who = f"{f'Worker {death.pid} of rank' if death.worker else 'Rank'} {death.rank} on {death.host}"
+    full = f" The file system of {death.full_disk} is full." * bool(death.full_disk)
     if death.error:
-        return f"{who} {'lost another rank' if death.after_another else 'failed'}: {death.error}."
+        return f"{who} {'lost another rank' if death.after_another else 'failed'}: {death.error}.{full}"
     how = "was killed by the kernel's OOM killer" if death.oom_evidence else how_it_ended(death.code)
-    return f"{who} {how}{f', at {units.size(death.rss_bytes)} of RSS' if death.rss_bytes else ''}."
+    return f"{who} {how}{f', at {units.size(death.rss_bytes)} of RSS' if death.rss_bytes else ''}.{full}"
 
 
 def _kind(death: Death) -> FindingKind:
     if death.oom_evidence:
         return "oom-killed"
-    if death.errno in (errno.ENOSPC, errno.EDQUOT):
+    if death.errno in (errno.ENOSPC, errno.EDQUOT) or (death.full_disk and not death.errno):
         return "disk-full"
     if death.file or death.errno in (errno.EIO, errno.ESTALE):
         return "io-error"

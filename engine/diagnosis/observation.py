@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from feedbench.engine.system.cgroup import Memory
 from feedbench.engine.telemetry.finding import FindingKind, Severity
 from feedbench.engine.telemetry.samples import CacheScan, Death, Space
+from feedbench.engine.telemetry.waits import Link
 
 
 class Grounds(Struct, kw_only=True):
@@ -36,12 +37,13 @@ class Rates(Struct):
 
 
 class TimeShares(Struct):
-    """Where a watched job's stack samples were."""
+    """Where a watched job's time went."""
 
     data_wait_percent: float = 0
     decoding_percent: float = 0
     computing_percent: float = 0
     sync_wait_percent: float = 0
+    unknown_percent: float = 0
 
 
 class Stall(Grounds, kw_only=True):
@@ -56,6 +58,8 @@ class Stall(Grounds, kw_only=True):
     # The ranks are in different collectives.
     mismatched: bool | UnsetType = UNSET
     spinning_ranks: list[int] | UnsetType = UNSET
+    # Of a watched job's first culprit.
+    waits_on: tuple[Link, ...] | UnsetType = UNSET
 
 
 class Died(Grounds, kw_only=True):
@@ -93,12 +97,14 @@ class CachedReads(Grounds, kw_only=True):
 class LateRank(Grounds, kw_only=True):
     stack_samples: int
     shares: TimeShares
+    waits_on: tuple[Link, ...] = ()
 
 
 class Slowdown(Grounds, kw_only=True):
     slow_for_s: float
     rates: Rates
     shares: TimeShares | UnsetType
+    waits_on: tuple[Link, ...] = ()
 
 
 class MemoryGrowth(Grounds, kw_only=True):

@@ -54,8 +54,8 @@ def _growth(
         return None
     here = {rank.rank for rank in host.ranks}
     read = sum(value for rank, value in span.by_rank(lambda rank: rank.read_bytes).items() if rank in here)
-    # Memory that grows as fast as the reads is a dataset being loaded, which ends when the dataset does.
-    if horizon_s == thresholds.HORIZON_S and 0.7 < rate / (read or math.inf) < 1.5:
+    # Between steps, memory that grows as fast as the reads is a dataset being loaded, which ends when the dataset does.
+    if horizon_s == thresholds.HORIZON_S and ticks[0].step == ticks[-1].step and 0.7 < rate / (read or math.inf) < 1.5:
         return None
     rates = {rank: value for rank, value in span.by_rank(lambda rank: rank.private_bytes).items() if rank in here}
     fastest = max(rates.values())

@@ -73,7 +73,7 @@ class WatchedRules(Rules):
         # Seen from outside, a fault's kind can change as the evidence grows.
         if isinstance(seen.evidence, Stall):
             return "stall"
-        return "pace" if seen.kind in ("straggler", "slowdown") else super().cause_of(seen)
+        return "pace" if seen.kind in ("straggler", "slowdown", "storage-bound") else super().cause_of(seen)
 
     def is_another_fault(self, seen: Observation[Grounds], blamed: set[int] | None) -> bool:
         apart = bool(blamed and seen.culprits and blamed.isdisjoint(seen.culprits))

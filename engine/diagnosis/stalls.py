@@ -122,11 +122,15 @@ def _standstill(window: Window, live: list[RankSample]) -> Observation[Stall]:
             file=file,
         )
     if decoding:
+        stored = (rank.outside.storage_read_bytes is not None for rank in live)
+        cached = ", all from the page cache," * (
+            all(stored) and not span.rate(lambda rank: rank.outside.storage_read_bytes)
+        )
         return _stall(
             "flat-reads",
             live,
             decoding,
-            f"reads have been {units.rate(read)} for {idle} while the readers of {name_ranks(decoding)} use "
+            f"reads have been {units.rate(read)}{cached} for {idle} while the readers of {name_ranks(decoding)} use "
             f"{100 * sum(cpu[rank] for rank in decoding):.0f}% CPU, so the client is the limit and not the storage",
             "The stack shows what the readers compute. Stop decoding what is not used; faster storage will not help.",
         )

@@ -142,6 +142,11 @@ class WatchedWindow(Window):
     def blame(self, live: list[RankSample], spinning: list[int]) -> Blame:
         return blame.by_stacks(live, spinning, self.stacks)
 
+    @property
+    def may_be_at_work(self) -> bool:
+        """Whether it has lately done what is no progress, but what a healthy job may do too."""
+        return self.now.elapsed_s - self._signs.doubted_s < self.limit_s
+
     def add(self, tick: Tick) -> None:
         if self.ticks:
             self.rhythm.add(self.now, tick, Span(self.now, tick))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import shutil
 import signal
 import socket
@@ -40,12 +41,13 @@ from feedbench.workloads.errors import Refusal
 _STDIN = 0
 # A job's first seconds are when its ranks appear, and when some die before a tick could see them.
 _EAGER_S, _EAGER_PERIOD_S = 5, 0.05
+_GLANCE_PERIOD_S = 0.12
 
 
 class Probe:
     def __init__(self, orders: Orders) -> None:
         self._orders, self._sockets_dir = orders, Path(orders.sockets_dir)
-        self._started = time.monotonic()
+        self._started = self._glance_at = time.monotonic()
         self._host, self._spaces, self._stacks = HostCounters(), SpaceWatcher(), StackTaker()
         self._ranks: OwnRanks | WatchedRanks | None = None
         self._cache: CacheWatcher | None = None
@@ -73,9 +75,8 @@ class Probe:
         heard_at = time.monotonic()
         while True:
             wait_s = 2 * TICK_S
-            if isinstance(self._ranks, WatchedRanks) and time.monotonic() - self._started < _EAGER_S:
-                self._ranks.discover()
-                wait_s = _EAGER_PERIOD_S
+            if isinstance(self._ranks, WatchedRanks):
+                wait_s = self._between_ticks(self._ranks)
             ready = dict(self._poller.poll(int(1000 * wait_s)))
             if _STDIN in ready:
                 if self._orders.run_dir:
@@ -93,6 +94,16 @@ class Probe:
             # Behind a cut link, the pipe's end never arrives. Until the job starts, there is no word to wait for.
             elif self._orders.keys and time.monotonic() - heard_at > self._orders.give_up_s * (1 if self._ranks else 3):
                 return
+
+    def _between_ticks(self, ranks: WatchedRanks) -> float:
+        """Do what is due, and return how long to wait. Looks at even intervals could always meet one part of a step."""
+        if (now := time.monotonic()) >= self._glance_at:
+            ranks.glance()
+            self._glance_at = now + random.uniform(0.4, 1.6) * _GLANCE_PERIOD_S
+        if now - self._started > _EAGER_S:
+            return self._glance_at - now + 0.001
+        ranks.discover()
+        return _EAGER_PERIOD_S
 
     def close(self) -> None:
         if isinstance(self._ranks, WatchedRanks):
@@ -134,7 +145,7 @@ class Probe:
         clock_s, ranks = time.monotonic() - self._started, self._ranks
         sample = self._host.sample(self._orders.host, clock_s)
         if isinstance(ranks, WatchedRanks):
-            sample.ranks, sample.files = ranks.sample(closely), ranks.files
+            sample.ranks, sample.files, sample.saves = ranks.sample(closely), ranks.files, ranks.saves.take()
         elif ranks:
             sample.ranks, sample.usable_cpus = ranks.sample(), ranks.usable_cpus
             if ranks.storage_side:

@@ -55,11 +55,11 @@ def _count(name: str, folder_fd: int) -> int:
     return int(text) if text.isdigit() else 0
 
 
-def _held(root: str) -> set[str | None]:
+def _held(root: str) -> set[str]:
     """Return the files that any process that we may look into has open or mapped."""
-    held: set[str | None] = set()
+    held: set[str] = set()
     for pid in procfs.entries("/proc"):
-        held.update(procfs.open_path(pid, fd) for fd in procfs.entries(f"/proc/{pid}/fd"))
+        held.update(procfs.link(pid, f"fd/{fd}") for fd in procfs.entries(f"/proc/{pid}/fd"))
         maps = (procfs.read(f"/proc/{pid}/maps") or b"").decode(errors="replace")
         if root in maps:
             held.update(line[line.index(root) :] for line in maps.splitlines() if root in line)

@@ -18,12 +18,10 @@ import msgspec
 from feedbench.engine.probe import activity
 from feedbench.engine.probe.job_inspector import Answers, Questions
 from feedbench.engine.system import procfs
-from feedbench.engine.watch.descriptors import is_data
-from feedbench.workloads.units import MIB
+from feedbench.engine.watch.descriptors import is_data, mapped_data
 
 _SIBLINGS = 64
-_HUNT_S, _HUNTED_DESCRIPTORS = 0.15, 3
-_LEAST_MAPPED_BYTES = MIB
+_HUNT_S, _HUNTED_DESCRIPTORS = 0.15, 4
 # A sample at the same moment of each tick could always meet the same part of a step.
 _JITTER_S = 0.3
 
@@ -35,7 +33,7 @@ def answer(questions: Questions) -> Answers:
             if rollup := procfs.numbers(f"/proc/{pid}/smaps_rollup"):
                 private = rollup.get(b"Pss_Anon", rollup[b"Pss"]) + rollup.get(b"Pss_Shmem", 0)
                 answers.memory[pid] = 1024 * rollup[b"Pss"], 1024 * private, 1024 * rollup[b"Anonymous"]
-        answers.mapped = {pid: paths for pid in questions.mappings if (paths := _mapped_data(pid))}
+        answers.mapped = {pid: paths for pid in questions.mappings if (paths := mapped_data(pid))}
     found = [path for paths in answers.mapped.values() for path in paths[:8]]
     answers.caught = _hunt(questions.hunt)
     for path in [*questions.sizes, *found, *filter(None, [answers.caught])]:
@@ -47,10 +45,10 @@ def answer(questions: Questions) -> Answers:
     with _costing(answers, "stacks"):
         for _ in range(questions.rounds):
             time.sleep(random.uniform(0, _JITTER_S))
-            for pid, workers in questions.stacks.items():
+            for pid in questions.stacks:
                 try:
-                    if seen := activity.of_rank(pid, workers, questions.among_others):
-                        answers.activities.append((pid, seen))
+                    if seen := activity.of_rank(pid, questions.among_others):
+                        answers.places.append((pid, *seen))
                 except LookupError:
                     answers.unreadable.append(pid)
     return answers
@@ -66,31 +64,18 @@ def _costing(answers: Answers, name: str) -> Iterator[None]:
     answers.cpu_s[name] = used_s() - before
 
 
-def _mapped_data(pid: int) -> list[str]:
-    rows = [
-        line.split(None, 5) for line in (procfs.read(f"/proc/{pid}/maps") or b"").decode(errors="replace").splitlines()
-    ]
-    files = [row for row in rows if len(row) == 6 and is_data(row[5])]
-    code = {row[5] for row in files if "x" in row[1]}
-    sizes = {row[5]: int(row[0].partition("-")[2], 16) - int(row[0].partition("-")[0], 16) for row in files}
-    return [path for path, size in sizes.items() if size >= _LEAST_MAPPED_BYTES and path not in code]
-
-
 def _hunt(pids: list[int]) -> str | None:
-    """Catch a file that is open for only microseconds, by looking nonstop at the descriptors that it may get."""
-    links = []
+    """Catch a file as it is opened, if only for microseconds, by looking nonstop at the descriptors that it may get."""
+    before: dict[tuple[int, str], str | None] = {}
     for pid in pids:
-        taken = set(procfs.entries(f"/proc/{pid}/fd"))
-        free = (fd for fd in itertools.count() if fd not in taken)
-        links += [b"/proc/%d/fd/%d" % (pid, fd) for fd in itertools.islice(free, _HUNTED_DESCRIPTORS)]
+        taken = {fd: procfs.link(pid, f"fd/{fd}") for fd in procfs.entries(f"/proc/{pid}/fd")}
+        likely = (fd for fd in itertools.count(3) if fd not in taken or is_data(taken[fd]))
+        before |= {(pid, f"fd/{fd}"): taken.get(fd) for fd in itertools.islice(likely, _HUNTED_DESCRIPTORS)}
     deadline = time.monotonic() + _HUNT_S
-    while links and time.monotonic() < deadline:
-        for link in links:
-            try:
-                if is_data(path := os.readlink(link).decode(errors="replace")):
-                    return path
-            except OSError:
-                continue
+    while before and time.monotonic() < deadline:
+        for link, old in before.items():
+            if (path := procfs.link(*link)) != old and is_data(path):
+                return path
     return None
 
 

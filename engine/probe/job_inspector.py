@@ -12,8 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from feedbench.engine.system import linux
-from feedbench.engine.telemetry.samples import Activity, FileSizes
+from feedbench.engine.telemetry.samples import FileSizes
+from feedbench.engine.watch import sleeps
 from feedbench.engine.watch.process import Shares
+from feedbench.engine.watch.time_use import Place
 from feedbench.engine.watch.watched_rank import WatchedRank
 from feedbench.workloads.units import KIB, MIB
 
@@ -31,8 +33,8 @@ class Questions(Struct):
     # Processes that read, although no file has been found open in them.
     hunt: list[int] = []
     siblings_of: str | None = None
-    # Each rank's main process and its workers.
-    stacks: dict[int, list[int]] = {}
+    # Ranks' main processes.
+    stacks: list[int] = []
     rounds: int = 0
     among_others: bool = False
 
@@ -43,7 +45,7 @@ class Answers(Struct):
     sizes: dict[str, int] = {}
     caught: str | None = None
     sibling_sizes: list[int] = []
-    activities: list[tuple[int, Activity]] = []
+    places: list[tuple[int, sleeps.Kind, Place]] = []
     unreadable: list[int] = []
     cpu_s: dict[str, float] = {}
 
@@ -75,7 +77,7 @@ class JobInspector:
         self._to, self._from = self._child.stdin, self._child.stdout.fileno()
         os.set_blocking(self._from, False)
         self._unread, self._asked = b"", False
-        self._memory, self._routine, self._urgent = Allowance(0.003, 0.1), Allowance(0.005, 0.3), Allowance(0.003, 3)
+        self._memory, self._routine, self._urgent = Allowance(0.0015, 0.1), Allowance(0.003, 0.3), Allowance(0.003, 3)
         self._paying = self._routine
         self._memory_turn = self._stack_turn = self._hunts = 0
         self._hunted_at = 0.0
@@ -85,12 +87,16 @@ class JobInspector:
         self._read_before = 0
         self._siblings: dict[str, list[int]] = {}
         self._siblings_asked = ""
-        # The latest files that the job was seen to read.
+        # The latest files that the job was seen to have open, and those of them that it really read.
+        self._read: dict[str, None] = {}
         self.sizes: dict[str, int] = {}
         self.files: FileSizes | None = None
 
     def saw(self, paths: Iterable[str]) -> None:
         self._unsized |= dict.fromkeys(path for path in paths if path not in self.sizes)
+
+    def saw_read(self, paths: Iterable[str]) -> None:
+        self._read = dict.fromkeys([*self._read, *paths][-_FILES_REMEMBERED:])
 
     def take_answers(self, ranks: list[WatchedRank]) -> None:
         with contextlib.suppress(BlockingIOError):
@@ -102,21 +108,25 @@ class JobInspector:
         self._memory.spend(answers.cpu_s["memory"])
         self._paying.spend(answers.cpu_s["stacks"])
         self._unreadable.update(answers.unreadable)
-        for pid, _ in answers.activities:
+        for pid, _, _ in answers.places:
             self._unreadable.pop(pid, None)
         for rank in ranks:
-            rank.activities += [seen for pid, seen in answers.activities if pid == rank.main.pid]
+            for _, kind, place in (seen for seen in answers.places if seen[0] == rank.main.pid):
+                rank.time_use.add_stack(kind, place)
             for member in rank.members:
-                member.maps_data |= member.pid in answers.mapped
+                if paths := answers.mapped.get(member.pid):
+                    member.have_mapped(paths)
+                    self.saw_read(paths)
                 if member.pid in answers.memory:
                     member.shares, rank.measured = Shares(*answers.memory[member.pid]), True
         if answers.caught:
             self._hunts = _MOST_HUNTS
+            self.saw_read([answers.caught])
         if answers.sibling_sizes:
             self._siblings[self._siblings_asked] = answers.sibling_sizes
-        if answers.sizes or answers.sibling_sizes:
+        if answers.sizes:
             self.sizes = dict([*(self.sizes | answers.sizes).items()][-_FILES_REMEMBERED:])
-            self.files = self._summed_up()
+        self.files = self._summed_up() if self.sizes else None
 
     def ask(self, ranks: list[WatchedRank], closely: bool) -> None:
         if self._asked or not ranks:
@@ -147,7 +157,7 @@ class JobInspector:
             questions.memory += [member.pid for member in ranks[self._memory_turn % len(ranks)].members]
             if len(questions.memory) >= _MOST_PROCESSES:
                 break
-        mapped = {m.pid: m.resident.mapped for rank in ranks for m in rank.members if m.resident and not m.maps_data}
+        mapped = {m.pid: m.resident.mapped for rank in ranks for m in rank.members if m.resident and not m.mapped_files}
         questions.mappings = [
             pid for pid in questions.memory if mapped.get(pid, 0) > self._mapped_at_look.get(pid, 0) + MIB
         ]
@@ -164,8 +174,7 @@ class JobInspector:
         ]
         for _ in ready[: _MOST_STACKS if urgent else 2]:
             self._stack_turn += 1
-            rank = ready[self._stack_turn % len(ready)]
-            questions.stacks[rank.main.pid] = [worker.pid for worker in rank.workers[:_MOST_STACKS]]
+            questions.stacks.append(ready[self._stack_turn % len(ready)].main.pid)
         if questions.stacks:
             questions.rounds, questions.among_others = 1 + urgent, self._among_others or len(ranks) > 1
 
@@ -175,7 +184,7 @@ class JobInspector:
         wanted = rank.counts.read - before > _READING_BYTES and not rank.main.loading and not rank.main.young
         if (
             not wanted
-            or len(self.sizes) >= 3
+            or len(self._read) >= 3
             or self._hunts >= _MOST_HUNTS
             or now - self._hunted_at < _HUNT_BACKOFF_S * self._hunts
         ):
@@ -186,8 +195,9 @@ class JobInspector:
     def _summed_up(self) -> FileSizes:
         """Sum up the files of the kind, by their names' ending, that has most of the bytes."""
         kinds: dict[str, list[str]] = {}
-        for path in self.sizes:
+        read = [path for path in self.sizes if path in self._read]
+        for path in read or self.sizes:
             kinds.setdefault(os.path.splitext(path)[1], []).append(path)
         paths = max(kinds.values(), key=lambda paths: sum(self.sizes[path] for path in paths))
         sizes = max([self.sizes[path] for path in paths], self._siblings.get(os.path.dirname(paths[0]), []), key=len)
-        return FileSizes(len(sizes), fmean(sizes), pstdev(sizes), paths[0])
+        return FileSizes(len(sizes), fmean(sizes), pstdev(sizes), paths[0], were_read=bool(read))

@@ -14,10 +14,11 @@ from feedbench.engine.system import child, linux, mounts
 from feedbench.engine.telemetry.protocol import LAST_SCAN_S
 from feedbench.engine.telemetry.samples import CacheScan, Space
 
+SPACE_COMMAND = ("stat", "--file-system", r"--printf=%i %S %b %a %c %d %n\0", "--")
 _DEADLINE_S = 120
 _PERIOD_S = 3
 # A look may take one part in this many of a core.
-_THRIFT = 60
+_THRIFT = 200
 
 
 class RepeatedCommand:
@@ -60,17 +61,21 @@ class SpaceWatcher:
         self._latest: list[Space] = []
 
     def sample(self, folders: list[str]) -> list[Space]:
-        command = ["stat", "--file-system", r"--printf=%i %S %b %a %c %d %n\0", "--", *folders]
-        if folders and (output := self._repeated.poll(command)) is not None:
-            found: dict[tuple[bytes, bytes], Space] = {}
-            for row in output.split(b"\0")[:-1]:
-                name, block, blocks, free, inodes, left, path = row.split(b" ", 6)
-                # A file system that reports no blocks at all has no fixed number of them.
-                if int(blocks):
-                    space = Space(path.decode(), int(block) * int(free), mounts.free_inodes(int(inodes), int(left)))
-                    found.setdefault((name, blocks), space)
-            self._latest = list(found.values())
+        if folders and (output := self._repeated.poll([*SPACE_COMMAND, *folders])) is not None:
+            self._latest = spaces_in(output)
         return self._latest
+
+
+def spaces_in(output: bytes) -> list[Space]:
+    """Read SPACE_COMMAND's output. Each file system is listed once, under its first folder."""
+    found: dict[tuple[bytes, bytes], Space] = {}
+    for row in output.split(b"\0")[:-1]:
+        name, block, blocks, free, inodes, left, path = row.split(b" ", 6)
+        # A file system that reports no blocks at all has no fixed number of them.
+        if int(blocks):
+            space = Space(path.decode(), int(block) * int(free), mounts.free_inodes(int(inodes), int(left)))
+            found.setdefault((name, blocks), space)
+    return list(found.values())
 
 
 class ForeignReader(NamedTuple):

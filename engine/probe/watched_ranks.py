@@ -12,19 +12,23 @@ from functools import partial
 from pathlib import Path
 
 import zmq
+from msgspec.structs import replace
 
 from feedbench.engine.probe import stacks
+from feedbench.engine.probe.full_disks import FullDisks
 from feedbench.engine.probe.host import HostCounters
-from feedbench.engine.probe.job_inspector import JobInspector
-from feedbench.engine.system import mounts, procfs, tcp
+from feedbench.engine.probe.job_inspector import Allowance, JobInspector
+from feedbench.engine.system import mounts, procfs
 from feedbench.engine.system.cgroup import Cgroup
 from feedbench.engine.system.linux import FAULT_SIGNALS
 from feedbench.engine.telemetry.protocol import FromProbe, Gone, Orders, Watch
 from feedbench.engine.telemetry.samples import Death, FileSizes, RankSample, Stack
-from feedbench.engine.watch import byte_counts, descriptors, storage_waits, tracking
+from feedbench.engine.watch import byte_counts, descriptors, tracking
 from feedbench.engine.watch.process import Process
 from feedbench.engine.watch.process_tree import RemoteRanks, Tree
 from feedbench.engine.watch.rank_numbers import RankNumbers
+from feedbench.engine.watch.saves import Saves
+from feedbench.engine.watch.servers import Servers
 from feedbench.engine.watch.watched_rank import Tracked, WatchedRank
 
 _WORKER_NAMES = ("python", "pt_data_")
@@ -32,6 +36,9 @@ _DESCRIPTORS_A_SAMPLE, _PROCESSES_A_SAMPLE = 300, 12
 _WAIT_LOOK_EVERY = 3
 _MAX_WRITTEN_FOLDERS = 8
 _LINGER_S = 5
+_AFTER_AN_ERROR = (1, None, -signal.SIGABRT, -signal.SIGBUS)
+# Between the ticks, so many ranks are glanced at, for at most this share of a core.
+_RANKS_A_GLANCE, _GLANCES_SHARE = 2, 0.003
 
 
 class WatchedRanks:
@@ -55,6 +62,8 @@ class WatchedRanks:
             self._tree = Tree(watch.pid, watch.adopter, [*watch.others, os.getpid()], str(self._track_dir))
         self._ranks: dict[int, WatchedRank] = {}
         self._numbers, self._inspector = RankNumbers(), JobInspector(self._among_others)
+        self._servers, self._full_disks = Servers(self._tree.processes), FullDisks()
+        self.saves, self._glances, self._glanced = Saves(watch.cache_dir), Allowance(_GLANCES_SHARE, 0.3), 0
         # The counters of the processes that belong to no rank, and the ranks whose last moments these will inherit.
         self._launchers_io = self._root_io = byte_counts.NOTHING
         self._just_ended: list[WatchedRank] = []
@@ -91,6 +100,23 @@ class WatchedRanks:
             for process in self._tree.ended():
                 self._on_end(process)
 
+    def glance(self) -> None:
+        """Look at what a few ranks wait on, and whether they save. Call this at random moments between the ticks."""
+        if not self._glances.available():
+            return
+        started_s, live = time.thread_time(), [rank for rank in self._ranks.values() if rank.members]
+        for _ in live[:_RANKS_A_GLANCE]:
+            self._glanced += 1
+            rank = live[self._glanced % len(live)]
+            if not rank.main.loading and (chain := rank.follow_wait()).first != "held":
+                rank.time_use.add_moment(chain, rank.members)
+                if chain.last.kind == "file" and not chain.last.writes:
+                    self._saw_open(rank, paths := list(filter(descriptors.is_data, chain.last.targets)))
+                    self._inspector.saw_read(paths)
+        for process in {*(rank.main for rank in live[:_RANKS_A_GLANCE]), *self.saves.savers}:
+            self.saves.look(process, process.read_io())
+        self._glances.spend(time.thread_time() - started_s)
+
     @property
     def files(self) -> FileSizes | None:
         return self._inspector.files
@@ -102,6 +128,8 @@ class WatchedRanks:
         self._refresh()
         self._regroup(known)
         live = [rank for rank in self._ranks.values() if rank.members]
+        self._servers.has_several_ranks = self._among_others or len(live) > 1
+        self._full_disks.look_at_the_start()
         self._inspector.take_answers(live)
         self._look_at_descriptors(live)
         self._count_last_moments(live)
@@ -115,7 +143,7 @@ class WatchedRanks:
         return [process.cgroup for process in self._tree.processes.values()]
 
     def written_folders(self) -> list[str]:
-        return list(self._written)
+        return [*filter(None, [self.saves.folder]), *self._written]
 
     def stack_taker(self, number: int) -> Callable[[], Stack] | None:
         if not (rank := self._ranks.get(number)) or not rank.members:
@@ -128,7 +156,6 @@ class WatchedRanks:
         return partial(stacks.spy_with_workers, number, process.pid, can_pause, workers)
 
     def _refresh(self) -> None:
-        now = time.monotonic()
         for process in list(self._tree.processes.values()):
             if process.pid not in self._tree.processes:
                 continue
@@ -140,12 +167,12 @@ class WatchedRanks:
             if process.young:
                 self._tree.watch_link(process)
                 process.cgroup = self._host.cgroup_of(process.pid)
+            if not process.still or process in self.saves.savers:
+                self.saves.look(process, process.io)
             if not process.still:
-                process.waits = {}
+                process.waits, process.awaits_a_child = [], False
             elif process.waits or process.still % _WAIT_LOOK_EVERY == 1:
-                process.waits = {
-                    wait: process.waits.get(wait, now) for wait in storage_waits.storage_waits(process.pid)
-                }
+                process.find_waits()
 
     def _regroup(self, known: Container[int]) -> None:
         """Sort processes into ranks. A `known` one counts from now, as its counters hold its children's past."""
@@ -161,25 +188,33 @@ class WatchedRanks:
             if launcher is None and self._ranks and procfs.uptime_s() - self._last_end_s < _LINGER_S:
                 return
             self._ranks, self._numbers.launcher = {}, launcher
+        # One that turns out to be a launcher was no rank.
+        self._ranks = {
+            number: rank
+            for number, rank in self._ranks.items()
+            if number in groups or not rank.members or launcher in (None, *rank.top.ranks)
+        }
         for number, members in groups.items():
             rank = self._ranks.get(number)
             if rank and rank.top is members[0]:
                 rank.members = members
             # A worker that outlives its rank does not make a new one.
             elif not (rank and rank.end and members[0].stat.started_s < self._last_end_s):
-                self._ranks[number] = WatchedRank(number, members, from_now=members[0].pid in known)
+                self._ranks[number] = WatchedRank(number, members, members[0].pid in known, self._servers)
 
     def _on_end(self, process: Process) -> None:
         code = process.exit_code()
         self._tree.remove(process)
+        self.saves.forget(process)
         rank = next((rank for rank in self._ranks.values() if process in rank.members), None)
         if rank:
             leads = process in (rank.top, rank.main) and (self._numbers.launcher is not None or process is rank.top)
             # A job may well kill some other program that it started, after a timeout say.
             loads = process.stat.name == rank.main.stat.name or process.stat.name.startswith(_WORKER_NAMES)
             fatal = code is not None and -code in FAULT_SIGNALS | ({signal.SIGKILL} if loads else set())
-            if (code != 0 and leads) or fatal:
-                self._send(self._death(rank, process, code))
+            raised = process is rank.main and process.is_python and code in (1, None)
+            if (code != 0 and leads) or fatal or raised:
+                self._send(replace(self._death(rank, process, code), under_script=(raised and not leads) or None))
             rank.member_ended(process)
             if not rank.members:
                 self._just_ended += [rank] * (process.pid != self._root)
@@ -205,6 +240,7 @@ class WatchedRanks:
             oom_evidence=self._host.oom_evidence(process.cgroup) if code in (None, -signal.SIGKILL) else None,
             last_file=process.last_file or next((m.last_file for m in rank.members if m.last_file), None),
             rss_bytes=process.resident.total if process.resident else None,
+            full_disk=self._full_disks.find(self.written_folders()) if code in _AFTER_AN_ERROR else None,
         )
 
     def _look_at_descriptors(self, live: list[WatchedRank]) -> None:
@@ -214,22 +250,27 @@ class WatchedRanks:
         for _ in range(min(_PROCESSES_A_SAMPLE, len(self._turns))):
             process = self._turns[0]
             self._turns.rotate(-1)
-            found = process.descriptors = descriptors.look(process.pid)
+            found = descriptors.look(process.pid)
+            self._inspector.saw_read(descriptors.were_read(process.descriptors, found))
+            process.descriptors = found
             process.last_file = next(reversed([*found.written, *found.read]), process.last_file)
             self._written |= dict.fromkeys(
                 map(os.path.dirname, found.written[: _MAX_WRITTEN_FOLDERS - len(self._written)])
             )
             if (rank := rank_of.get(process)) and not process.still:
                 rank.rereads.saw(found.read)
-                self._inspector.saw(found.read)
-                kinds = {descriptors.file_system(os.path.dirname(path)) for path in found.read}
-                rank.storage_counted &= kinds <= {*mounts.COUNTS_IO, *mounts.IN_MEMORY, "overlay"}
+                self._saw_open(rank, found.read)
+            if rank and process.mapped_files:
+                self._saw_open(rank, process.mapped_files[:_PROCESSES_A_SAMPLE])
             if (left := left - found.count) <= 0:
                 break
-        if connected := [member for member in rank_of if member.descriptors and member.descriptors.sockets]:
-            moved = tcp.bytes_moved()
-            for member in connected:
-                member.count_sockets(moved)
+        for rank in live:
+            rank.count_sockets()
+
+    def _saw_open(self, rank: WatchedRank, paths: list[str]) -> None:
+        self._inspector.saw(paths)
+        kinds = {descriptors.file_system(os.path.dirname(path)) for path in paths}
+        rank.storage_counted &= kinds <= {*mounts.COUNTS_IO, *mounts.IN_MEMORY, "overlay"}
 
     def _count_last_moments(self, live: list[WatchedRank]) -> None:
         """Credit ended ranks with their last reads, which the launcher has in its own counters once it has waited."""

@@ -25,7 +25,7 @@ class ProgressTracker:
         self._before: Tick | None = None
         self._progress: deque[tuple[float, float]] = deque(maxlen=_ETA_TICKS)
         self._moved = [0, 0]
-        self._stored = 0
+        self._stored = self._received = 0
         # Of the whole run.
         self.operations = Operations()
         self._starting_s = self._late_s = 0.0
@@ -47,6 +47,13 @@ class ProgressTracker:
             totals.storage_read_bytes_per_s = _total(row.storage_read_bytes_per_s for row in rows)
             totals.storage_read_bytes = None if totals.storage_read_bytes_per_s is None else self._stored
             totals.pss_bytes = _total(row.pss_bytes for row in rows)
+            received = sum(change.moved(lambda rank: rank.outside.network_read_bytes) for change in changes)
+            self._received += received
+            totals.network_read_bytes = None if totals.read_bytes is None else self._received
+            if self._received and seconds > 0:
+                totals.network_read_bytes_per_s = received / seconds
+                busiest = max(tick.ranks, key=lambda rank: rank.outside.network_read_bytes, default=None)
+                totals.server = busiest.outside.server if busiest else None
         seen = Snapshot(tick.elapsed_s, tick.phase, totals, rows, hosts, shown, tick.checkpoints, tick.status_lines)
         if recent and seconds > 0:
             self.operations.add(recent)

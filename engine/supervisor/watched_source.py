@@ -33,6 +33,7 @@ from feedbench.engine.telemetry.protocol import Gone, Launch, Reported, Watch
 from feedbench.engine.telemetry.samples import Death, HostSample, Tick
 from feedbench.engine.telemetry.snapshot import Snapshot
 from feedbench.engine.watch import output_copier, tracking
+from feedbench.engine.watch.checkpoints import Checkpoints
 from feedbench.engine.watch.death_causes import DeathCauses
 from feedbench.engine.watch.job_log import JobLog
 from feedbench.engine.watch.job_summary import JobSummary
@@ -61,6 +62,7 @@ class WatchedSource(Source):
         self._tail, self._log = Tail(run.output_log), JobLog(watched.step_pattern)
         self._status_file = sockets_dir / "status"
         self._causes, self._summary = DeathCauses(self._log), JobSummary()
+        self._checkpoints = Checkpoints()
         self._gone: Gone | None = None
         self._gone_at = 0.0
         self._overflow: Path | None = None
@@ -133,6 +135,8 @@ class WatchedSource(Source):
         self._causes.settle(at_once=last)
         tick = Tick(elapsed_s, "ending" if last else "running", hosts, self._log.progress())
         tick.repeating, tick.news, tick.status_lines = self._log.repeating or bool(status), self._log.news, status
+        self._checkpoints.add(hosts, elapsed_s)
+        tick.chatter, tick.checkpoints = self._log.chatter, self._checkpoints.laps()
         self._summary.add(tick)
         return tick
 
@@ -191,7 +195,7 @@ class WatchedSource(Source):
     def figures(self, ending: Ending, last: Snapshot | None, latency: Histograms, operations: Operations) -> Metrics:
         totals, caches = (last.totals, [host.cache for host in last.hosts if host.cache]) if last else (None, [])
         cache = max(caches, key=lambda scan: scan.used_bytes, default=None)
-        summary = self._summary
+        summary, saved = self._summary, self._checkpoints.found
         return WatchMetrics(
             au_percent=self._log.au_percent,
             samples_per_s=self._log.samples_per_s,
@@ -203,7 +207,14 @@ class WatchedSource(Source):
             peak_pss_bytes=summary.peak_pss_bytes,
             steps_per_s=summary.steps_per_s,
             time_percent=summary.time_percent(),
-            stack_samples=summary.activities.total(),
+            stack_samples=summary.stack_samples,
+            network_read_bytes=totals.network_read_bytes if totals else None,
+            server=totals.server if totals else None,
+            checkpoints=saved,
+            checkpoint_time_percent=100 * sum(each.duration_s for each in saved) / last.elapsed_s
+            if last and saved
+            else None,
+            more_checkpoints_fit=self._checkpoints.more_that_fit(),
             shape=summary.shape(),
             cache=WatchedCache(**msgspec.structs.asdict(cache), limit_bytes=self._watched.cache_bytes)
             if cache
@@ -228,8 +239,8 @@ class WatchedSource(Source):
             yield "The job's file system does not tell which reads came from storage and which from memory."
         if summary.doubtful_bytes > max(units.MIB, _DOUBTFUL_SHARE * read_bytes):
             yield (
-                f"Another {units.size(summary.doubtful_bytes)} was read by processes that ended too soon to show "
-                "whether it came from files or from pipes. It is not counted."
+                f"At least {units.size(summary.doubtful_bytes)} more was read by processes, or through mappings, that "
+                "ended too soon to show where it came from. It is not counted."
             )
 
     def _spared(self) -> set[int]:

@@ -137,13 +137,12 @@ def environment(pid: int) -> dict[bytes, bytes]:
     return {name: value for name, _, value in pairs if name}
 
 
-def open_path(pid: int, fd: int) -> str | None:
-    """Return the file behind a descriptor, unless it is a pipe, a socket or the kernel's own."""
+def link(pid: int, name: str) -> str:
+    """Return where one of a process's links leads, such as `cwd` or `fd/3`, or nothing if that cannot be read."""
     try:
-        path = os.readlink(b"/proc/%d/fd/%d" % (pid, fd)).decode(errors="replace")
+        return os.readlink(f"/proc/{pid}/{name}".encode()).decode(errors="replace")
     except OSError:
-        return None
-    return path if is_file(path) else None
+        return ""
 
 
 def is_file(link: str) -> bool:

@@ -33,6 +33,7 @@ _ACTIVITIES = {
     "decoding": "decoding",
     "computing": "computing",
     "sync_wait": "waiting for other ranks",
+    "unknown": "other waits",
 }
 
 

@@ -43,6 +43,10 @@ class Change:
                 if new.watched
                 else None,
                 pss_bytes=new.pss_bytes,
+                waits_on=new.outside.waits_on,
+                network_read_bytes_per_s=self._rate(old.outside.network_read_bytes, new.watched.network_read_bytes)
+                if new.watched
+                else None,
             )
 
     def host_row(self) -> HostRow:

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from feedbench.engine.system.cgroup import Memory
+from feedbench.engine.telemetry.waits import Link
 
 State = Literal[
     "starting", "waiting", "computing", "io-wait", "sync-wait", "running", "stopped", "done", "dead", "unknown"
@@ -86,8 +87,8 @@ class Times(Struct, array_like=True, gc=False):
         return self.compute_s + self.io_wait_s + self.sync_wait_s
 
 
-# What a sample of a rank's stack shows it doing.
-Activity = Literal["data_wait", "decoding", "computing", "sync_wait"]
+# What a look at a rank shows it doing.
+Activity = Literal["data_wait", "decoding", "computing", "sync_wait", "unknown"]
 
 
 class Outside(Struct, array_like=True, gc=False, frozen=True):
@@ -105,8 +106,13 @@ class Outside(Struct, array_like=True, gc=False, frozen=True):
     doubtful_bytes: int = 0
     # All its processes are blocked, and none on a timer.
     parked: bool = False
-    # The stack samples since the last tick.
+    # What it did in the stack samples since the last tick, and in the far more frequent looks at the kernel's state.
     activities: tuple[Activity, ...] = ()
+    moments: tuple[Activity, ...] = ()
+    waits_on: tuple[Link, ...] = ()
+    # What servers outside the job have sent it, and the server that has sent most.
+    network_read_bytes: int = 0
+    server: str | None = None
 
 
 class FileSizes(Struct):
@@ -116,6 +122,17 @@ class FileSizes(Struct):
     mean_bytes: float
     stdev_bytes: float
     example: str
+    # Otherwise they were only seen to be open.
+    were_read: bool = True
+
+
+class Save(Struct, array_like=True):
+    """A burst of one process's writes to files, which has ended so long before the sample."""
+
+    folder: str | None
+    bytes: int
+    duration_s: float
+    ago_s: float
 
 
 class RankSample(Struct, array_like=True, gc=False):
@@ -253,6 +270,7 @@ class HostSample(Struct, array_like=True):
     daemon_cpu_s: float | None = None
     # What the mount has read from its server, for whichever program. Only NFS tells.
     mount_read_bytes: int | None = None
+    saves: list[Save] = []
 
 
 class Logged(Struct, array_like=True):
@@ -295,6 +313,8 @@ class Tick(Struct, dict=True):
     # How many of a watched job's lines have said something new, and those that it is still drawing.
     news: int = 0
     status_lines: list[str] = []
+    # How many more lines were like an earlier one but for their numbers, as a heartbeat's are.
+    chatter: int = 0
 
     @cached_property
     def counter(self) -> int | None:
@@ -341,6 +361,10 @@ class Death(Struct, tag="death", kw_only=True):
     stack: str | None = None
     # It only followed the end of another rank, and nothing tells which.
     after_another: bool = False
+    # It is a script's Python, in a job without ranks. The script may go on.
+    under_script: bool | None = None
+    # A folder on a file system that the job has filled.
+    full_disk: str | None = None
 
     @property
     def code(self) -> int | None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from feedbench.engine.telemetry.finding import Finding
 from feedbench.engine.telemetry.operations import Histogram
 from feedbench.engine.telemetry.samples import CacheScan, CacheUse, Death, Lap, Phase, RankSample, Stack, State
+from feedbench.engine.telemetry.waits import Link
 
 _FINDINGS_SHOWN = 50
 # Worst first: a rank that holds the others up comes before those that only wait.
@@ -27,6 +28,8 @@ class RankRow(Struct, gc=False):
     workers: int
     storage_read_bytes_per_s: float | None = None
     pss_bytes: int | None = None
+    waits_on: tuple[Link, ...] = ()
+    network_read_bytes_per_s: float | None = None
 
     @property
     def memory_bytes(self) -> int | None:
@@ -100,6 +103,10 @@ class Totals(Struct):
     latency_s: dict[str, dict[str, float]] = {}
     # The time that a training rank has spent computing, as a mean over the ranks.
     compute_s: float | None = None
+    # What a watched job has received from servers, and the one that has sent most.
+    network_read_bytes: int | None = None
+    network_read_bytes_per_s: float | None = None
+    server: str | None = None
 
     @property
     def memory_bytes(self) -> int | None:
@@ -139,8 +146,8 @@ class Detail(Struct):
 
 
 def rate_of(moving: Totals | RankRow) -> float | None:
-    read, written = moving.read_bytes_per_s, moving.write_bytes_per_s
-    return None if read is None and written is None else (read or 0) + (written or 0)
+    rates = moving.read_bytes_per_s, moving.write_bytes_per_s, moving.network_read_bytes_per_s
+    return None if rates == (None, None, None) else sum(filter(None, rates))
 
 
 def worst_p99(totals: Totals) -> float | None:

@@ -11,15 +11,17 @@ from feedbench.engine.watch.process import Process
 from feedbench.workloads.units import KIB
 
 NOTHING = Io(0, 0, 0, 0)
-# A process that moves more than this over TCP in a sample writes to sockets, and not to its pipes.
+# A process that sends more than this over TCP in a sample writes to sockets, and not to its pipes.
 _NETWORKED_BYTES = 16 * KIB
 
 
 class _Seen(NamedTuple):
     io: Io
     children_faults: int
-    socket_bytes: int
+    sent_bytes: int
+    received_bytes: int
     mapped_bytes: int
+    faulted_bytes: int
 
 
 def total(counters: Iterable[Io | None]) -> Io:
@@ -37,6 +39,10 @@ class ByteCounts:
         self._departed = NOTHING
         self._seen = {member: _seen(member) for member in members} if from_now else {}
         self._called = self.fetched = self.written = self.output = self.sockets = self.doubtful = 0
+        # What servers sent: as its connections show it, and as it came from children that lived too briefly for that.
+        self.received = self._piped_in = 0
+        # A child of it has been seen to pass a server's answer into a pipe, as `curl` does.
+        self.downloads = False
         # For how many more samples the children that a member waits for are known to have fed no pipe.
         self._explained = 0
 
@@ -45,10 +51,18 @@ class ByteCounts:
         """The bytes read. Reads through mmap are only partly seen, but whatever came from storage was read."""
         return max(self._called, self.fetched)
 
+    @property
+    def delivered(self) -> int:
+        return max(self.received, self._piped_in)
+
     def member_ended(self, process: Process, members: list[Process]) -> None:
         if not any(member.pid == process.stat.parent for member in members):
             self._departed = total([self._departed, process.io])
-        self._explained = 2 if process.descriptors and not _feeds_a_pipe(process, members) else 0
+        # What a download has passed on is exact, and its connection was last seen a while ago.
+        if process.delivered_bytes and process.io and _feeds_a_pipe(process, members):
+            self.received += max(0, process.io.written - process.delivered_bytes)
+        fed_nothing = process.descriptors and not self.downloads and not _feeds_a_pipe(process, members)
+        self._explained = 2 if fed_nothing else 0
 
     def add_unseen(self, change: Io) -> None:
         """Count the last moments of a rank, which only its launcher's counters have kept."""
@@ -61,18 +75,25 @@ class ByteCounts:
         raw = Io(*map(max, self.raw, total([self._departed, *(member.io for member in members)])))
         change, self.raw = less(raw, self.raw), raw
         before, self._seen = self._seen, {member: _seen(member) for member in members}
-        piped = unseen = to_other_files = 0
+        piped = unseen = to_other_files = from_sockets = 0
         for member, now in self._seen.items():
-            old = before.get(member) or _Seen(NOTHING, 0, 0, 0)
+            old = before.get(member) or _Seen(NOTHING, 0, 0, 0, 0, 0)
             if now == old:
                 continue
-            self._called += now.mapped_bytes - old.mapped_bytes
-            self.sockets += (networked := now.socket_bytes - old.socket_bytes)
+            read = max(0, now.io.read - old.io.read)
+            if not member.remaps:
+                self._called += now.mapped_bytes - old.mapped_bytes
+            elif now.io.fetched == old.io.fetched:
+                self.doubtful += now.faulted_bytes - old.faulted_bytes
+            sent, received = now.sent_bytes - old.sent_bytes, now.received_bytes - old.received_bytes
+            self.sockets += sent + received
+            # TLS libraries read their sockets as files are read.
+            from_sockets += 0 if member.last_file else min(received, read)
             unstored = max(0, now.io.written - old.io.written - (now.io.dirtied - old.io.dirtied))
-            if not unstored or networked > _NETWORKED_BYTES:
+            if not unstored or sent > _NETWORKED_BYTES:
                 continue
             if now.children_faults != old.children_faults:
-                unseen += 0 if self._explained else unstored
+                unseen += 0 if self._explained else min(unstored, read)
             elif _feeds_a_pipe(member, members):
                 piped += unstored
             elif _writes_uncounted_files(member):
@@ -81,8 +102,11 @@ class ByteCounts:
         most = min(change.read, max(0, change.written - change.dirtied))
         piped = min(piped, most)
         unseen = min(unseen, most - piped)
-        self._called += change.read - piped - unseen
-        self.doubtful += unseen
+        self._called += max(0, change.read - piped - unseen - from_sockets)
+        if self.downloads:
+            self._piped_in += unseen
+        else:
+            self.doubtful += unseen
         self.fetched += change.fetched
         self.written += change.dirtied + to_other_files
         self.output += change.written
@@ -90,7 +114,14 @@ class ByteCounts:
 
 
 def _seen(process: Process) -> _Seen:
-    return _Seen(process.io or NOTHING, process.stat.children_faults, process.socket_bytes, process.mapped_bytes)
+    return _Seen(
+        process.io or NOTHING,
+        process.stat.children_faults,
+        process.sent_bytes,
+        process.received_bytes,
+        process.mapped_bytes,
+        process.faulted_bytes,
+    )
 
 
 def _feeds_a_pipe(process: Process, members: list[Process]) -> bool:

@@ -31,15 +31,17 @@ class DeathCauses:
         self._a_rank_died = False
 
     def hear(self, death: Death) -> None:
-        now = time.monotonic()
+        now, self._log.steps.may_restart = time.monotonic(), True
         if now - self._found_at > _CONSEQUENCE_S or self._has_its_own_cause(death):
             # Of those whose code the kernel would not tell, only the last few can matter.
             self._pending = [pair for pair in self._pending if pair[1].code or pair[0] > now - 30]
             self._pending.append((now, death))
-        self._a_rank_died |= not death.worker
+        self._a_rank_died |= not death.worker and not death.under_script
 
     def settle(self, at_once: bool) -> None:
-        known = [(at, death) for at, death in self._pending if death.code or death.oom_evidence]
+        known = [
+            (at, death) for at, death in self._pending if death.code or death.oom_evidence or self._raised(death, at)
+        ]
         if not known or ((age_s := time.monotonic() - known[0][0]) < _SETTLE_S and not at_once):
             return
         first = self._explained(known)
@@ -69,6 +71,11 @@ class DeathCauses:
             death = self._log.explain(death, gone_at)
         self.found += [death] if death.code or death.stack else []
 
+    def _raised(self, death: Death, at: float) -> bool:
+        """Say whether a script's Python, whose code the kernel would not tell, ended just after a traceback."""
+        error = self._log.explain(death, at).error if death.under_script else None
+        return bool(error) and self._log.ends_in_a_stack
+
     def _has_its_own_cause(self, death: Death) -> bool:
         """Judge a death that comes soon after another."""
         if any(not other.worker or death.worker for other in self.found if other.rank == death.rank):
@@ -82,7 +89,7 @@ class DeathCauses:
     def _explained(self, known: list[tuple[float, Death]]) -> Death | None:
         """Choose the death that has a cause, before the earliest. A crash can be slower to end than its survivors."""
         at, death = min(known, key=lambda pair: not (pair[1].oom_evidence or pair[1].signal in _OWN_FAULTS))
-        alone = death.pid == self.job_pid
+        alone = death.pid == self.job_pid or death.under_script
         # Nothing that a lone script printed is a consequence, however late the output copier has written it.
         explained = self._log.explain(death, time.monotonic() if alone else at)
         killed = death.signal == signal.SIGKILL and not death.oom_evidence and not death.worker

@@ -14,7 +14,8 @@ _NOT_DATA = re.compile(
     r"^/(?:usr|etc|lib\w*|run|dev)/|/(?:site|dist)-packages/|/lib/python3|/feedbench-\w+/track/"
     r"|\.(?:py|pyc|log|lock|so(?:\.\d+)*)$| \(deleted\)$"
 )
-_MOST_LOOKED_AT = 256
+_MOST_LOOKED_AT, _MOST_POSITIONS = 256, 8
+_LEAST_MAPPED_BYTES = 64 << 10
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Descriptors:
     pipes_read: set[str] = field(default_factory=set)
     pipes_written: set[str] = field(default_factory=set)
     sockets: list[int] = field(default_factory=list)
+    # Of the first few files that are read: the line that has how far.
+    positions: dict[str, bytes] = field(default_factory=dict)
     # How many were looked at.
     count: int = 0
 
@@ -39,9 +42,20 @@ def look(pid: int) -> Descriptors:
                 found.sockets.append(int(link[8:-1]))
             elif link.startswith("pipe:"):
                 (found.pipes_written if _is_for_writing(path) else found.pipes_read).add(link)
+            elif is_data(link) and _is_for_writing(path):
+                found.written.append(link)
             elif is_data(link):
-                (found.written if _is_for_writing(path) else found.read).append(link)
+                found.read.append(link)
+                if len(found.positions) < _MOST_POSITIONS:
+                    found.positions[link] = procfs.read(f"/proc/{pid}/fdinfo/{fd}", 32) or b""
     return found
+
+
+def were_read(before: Descriptors | None, now: Descriptors) -> list[str]:
+    """Return the files that were closed or read on between two looks. One that is merely open may be idle."""
+    return (
+        [path for path, position in before.positions.items() if now.positions.get(path) != position] if before else []
+    )
 
 
 def is_data(path: str) -> bool:
@@ -58,3 +72,14 @@ def file_system(folder: str) -> str:
 def _is_for_writing(link: bytes) -> bool:
     """Say whether a descriptor is open for writing, which the mode of its link shows."""
     return bool(os.lstat(link).st_mode & stat.S_IWUSR)
+
+
+def mapped_data(pid: int) -> list[str]:
+    """Return the data files that a process has mapped."""
+    rows = [
+        line.split(None, 5) for line in (procfs.read(f"/proc/{pid}/maps") or b"").decode(errors="replace").splitlines()
+    ]
+    files = [row for row in rows if len(row) == 6 and is_data(row[5])]
+    code = {row[5] for row in files if "x" in row[1]}
+    sizes = {row[5]: int(row[0].partition("-")[2], 16) - int(row[0].partition("-")[0], 16) for row in files}
+    return [path for path, size in sizes.items() if size >= _LEAST_MAPPED_BYTES and path not in code]

@@ -1,10 +1,14 @@
 """The figures of a watched job."""
 
+from statistics import median
+
+import msgspec
 from msgspec import Struct
 
 from feedbench.engine.jobs.metrics import Metrics, Row, Status, step_rows, transfer_rows
 from feedbench.engine.telemetry.finding import time_shares
 from feedbench.engine.telemetry.samples import CacheScan, FileSizes
+from feedbench.engine.watch.checkpoints import Checkpoint
 from feedbench.workloads import units
 
 
@@ -22,6 +26,10 @@ class JobShape(Struct):
     # Only `feedbench.track` measures this.
     data_wait_s: float | None
     files: FileSizes | None
+    # By the looks at its ranks.
+    data_wait_percent: float | None = None
+    # Much of what it read could not be counted, so `step_bytes` is too low.
+    counted_in_part: bool = False
 
 
 class WatchMetrics(Metrics, kw_only=True):
@@ -36,10 +44,16 @@ class WatchMetrics(Metrics, kw_only=True):
     storage_read_bytes: int | None = None
     peak_pss_bytes: int | None = None
     steps_per_s: float | None = None
-    # The share of the stack samples that showed each activity.
+    # The share of the looks at its ranks that showed each activity.
     time_percent: dict[str, float] | None = None
     stack_samples: int = 0
     shape: JobShape | None = None
+    # What servers outside the job sent it, and the one that sent most.
+    network_read_bytes: int | None = None
+    server: str | None = None
+    checkpoints: list[Checkpoint] = msgspec.field(default_factory=list)
+    checkpoint_time_percent: float | None = None
+    more_checkpoints_fit: int | None = None
 
     def rows(self, status: Status) -> list[Row]:
         rows = (
@@ -54,18 +68,33 @@ class WatchMetrics(Metrics, kw_only=True):
             stored = self.storage_read_bytes
             source = "" if stored is None else f", of which {units.size(stored)} from storage and the rest from memory"
             rows.append(("Read", units.size(self.read_bytes) + source))
-        rows += transfer_rows("Write", self.written_bytes)
+        if self.network_read_bytes:
+            rows.append(("Received", f"{units.size(self.network_read_bytes)} from {self.server or 'servers'}"))
+        rows += [*transfer_rows("Write", self.written_bytes), *self._checkpoint_rows()]
         if self.peak_pss_bytes:
             rows.append(("Peak memory", f"{units.size(self.peak_pss_bytes)} (PSS, which counts shared pages once)"))
         elif self.peak_rss_bytes:
             rows.append(("Peak RSS", f"{units.size(self.peak_rss_bytes)}, with shared pages counted for each process"))
         if self.time_percent:
-            rows.append(("Time", f"{time_shares(self.time_percent)} (from {self.stack_samples:,} stack samples)"))
+            rows.append(("Time", time_shares(self.time_percent)))
         else:
-            rows.append(("Time", "cannot tell where it went, because too few stacks could be sampled"))
+            rows.append(("Time", "cannot tell where it went, because the job was too short"))
         if self.cache:
             rows.append(("Cache at exit", cache_contents(self.cache, self.cache.limit_bytes)))
         return rows
+
+    def _checkpoint_rows(self) -> list[Row]:
+        if not (saved := self.checkpoints):
+            return []
+        size, took = (
+            units.size(median(each.bytes for each in saved)),
+            units.duration(median(each.duration_s for each in saved)),
+        )
+        share = units.percent(self.checkpoint_time_percent, 0)
+        text = f"{len(saved):,} of about {size} in {took}, which is {share} of the time"
+        if self.more_checkpoints_fit is not None:
+            text += f"; {self.more_checkpoints_fit:,} more fit on the disk"
+        return [("Checkpoints", text)]
 
 
 def cache_contents(scan: CacheScan, limit_bytes: int | None) -> str:

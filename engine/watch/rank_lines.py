@@ -10,8 +10,9 @@ from collections.abc import Iterator
 FATAL, TRACEBACK = "Fatal Python error: ", "Traceback (most recent call last):"
 _LINE_CHARS, _LABELLED_CHARS = 2000, 20_000
 
-# torch and srun -l label whole lines.
-_WHOLE = re.compile(r"\[rank(\d{1,9})\]: ?| *(\d{1,9}): ")
+# srun -l and torchrun --tee label whole lines. torch labels a traceback's with the rank, after any launcher's label.
+_WHOLE = re.compile(r"\[default(\d{1,9})\]:| *(\d{1,9}): ")
+_TORCH = re.compile(r"\[rank(\d{1,9})\]: ?")
 # A bar leaves its line unfinished, so a stack begins in the middle of it.
 _AFTER_A_BAR = re.compile(rf"(?<=\S)(?<!Original) *(?:\[rank(\d{{1,9}})\]: )?(?={FATAL}|{re.escape(TRACEBACK)})")
 _MPICH = re.compile(r"\[(\d{1,9})\] ")
@@ -37,11 +38,11 @@ class RankLines:
                 found = [(rank, text.removeprefix(" ")) for rank, text in found]
         elif first := _WHOLE.match(line):
             found = [(int(first[1] or first[2]), line[first.end() :])]
-        elif after := _AFTER_A_BAR.search(line[:_LINE_CHARS]):
+        elif not _TORCH.match(line) and (after := _AFTER_A_BAR.search(line[:_LINE_CHARS])):
             found = [(None, line[: after.start()]), (int(after[1]) if after[1] else None, line[after.end() :])]
         else:
             found = [(None, line)]
-        return [(rank, text[:_LINE_CHARS]) for rank, text in found]
+        return [_without_torchs_label(rank, text[:_LINE_CHARS]) for rank, text in found]
 
     def _untangled(self, line: str, first: re.Match[str]) -> Iterator[tuple[int, str]]:
         rank, start = int(first[1]), first.end()
@@ -63,3 +64,7 @@ class RankLines:
     def _joined(self, rank: int, piece: str) -> str:
         """Join a piece to a rank's unfinished line. A stack starts a line of its own."""
         return piece if piece.startswith((FATAL, TRACEBACK)) else self._unfinished.get(rank, "") + piece
+
+
+def _without_torchs_label(rank: int | None, text: str) -> tuple[int | None, str]:
+    return (int(label[1]), text[label.end() :]) if (label := _TORCH.match(text)) else (rank, text)

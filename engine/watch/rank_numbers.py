@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Mapping
 from feedbench.engine.system import procfs
 from feedbench.engine.watch.process import RANK_VARIABLES, Process
 
-_LOCAL = len(RANK_VARIABLES) - 1
+_GLOBAL, _LOCAL = 0, len(RANK_VARIABLES) - 1
 # Stands for a launcher where no variable gives the ranks.
 _BY_THREADS = len(RANK_VARIABLES)
 # A process that has joined a torch.distributed group has threads with such names.
@@ -23,6 +23,7 @@ class RankNumbers:
     def choose(self, processes: Mapping[int, Process], known: Iterable[int]) -> int | None:
         """Return the launcher that tells most ranks apart. Of equals, the outermost: a script may pass RANK on."""
         _number_lightnings_first(processes)
+        _leave_out_launchers(processes)
         told = _told(processes.values())
         if all(len(numbers) < 2 for launcher, numbers in told.items() if launcher != _BY_THREADS):
             self._number_by_threads(processes)
@@ -72,6 +73,15 @@ def _number_lightnings_first(processes: Mapping[int, Process]) -> None:
         if parent and own_launcher and parent.stat.name.startswith(("python", first.stat.name)):
             parent.ranks[_LOCAL] = 0
             _pass_down(processes, _LOCAL, numbered)
+
+
+def _leave_out_launchers(processes: Mapping[int, Process]) -> None:
+    """Take RANK from those above torchrun's ranks. Kubeflow gives each pod one, which counts pods."""
+    for rank in (process for process in processes.values() if {_GLOBAL, _LOCAL} <= process.ranks.keys()):
+        above = processes.get(rank.stat.parent)
+        while above and _LOCAL not in above.ranks:
+            above.ranks.pop(_GLOBAL, None)
+            above = processes.get(above.stat.parent)
 
 
 def _pass_down(processes: Mapping[int, Process], launcher: int, numbered: Container[Process]) -> None:

@@ -6,13 +6,15 @@ from enum import IntEnum
 from feedbench.engine.telemetry.samples import Logged
 
 _N = r"\d{1,3}(?:,\d{3}){1,4}|\d{1,15}"
+# As tqdm writes a count with unit_scale, or without.
+_SCALED, _SCALES = rf"\d{{1,3}}\.\d\d?[kM]?|\d{{3}}[kM]|{_N}", {"k": 10**3, "M": 10**6}
 _DLIO_EPOCH = re.compile(r"Starting epoch (\d{1,9}): (\d{1,15}) steps expected")
 _DLIO_BLOCK_END = re.compile(r"Ending (?:block|epoch) \d+ - (\d{1,15}) steps completed")
 _DLIO_STEP = re.compile(r"Rank (\d{1,9}) step (\d{1,15}) processed")
 _DLIO_EVALUATION = re.compile(r"(Starting|Ending) eval")
 _BARS = (
-    re.compile(rf"\|\s*(?P<step>{_N})/(?:(?P<steps>{_N})|\?) \["),
-    re.compile(r"(?<![\w.])(?P<step>\d{1,15})(?:it|batch|step)s? \[\d+:\d\d"),
+    re.compile(rf"[|%]\s*(?P<step>{_SCALED})/(?:(?P<steps>{_SCALED})|\?) \["),
+    re.compile(rf"(?<![\w.])(?P<step>{_SCALED}) ?(?:it|iter|batch|step|update)(?:e?s)? \[\d+:\d\d"),
     re.compile(rf"(?:[━╸╺]{{3}}|-{{8}})\s+(?:\d+%\s+)?(?P<step>{_N})/(?:(?P<steps>{_N})|\?|-+)(?![\w.])"),
 )
 _PLAIN = (
@@ -26,7 +28,7 @@ _PLAIN = (
 _EPOCH = re.compile(r"\bepoch[\"']?[ :=\[]{1,4}(\d{1,9})(?![\d.%]| *%)", re.IGNORECASE)
 # What a bar or a line counts when it does not count training steps.
 _OTHER_WORK = re.compile(
-    r"\b(?:val\b|valid|eval|test|sanity|predict|load|download|fetch|resolv|map\b|filter|generat|writ|sav|token"
+    r"\b(?:val\b|valid|eval|test|sanity|predict|load(?!er)|download|fetch|resolv|map\b|filter|generat|writ|sav|token"
     r"|epochs?: +\d+%)",
     re.IGNORECASE,
 )
@@ -55,6 +57,8 @@ class StepCounter:
         self._steps: int | None = None
         self._first_plain: int | None = None
         self._evaluating = self._bar_is_live = False
+        # A process has failed, so a count that goes back is that of a restart from a checkpoint.
+        self.may_restart = False
         # Over all epochs. Only DLIO prints each rank's own.
         self.rank_steps: dict[int, int] = {}
 
@@ -120,6 +124,8 @@ class StepCounter:
         passed = epoch - self._epoch if epoch is not None and self._epoch is not None else 0
         if source > self._source or (source == Source.BAR and steps != self._steps and epoch is None):
             self._restart(source)
+        elif self.may_restart and passed <= 0 and (passed or step < self._step - 2) and self._step != self._steps:
+            self._earlier, self.may_restart = max(0, self._earlier + passed * (self._steps or 0)), False
         elif passed < 0 or (not passed and self._step - 2 <= step < self._step):
             # Another rank's line, which is a little behind.
             return True
@@ -135,4 +141,10 @@ class StepCounter:
 
 def _number(match: re.Match[str], group: str) -> int | None:
     text = (match.groupdict().get(group) or "").replace(",", "").strip()
-    return int(text) if text.isdecimal() and len(text) < 16 else None
+    if not (number := re.fullmatch(r"(\d{1,15})(\.\d+)?([kM]?)", text)):
+        return None
+    return round(float(text.rstrip("kM")) * _SCALES.get(number[3], 1))
+
+
+def names_other_work(line: str) -> bool:
+    return bool(_OTHER_WORK.search(line))

@@ -1,26 +1,33 @@
 """One rank of a watched job: a group of processes, summed into the same sample that our own ranks give."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from feedbench.engine.telemetry.samples import Activity, Outside, RankSample, Request, State, Times, Workers
+from feedbench.engine.telemetry.samples import Outside, RankSample, Request, State, Times, Workers
 from feedbench.engine.watch import tracking
 from feedbench.engine.watch.byte_counts import ByteCounts
-from feedbench.engine.watch.process import Process
+from feedbench.engine.watch.process import BUSY_S, Process
 from feedbench.engine.watch.rereads import Rereads
+from feedbench.engine.watch.servers import Servers
+from feedbench.engine.watch.time_use import TimeUse
+from feedbench.engine.watch.wait_chains import Chain, Follower
+from feedbench.workloads.units import KIB
 
 # The counters of `feedbench.track`, by pid.
 Tracked = Mapping[int, Sequence[int]]
 
 # A rank's work is done by what these start.
-_WRAPPERS = {"sh", "bash", "dash", "zsh", "time", "timeout", "sudo", "uv", "make", "strace", "perf", "nsys"}
+_WRAPPERS = {"sh", "bash", "dash", "zsh", "busybox", "time", "timeout", "sudo", "uv", "make", "strace", "perf", "nsys"}
 # In CPU seconds per sample.
-_BUSY, _IDLE = 0.5, 0.05
+_IDLE = 0.05
+# A rank that has read less in a sample may be stuck, so its wait is followed afresh.
+_READING_BYTES = 16 * KIB
 
 
 class WatchedRank:
-    def __init__(self, number: int, members: list[Process], from_now: bool) -> None:
-        self.number, self.members = number, members
+    def __init__(self, number: int, members: list[Process], from_now: bool, servers: Servers) -> None:
+        self.number, self.members, self._servers = number, members, servers
         self.top = members[0]
         self.end: State | None = None
         self.latest = RankSample(number)
@@ -30,16 +37,41 @@ class WatchedRank:
         self._visible, self.storage_counted = False, True
         # Its memory has been measured at least once.
         self.measured = False
-        self.activities: list[Activity] = []
+        self.time_use = TimeUse()
+        self._chain: Chain | None = None
+        self._by_server: Counter[str] = Counter()
 
     @property
     def main(self) -> Process:
-        return next((member for member in self.members if member.stat.name not in _WRAPPERS), self.members[0])
+        """Its first Python that is no launcher of another, or else its first process that is no wrapper."""
+        pythons = [member for member in self.members if member.is_python]
+        working = (member for member in pythons if not any(map(member.launches, pythons)))
+        others = (member for member in self.members if member.program not in _WRAPPERS)
+        return next(working, None) or next(others, self.members[0])
 
     @property
     def workers(self) -> list[Process]:
+        later = self.members[self.members.index(self.main) + 1 :]
+        return [member for member in later if member.program not in _WRAPPERS]
+
+    def follow_wait(self) -> Chain:
         main = self.main
-        return [member for member in self.members if member is not main and member.stat.name not in _WRAPPERS]
+        if (chain := Follower(self.members, self._servers).chain(main)).first == "held" and not main.stat.stopped:
+            # It is paused for its stack.
+            return self._chain or chain
+        self._chain = chain
+        if chain.ending == "server" and any(link.kind == "pipe" for link in chain.links):
+            last = chain.links[-1]
+            if any(member.pid == last.pid and not member.is_python for member in self.members):
+                self.counts.downloads = True
+                self._by_server.setdefault(str(last.target), 0)
+        return chain
+
+    def count_sockets(self) -> None:
+        for member in (each for each in self.members if each.descriptors and each.descriptors.sockets):
+            for server, count in self._servers.count(member).items():
+                self._by_server[str(server)] += count
+                self.counts.received += count
 
     def member_ended(self, process: Process) -> None:
         if process is self.top:
@@ -55,19 +87,22 @@ class WatchedRank:
         faulted, cpu_s = (now - base for now, base in zip(self._counted, self._base, strict=True))
         self._count()
         before, used_s = self.latest, cpu_s - (self.latest.cpu_s or 0)
-        busy = used_s > _BUSY or any(member.spin.spinning for member in self.members)
+        busy = used_s > BUSY_S or any(member.spin.spinning for member in self.members)
         read, fetched = self.counts.read - (before.read_bytes or 0), self.counts.fetched - (before.fetched_bytes or 0)
         self.rereads.add(read, fetched, busy and self.storage_counted, file_sizes)
         parked = used_s < _IDLE and all(member.still > 1 and member.is_parked() for member in self.members)
         memory = [member.memory() for member in self.members] if self.measured else []
-        main, now = self.main, time.monotonic()
-        resident = [member.resident for member in self.members if member.resident]
-        waits = {wait: since for member in self.members for wait, since in member.waits.items()}
-        oldest = min(waits, key=waits.__getitem__, default=None)
+        main, resident = self.main, [member.resident for member in self.members if member.resident]
+        if read + self.counts.delivered - before.outside.network_read_bytes < _READING_BYTES:
+            self.follow_wait()
+        waits = [wait for member in self.members for wait in member.waits]
+        requests = [Request(next(iter(sleep.targets), None), for_s, blocked=True) for sleep, for_s in waits]
+        if (chain := self._chain) and chain.ending in ("storage", "server"):
+            requests.insert(0, Request(chain.links[-1].target, chain.links[-1].for_s, blocked=True))
         sample = RankSample(
             rank=self.number,
             pid=main.pid,
-            state="stopped" if main.stat.stopped else "io-wait" if waits or main.stat.uninterruptible else "running",
+            state="stopped" if main.stat.stopped else "io-wait" if requests or main.stat.uninterruptible else "running",
             faulted_bytes=int(faulted),
             pss_bytes=sum(pss for pss, _ in memory) if memory else None,
             rss_bytes=sum(memory.total for memory in resident) if resident else None,
@@ -76,8 +111,10 @@ class WatchedRank:
             or max((each.total - each.mapped for each in resident), default=None),
             cpu_s=cpu_s,
             spinning=main.spin.spinning,
-            flushing=any(wait.flush for wait in waits),
-            oldest_request=Request(oldest.file, now - waits[oldest], blocked=True) if oldest else None,
+            flushing=any(sleep.flushes for sleep, _ in waits) or bool(chain and chain.last.flushes),
+            oldest_request=max(
+                requests, key=lambda request: (request.age_s > 1, bool(request.file), request.age_s), default=None
+            ),
         )
         if workers := self.workers:
             stopped = next((worker.pid for worker in workers if worker.stat.stopped), None)
@@ -110,7 +147,7 @@ class WatchedRank:
         self._visible |= any(member.io for member in self.members)
 
     def _with_bytes(self, sample: RankSample, parked: bool) -> RankSample:
-        counts, activities, self.activities = self.counts, tuple(self.activities), []
+        counts, (activities, moments) = self.counts, self.time_use.take()
         if self._visible:
             sample.read_bytes, sample.written_bytes, sample.fetched_bytes = counts.read, counts.written, counts.fetched
         sample.watched = Outside(
@@ -122,6 +159,10 @@ class WatchedRank:
             doubtful_bytes=counts.doubtful,
             parked=parked,
             activities=activities,
+            moments=moments,
+            waits_on=self._chain.links if self._chain and self.members else (),
+            network_read_bytes=counts.delivered,
+            server=next((server for server, _ in self._by_server.most_common(1)), None),
         )
         return sample
 

@@ -45,7 +45,8 @@ class Server(mfusepy.Operations):
         os.write(self.log, ("\t".join(map(str, (time.monotonic(), *fields))) + "\n").encode())
 
     def marked(self, mark, path):
-        names = (os.path.basename(path), "all") if "/img_" in path or path.endswith((".npy", ".safetensors")) else ()
+        is_data = "/img_" in path or path.endswith((".npy", ".safetensors"))
+        names = (os.path.basename(path), *["all"] * is_data)
         return any(os.path.exists(f"{self.control}/{mark}-{name}") for name in names)
 
     def carry(self, size):

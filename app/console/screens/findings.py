@@ -76,7 +76,7 @@ class Findings(RunPage):
 
 def _described(finding: Finding, width: int) -> Content:
     facts = [("cleared at", units.clock(finding.elapsed_s))] if finding.state == "cleared" else []
-    shown = (item for item in finding.evidence.items() if item[1] and not item[0].startswith("stack"))
+    shown = (item for item in finding.evidence.items() if item[1] and not item[0].startswith(("stack", "waits_on")))
     facts += [(summary.in_words(name), summary.in_units(name, value)) for name, value in shown]
     parts = [
         Content.assemble((printable(finding.summary), "bold"), "\n", printable(finding.advice)),

@@ -14,7 +14,7 @@ from feedbench.app.console.widgets.text import Text, bar, heading, labelled
 from feedbench.app.console.widgets.title_bar import TitleBar
 from feedbench.app.output import printable
 from feedbench.engine.diagnosis import deaths
-from feedbench.engine.telemetry import latency
+from feedbench.engine.telemetry import latency, waits
 from feedbench.engine.telemetry.samples import Times
 from feedbench.engine.telemetry.snapshot import Detail, RankRow, culprits, rate_of
 from feedbench.workloads import units
@@ -102,6 +102,8 @@ class RankDetail(RunPage):
         rows = [("Doing", doing + f", with {units.counted(row.workers, 'worker')}" * bool(row.workers))]
         if detail.death:
             rows.append(("Died", deaths.describe(detail.death)))
+        elif row.waits_on:
+            rows.append(("Waits on", waits.described(self._rank, row.waits_on)))
         elif request := detail.sample and detail.sample.oldest_request:
             rows.append(("Open request", f"{units.duration(request.age_s)} old: {request.file or 'an unknown file'}"))
         else:

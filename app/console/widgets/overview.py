@@ -96,7 +96,13 @@ class Overview(Vertical):
         subject, totals = self._subject, seen.totals
         if subject.counts_requests:
             return jobs.load_named(subject.job).live_panel(subject, seen)
-        counts = {"read": totals.read_bytes, "from storage": totals.storage_read_bytes, "written": totals.written_bytes}
+        received = {"received": totals.network_read_bytes} if totals.network_read_bytes else {}
+        counts = {
+            "read": totals.read_bytes,
+            **received,
+            "uncached": totals.storage_read_bytes,
+            "written": totals.written_bytes,
+        }
         moved = [(label, units.size(count)) for label, count in counts.items()]
         cores = sum(row.cpu_percent or 0 for row in seen.ranks) / 100
         workers = sum(row.workers for row in seen.ranks)

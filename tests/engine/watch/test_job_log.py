@@ -1,3 +1,5 @@
+import pytest
+
 from feedbench.engine.telemetry.samples import Death, Logged
 from feedbench.engine.watch.job_log import JobLog
 
@@ -73,3 +75,33 @@ def test_a_clock_that_ticks_in_a_line_is_no_news():
     for clock in ("0:00:03", "0:00:04"):
         log.add_status([f"Epoch 0/1 ━━━╸━━━ 12/80 {clock} • 0:00:09 9.10it/s"])
     assert (log.news, log.repeating) == (2, True)
+
+
+def test_an_error_is_found_behind_a_launchers_label_and_torchs():
+    lines = ["Traceback (most recent call last):", '  File "train.py", line 9, in <module>', "KeyError: 'x'"]
+    log = log_of(*(f"[default1]:[rank9]: {line}" for line in lines))
+    assert log.explain(Death(rank=9, host="a", pid=1, exit_code=1), 0).error == "KeyError: 'x'"
+
+
+def test_a_launchers_own_traceback_does_not_hide_its_childs():
+    head = "Traceback (most recent call last):"
+    log = log_of(head, "KeyError: 'x'", head, "subprocess.CalledProcessError: Command 'train' returned 1.")
+    assert log.explain(Death(rank=0, host="a", pid=1, exit_code=1), 0).error == "KeyError: 'x'"
+
+
+def test_torchruns_report_gives_the_rank_in_the_whole_job():
+    log = log_of("failed (exitcode: -9) local_rank: 1 (pid: 7) of binary: python", "  rank      : 9 (local_rank: 1)")
+    assert log.reported_death == (9, -9)
+
+
+@pytest.mark.parametrize(("later", "error"), [([], "KeyError: 'x'"), (["step 3/9"], None)])
+def test_an_error_long_before_the_exit_counts_unless_the_job_stepped_on(later, error):
+    log = log_of("step 1/9", "step 2/9", "Traceback (most recent call last):", "KeyError: 'x'")
+    for line in later:
+        log.add(line, 10)
+    assert log.explain(Death(rank=0, host="a", pid=1, exit_code=1), 40).error == error
+
+
+def test_a_restart_from_a_checkpoint_does_not_add_its_steps_again():
+    log = log_of("step 59/100", "step 60/100", "Traceback (most recent call last):", "KeyError", "step 11/100")
+    assert (log.progress().step, log.progress().steps) == (11, 100)

@@ -10,7 +10,7 @@ import pytest
 from support.waiting import wait_for
 
 from feedbench.engine.system import mounts
-from feedbench.engine.watch.storage_waits import storage_waits
+from feedbench.engine.watch import sleeps
 
 # It is in a read nearly all the time.
 READER = """
@@ -35,7 +35,7 @@ def reader(tmp_path):
 def test_a_process_that_was_stopped_in_a_read_does_not_wait_for_storage(reader):
     reader.send_signal(signal.SIGSTOP)
     os.waitpid(reader.pid, os.WUNTRACED)
-    assert storage_waits(reader.pid) == []
+    assert sleeps.of_thread(reader.pid, reader.pid).kind == "held"
 
 
 def test_a_process_that_was_frozen_in_a_read_does_not_wait_for_storage(reader, needs):
@@ -54,4 +54,4 @@ def test_a_process_that_was_frozen_in_a_read_does_not_wait_for_storage(reader, n
         wait_for(lambda: not (task / "syscall").read_text().startswith("running"), "the reader to leave its CPU")
         if (task / "wchan").read_text() == "0":
             pytest.skip("this kernel does not name where a thread sleeps")
-        assert storage_waits(reader.pid) == []
+        assert sleeps.of_thread(reader.pid, reader.pid).kind == "held"
