@@ -13,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+import watch_feeds
 import watch_real_jobs
 from harness import Table, workspace
 from support.datasets import SMALL
@@ -131,7 +132,7 @@ def costs(table, data, disk):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--disk", default="/var/tmp", help="needs 5 GB free (default: %(default)s)")
-    parts = ["faults", "healthy", "cost", "real"]
+    parts = ["faults", "healthy", "cost", "real", "feeds"]
     parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     parser.add_argument("--python", default=sys.executable, help="one that has the real-jobs extra")
     parser.add_argument("--dlio", help="an environment with DLIO at 14f7a02, which has the rereading stall")
@@ -150,6 +151,8 @@ def main():
             costs(table, data, args.disk)
         if "real" in args.parts:
             watch_real_jobs.run(table, data, args)
+        if "feeds" in args.parts:
+            watch_feeds.run(table, args)
     sys.exit(bool(table.missed))
 
 

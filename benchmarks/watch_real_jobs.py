@@ -19,6 +19,8 @@ from support.faults import Stage
 from feedbench.engine.records import journal
 
 JOBS = Path(__file__).with_name("real_jobs")
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 HEALTHY_STEPS, FAULT_AT_STEP, GIVE_UP_S = 160, 90, 50
 
 
@@ -50,6 +52,24 @@ CASES = {
 }
 
 
+def environment(fault, trigger, data, steps):
+    """Return what tells a job its work and its fault, and keeps it off the network."""
+    return {
+        "FAULT": fault,
+        "TRIGGER": str(trigger),
+        "DATA": str(data),
+        "STEPS": str(steps),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "MASTER_ADDR": "127.0.0.1",
+        "OMP_NUM_THREADS": "1",
+        "FORCE_COLOR": "1",
+        "HF_HUB_OFFLINE": "1",
+        "LITDATA_DISABLE_VERSION_CHECK": "1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "no_proxy": "127.0.0.1",
+    }
+
+
 def command(library, fault, stage, python, installed_dlio):
     """Return the words after `feedbench watch`."""
     if library == "dlio":
@@ -59,10 +79,8 @@ def command(library, fault, stage, python, installed_dlio):
         source, cache = stage.scratch / "chunks", stage.scratch / "cache"
         subprocess.run([python, script, source], env=stage.cli.env | {"STEPS": "300"}, check=True, capture_output=True)
         return ["--cache-dir", cache, "--cache-size", "30MB", "--", python, script, source, cache]
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     limited = stage.in_cgroup(3 << 30) if fault in ("leak", "none") else []
-    return ["--", *limited, python, *(torchrun if library != "lightning" else []), script]
+    return ["--", *limited, python, *(TORCHRUN if library != "lightning" else []), script]
 
 
 def _dlio_command(fault, stage, installed):
@@ -178,14 +196,7 @@ def run(table, data, args):
                 continue
             with workspace(args.disk) as (cli, scratch), Stage(cli, data, scratch) as stage, contextlib.chdir(scratch):
                 steps = HEALTHY_STEPS if fault == "none" else 2000
-                cli.env |= {
-                    "FAULT": fault,
-                    "TRIGGER": str(stage.trigger),
-                    "DATA": str(stage.train),
-                    "STEPS": str(steps),
-                }
-                cli.env |= {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1", "OMP_NUM_THREADS": "1"}
-                cli.env |= {"HF_HUB_OFFLINE": "1", "LITDATA_DISABLE_VERSION_CHECK": "1", "FORCE_COLOR": "1"}
+                cli.env |= environment(fault, stage.trigger, stage.train, steps)
                 words = command(library, fault, stage, args.python, args.dlio)
                 with neighbours() if host == "busy" else contextlib.nullcontext():
                     job, struck_s = watch(library, fault, stage, words)
