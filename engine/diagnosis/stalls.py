@@ -53,8 +53,10 @@ def _hang(window: Window, live: list[RankSample], stalled: bool, early_s: float)
         request = rank.oldest_request
         if not request or not request.blocked:
             return False
+        # A flush, or a download in the background, may take long in a job that goes on.
+        may_last = rank.flushing or any(link.kind == "socket" for link in rank.outside.waits_on)
         return (stalled and request.age_s > thresholds.SUSPECT_S) or (
-            not rank.flushing and request.age_s >= thresholds.STALL_S - early_s
+            not may_last and request.age_s >= thresholds.STALL_S - early_s
         )
 
     requests = {rank.rank: rank.oldest_request for rank in live if rank.oldest_request and overdue(rank)}

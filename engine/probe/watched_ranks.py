@@ -62,7 +62,7 @@ class WatchedRanks:
             self._tree = Tree(watch.pid, watch.adopter, [*watch.others, os.getpid()], str(self._track_dir))
         self._ranks: dict[int, WatchedRank] = {}
         self._numbers, self._inspector = RankNumbers(), JobInspector(self._among_others)
-        self._servers, self._full_disks = Servers(self._tree.processes), FullDisks()
+        self._servers, self._full_disks = Servers(self._tree.processes, watch.is_older), FullDisks()
         self.saves, self._glances, self._glanced = Saves(watch.cache_dir), Allowance(_GLANCES_SHARE, 0.3), 0
         # The counters of the processes that belong to no rank, and the ranks whose last moments these will inherit.
         self._launchers_io = self._root_io = byte_counts.NOTHING

@@ -22,6 +22,7 @@ class _Seen(NamedTuple):
     received_bytes: int
     mapped_bytes: int
     faulted_bytes: int
+    delivered_bytes: int
 
 
 def total(counters: Iterable[Io | None]) -> Io:
@@ -45,6 +46,8 @@ class ByteCounts:
         self.downloads = False
         # For how many more samples the children that a member waits for are known to have fed no pipe.
         self._explained = 0
+        # The members that read a download from a pipe, and for how many more samples they are taken to.
+        self._downloading: dict[int, int] = {}
 
     @property
     def read(self) -> int:
@@ -59,7 +62,8 @@ class ByteCounts:
         if not any(member.pid == process.stat.parent for member in members):
             self._departed = total([self._departed, process.io])
         # What a download has passed on is exact, and its connection was last seen a while ago.
-        if process.delivered_bytes and process.io and _feeds_a_pipe(process, members):
+        if process.io and _pipes_a_download(process):
+            self.downloads = True
             self.received += max(0, process.io.written - process.delivered_bytes)
         fed_nothing = process.descriptors and not self.downloads and not _feeds_a_pipe(process, members)
         self._explained = 2 if fed_nothing else 0
@@ -75,12 +79,15 @@ class ByteCounts:
         raw = Io(*map(max, self.raw, total([self._departed, *(member.io for member in members)])))
         change, self.raw = less(raw, self.raw), raw
         before, self._seen = self._seen, {member: _seen(member) for member in members}
-        piped = unseen = to_other_files = from_sockets = 0
+        self._downloading = {pid: left - 1 for pid, left in self._downloading.items() if left}
+        self._downloading |= {_reader_of(member, members): 1 for member in members if _pipes_a_download(member)}
+        piped = unseen = from_children = to_other_files = from_sockets = 0
         for member, now in self._seen.items():
-            old = before.get(member) or _Seen(NOTHING, 0, 0, 0, 0, 0)
+            old = before.get(member) or _Seen(NOTHING, 0, 0, 0, 0, 0, 0)
             if now == old:
                 continue
             read = max(0, now.io.read - old.io.read)
+            self._piped_in += read * (member.pid in self._downloading)
             if not member.remaps:
                 self._called += now.mapped_bytes - old.mapped_bytes
             elif now.io.fetched == old.io.fetched:
@@ -88,12 +95,14 @@ class ByteCounts:
             sent, received = now.sent_bytes - old.sent_bytes, now.received_bytes - old.received_bytes
             self.sockets += sent + received
             # TLS libraries read their sockets as files are read.
-            from_sockets += 0 if member.last_file else min(received, read)
+            if member.descriptors and not member.descriptors.read:
+                from_sockets += min(now.delivered_bytes - old.delivered_bytes, read)
             unstored = max(0, now.io.written - old.io.written - (now.io.dirtied - old.io.dirtied))
             if not unstored or sent > _NETWORKED_BYTES:
                 continue
             if now.children_faults != old.children_faults:
-                unseen += 0 if self._explained else min(unstored, read)
+                unseen += 0 if self._explained else unstored
+                from_children += min(unstored, read) * (member.pid not in self._downloading)
             elif _feeds_a_pipe(member, members):
                 piped += unstored
             elif _writes_uncounted_files(member):
@@ -102,9 +111,11 @@ class ByteCounts:
         most = min(change.read, max(0, change.written - change.dirtied))
         piped = min(piped, most)
         unseen = min(unseen, most - piped)
-        self._called += max(0, change.read - piped - unseen - from_sockets)
+        # A download's counters are missing between its end and its parent's wait, while its pipe is still read.
+        if not self._downloading or any(member.descriptors and member.descriptors.read for member in members):
+            self._called += max(0, change.read - piped - unseen - from_sockets)
         if self.downloads:
-            self._piped_in += unseen
+            self._piped_in += min(unseen, from_children)
         else:
             self.doubtful += unseen
         self.fetched += change.fetched
@@ -121,12 +132,28 @@ def _seen(process: Process) -> _Seen:
         process.received_bytes,
         process.mapped_bytes,
         process.faulted_bytes,
+        process.delivered_bytes,
     )
 
 
 def _feeds_a_pipe(process: Process, members: list[Process]) -> bool:
     ends = process.descriptors.pipes_written if process.descriptors else set()
     return any(other.descriptors and ends & other.descriptors.pipes_read for other in members if other is not process)
+
+
+def _pipes_a_download(process: Process) -> bool:
+    held = process.descriptors
+    return bool(
+        process.delivered_bytes and not process.is_python and held and held.pipes_written and not process.last_file
+    )
+
+
+def _reader_of(download: Process, members: list[Process]) -> int:
+    """Return the pid of the Python that started a download, through a shell or not, or 0 if it reads files too."""
+    by_pid, above = {member.pid: member for member in members}, download
+    while not above.is_python and above.stat.parent in by_pid:
+        above = by_pid[above.stat.parent]
+    return above.pid if above.is_python and not (above.descriptors and above.descriptors.read) else 0
 
 
 def _writes_uncounted_files(process: Process) -> bool:

@@ -31,7 +31,8 @@ class DeathCauses:
         self._a_rank_died = False
 
     def hear(self, death: Death) -> None:
-        now, self._log.steps.may_restart = time.monotonic(), True
+        now = time.monotonic()
+        self._log.steps.expect_a_restart()
         if now - self._found_at > _CONSEQUENCE_S or self._has_its_own_cause(death):
             # Of those whose code the kernel would not tell, only the last few can matter.
             self._pending = [pair for pair in self._pending if pair[1].code or pair[0] > now - 30]
@@ -73,8 +74,7 @@ class DeathCauses:
 
     def _raised(self, death: Death, at: float) -> bool:
         """Say whether a script's Python, whose code the kernel would not tell, ended just after a traceback."""
-        error = self._log.explain(death, at).error if death.under_script else None
-        return bool(error) and self._log.ends_in_a_stack
+        return bool(death.under_script) and self._log.ends_in_an_error(at)
 
     def _has_its_own_cause(self, death: Death) -> bool:
         """Judge a death that comes soon after another."""

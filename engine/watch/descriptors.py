@@ -25,8 +25,9 @@ class Descriptors:
     pipes_read: set[str] = field(default_factory=set)
     pipes_written: set[str] = field(default_factory=set)
     sockets: list[int] = field(default_factory=list)
-    # Of the first few files that are read: the line that has how far.
-    positions: dict[str, bytes] = field(default_factory=dict)
+    # How far it has come in the first few files that it reads, and in those that it writes.
+    positions: dict[str, int] = field(default_factory=dict)
+    written_to: dict[str, int] = field(default_factory=dict)
     # How many were looked at.
     count: int = 0
 
@@ -44,10 +45,11 @@ def look(pid: int) -> Descriptors:
                 (found.pipes_written if _is_for_writing(path) else found.pipes_read).add(link)
             elif is_data(link) and _is_for_writing(path):
                 found.written.append(link)
+                found.written_to[link] = _position(pid, fd)
             elif is_data(link):
                 found.read.append(link)
                 if len(found.positions) < _MOST_POSITIONS:
-                    found.positions[link] = procfs.read(f"/proc/{pid}/fdinfo/{fd}", 32) or b""
+                    found.positions[link] = _position(pid, fd)
     return found
 
 
@@ -67,6 +69,10 @@ def is_data(path: str) -> bool:
 @lru_cache(256)
 def file_system(folder: str) -> str:
     return mounts.holding(folder).type
+
+
+def _position(pid: int, fd: int) -> int:
+    return procfs.numbers(f"/proc/{pid}/fdinfo/{fd}").get(b"pos", 0)
 
 
 def _is_for_writing(link: bytes) -> bool:

@@ -68,7 +68,7 @@ class JobLog:
         self._local_rank: int | None = None
         self._recent: deque[str] = deque(maxlen=_LINES_REMEMBERED)
         self._status: list[str] = []
-        self._lines = RankLines()
+        self._lines, self._ignoring = RankLines(), False
         self._reported_rank: int | None = None
         self._stacks: deque[_Stack] = deque(maxlen=64)
         self._open: dict[int | None, _Stack] = {}
@@ -118,10 +118,10 @@ class JobLog:
         elif (match := _ABORT.search(line)) and self._aborted_rank is None:
             self._aborted_rank = int(match[1] or match[2])
 
-    @property
-    def ends_in_a_stack(self) -> bool:
-        """Whether no step has come since the last stack."""
-        return bool(self._stacks) and self._stacks[-1].at >= self._stepped[1]
+    def ends_in_an_error(self, at: float) -> bool:
+        """Say whether an exception was printed at about this time, and no step has come since."""
+        near = (stack for stack in self._stacks if stack.error and -_DYING_S < stack.at - at < 1)
+        return any(stack.at >= self._stepped[1] for stack in near)
 
     def aborting_rank(self, at: float, within_s: float = _ABORT_S) -> int | None:
         """Return the rank whose exception brought the job down. MPI's own word may be lost as it kills the ranks."""
@@ -159,9 +159,12 @@ class JobLog:
         return replace(death, errno=int(match[1]), file=match[2]) if match else death
 
     def _follow_stack(self, rank: int | None, line: str, at: float) -> None:
-        if line.startswith((FATAL, TRACEBACK)):
+        # Python goes on after these, which come from finalisers.
+        ignored, self._ignoring = self._ignoring, line.startswith("Exception ignored")
+        if line.startswith((FATAL, TRACEBACK)) and not ignored:
             self._stacks.append(stack := _Stack(at, self._reported_rank if rank is None else rank, [line]))
-            self._open[rank], self._reported_rank, self.steps.may_restart = stack, None, True
+            self._open[rank], self._reported_rank = stack, None
+            self.steps.expect_a_restart()
         elif opened := self._open.get(rank):
             if opened.wrapped and line.startswith(f"Original {TRACEBACK}"):
                 opened.lines, opened.wrapped = [TRACEBACK], False

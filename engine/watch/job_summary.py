@@ -83,7 +83,7 @@ class JobSummary:
         stretches = stretches[counted_from + bool(counted_from) :] or stretches
         most_s = _PAUSED_TIMES * median(each.seconds / each.steps for each in stretches)
         unpaused = [each for each in stretches if each.seconds / each.steps <= most_s]
-        most_written = MIB + _PAUSED_TIMES * median(each.written_bytes for each in unpaused)
+        most_written = MIB + _PAUSED_TIMES * max(0, median(each.written_bytes for each in unpaused))
         usual = _sum([each for each in unpaused if each.written_bytes <= most_written])
         assert usual
         return JobShape(

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from feedbench.engine.system import procfs
 from feedbench.engine.system.cgroup import Cgroup
-from feedbench.engine.system.tcp import Connection
 from feedbench.engine.system.threads import Spin, is_paused_by_us
 from feedbench.engine.watch import sleeps
 from feedbench.engine.watch.descriptors import Descriptors
@@ -87,7 +86,6 @@ class Process:
         self.faulted_bytes = self.mapped_bytes = 0
         # Over TCP. Of what it received, `delivered_bytes` came from servers of data.
         self.sent_bytes = self.received_bytes = self.delivered_bytes = 0
-        self.connections: dict[int, Connection] = {}
         # Once it has had a data file mapped, growth of its resident file pages is reading.
         self.mapped_files: list[str] = []
         self.mapped_at = 0.0

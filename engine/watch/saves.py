@@ -23,6 +23,7 @@ class _Writer:
     io: Io
     looked_at: float
     asked_at: float = 0
+    written_to: dict[str, int] = field(default_factory=dict)
     # The counters of its children that have ended, which pass to it when it waits for them.
     due: Io = NOTHING
     # Of the burst that is under way.
@@ -51,7 +52,7 @@ class Saves:
         if writer.due.written and change.written >= writer.due.written:
             change, writer.due = less(change, writer.due), NOTHING
         written, dirtied = change.written, change.dirtied
-        paths = self._open_files(process, writer) if written > _WRITING_BYTES else []
+        paths = self._growing_files(process, writer) if written > _WRITING_BYTES else []
         if paths or dirtied > _WRITING_BYTES or (writer.paths and written > _WRITING_BYTES):
             # It began and ended somewhere between two looks.
             writer.began_at = writer.began_at or (then + now) / 2
@@ -76,10 +77,13 @@ class Saves:
         ended, self._ended = self._ended, []
         return [Save(save.folder, save.bytes, save.duration_s, time.monotonic() - at) for save, at in ended]
 
-    def _open_files(self, process: Process, writer: _Writer) -> list[str]:
+    def _growing_files(self, process: Process, writer: _Writer) -> list[str]:
         if not writer.began_at and writer.looked_at - writer.asked_at < _ASK_EVERY_S:
             return []
-        paths = descriptors.look(process.pid).written
+        # A log that is merely open must not make a save of what goes into pipes.
+        before = (process.descriptors.written_to if process.descriptors else {}) | writer.written_to
+        writer.written_to = now = descriptors.look(process.pid).written_to
+        paths = [path for path in now if path in writer.paths or abs(now[path] - before.get(path, 0)) > _WRITING_BYTES]
         writer.asked_at = 0 if paths else writer.looked_at
         return paths
 

@@ -57,8 +57,8 @@ class StepCounter:
         self._steps: int | None = None
         self._first_plain: int | None = None
         self._evaluating = self._bar_is_live = False
-        # A process has failed, so a count that goes back is that of a restart from a checkpoint.
-        self.may_restart = False
+        # For how many more steps a count that goes back is that of a restart from a checkpoint.
+        self._may_restart = 0
         # Over all epochs. Only DLIO prints each rank's own.
         self.rank_steps: dict[int, int] = {}
 
@@ -116,6 +116,10 @@ class StepCounter:
             self._evaluating = match[1] == "Starting"
         return True
 
+    def expect_a_restart(self) -> None:
+        """A process has failed. The others may make a step or two before they notice."""
+        self._may_restart = 3
+
     def _take(self, source: Source, match: re.Match[str], line: str) -> bool:
         step, steps = _number(match, "step"), _number(match, "steps")
         if step is None or source < self._source:
@@ -124,14 +128,15 @@ class StepCounter:
         passed = epoch - self._epoch if epoch is not None and self._epoch is not None else 0
         if source > self._source or (source == Source.BAR and steps != self._steps and epoch is None):
             self._restart(source)
-        elif self.may_restart and passed <= 0 and (passed or step < self._step - 2) and self._step != self._steps:
-            self._earlier, self.may_restart = max(0, self._earlier + passed * (self._steps or 0)), False
+        elif self._may_restart and passed <= 0 and (passed or step < self._step - 2) and self._step != self._steps:
+            self._earlier, self._may_restart = max(0, self._earlier + passed * (self._steps or 0)), 0
         elif passed < 0 or (not passed and self._step - 2 <= step < self._step):
             # Another rank's line, which is a little behind.
             return True
         elif step < self._step or (passed and source == Source.BAR):
             # The count has begun again. Short epochs may have gone by unseen.
             self._earlier += (self._steps or self._step) * max(1, passed)
+        self._may_restart -= self._may_restart and step > self._step
         self._epoch, self._step, self._steps = epoch, step, steps
         return True
 

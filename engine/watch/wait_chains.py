@@ -79,13 +79,16 @@ class Follower:
 
     def _on_sockets(self, process: Process, sleep: Sleep, sockets: list[str], own: Chain) -> Chain | None:
         """Return the wait for a server or another rank. Of several connections, idle ones are not waited for."""
-        alone, found = len(sleep.targets) == 1, []
-        for each in filter(None, (self._servers.connection(int(name[8:-1])) for name in sockets)):
+        connections = [each for name in sockets if (each := self._servers.connection(int(name[8:-1])))]
+        # A program such as curl has one for its one download, and also listens for its own wake-up.
+        downloads = len(connections) == 1 and process is not self._members[0] and not process.is_python
+        alone, found = len(sleep.targets) == 1 or downloads, []
+        for each in connections:
             if alone or each.has_asked or each.silent_s < _ARRIVING_S:
                 for_s = min(each.silent_s, own.links[0].for_s + _LONG_S) if alone else each.silent_s
                 is_server = self._servers.is_server(process, each)
                 # A background thread may listen on a connection for ever, but asks nothing.
-                asked = each.has_asked or each.peer in self._servers.with_data or sleep.writes
+                asked = downloads or each.has_asked or each.peer in self._servers.with_data or sleep.writes
                 ending: Ending = "rank" if not is_server else "server" if asked else "blocked"
                 found.append(
                     own._replace(links=(Link(process.pid, "socket", str(each.peer), round(for_s, 1)),), ending=ending)

@@ -85,6 +85,15 @@ def test_saves_are_counted_and_a_full_disk_is_named_behind_another_exception(cli
     assert {alarm["kind"] for alarm in job.alarms()} == {"disk-full"}
 
 
+def test_an_open_log_does_not_make_saves_of_other_writes(cli, tmp_path):
+    assert cli.run("watch --", *FED, "pipe_beside_a_log", tmp_path / "metrics.jsonl", 25).metrics["checkpoints"] == []
+
+
+def test_a_connection_that_a_worker_inherits_counts_once(cli, server):
+    metrics = cli.run("watch --", *FED, "request_then_fork", f"http://{server.address}/sample", 100).metrics
+    assert metrics["network_read_bytes"] == pytest.approx(SIZE, rel=0.01)
+
+
 def test_an_error_behind_tee_is_named_although_the_script_succeeds(cli):
     job = cli.run("""watch -- sh -c '"$@" 2>&1 | cat' sh""", *FED, "fail", "")
     (alarm,) = job.alarms()

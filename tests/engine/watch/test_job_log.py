@@ -105,3 +105,14 @@ def test_an_error_long_before_the_exit_counts_unless_the_job_stepped_on(later, e
 def test_a_restart_from_a_checkpoint_does_not_add_its_steps_again():
     log = log_of("step 59/100", "step 60/100", "Traceback (most recent call last):", "KeyError", "step 11/100")
     assert (log.progress().step, log.progress().steps) == (11, 100)
+
+
+def test_an_exception_that_the_job_outlived_does_not_make_a_restart_of_its_next_epoch():
+    steps = (f"step {step}/100" for step in (60, 70, 80, 90, 10))
+    assert log_of("Traceback (most recent call last):", "KeyError", *steps).progress().step == 110
+
+
+def test_only_an_exception_just_before_an_exit_is_taken_for_its_cause():
+    raised = ["Traceback (most recent call last):", "KeyError"]
+    assert [log_of(*raised).ends_in_an_error(at) for at in (-600, 1, 600)] == [False, True, False]
+    assert not log_of("Exception ignored in: <function Loader.__del__>", *raised).ends_in_an_error(1)

@@ -74,6 +74,21 @@ def save(step):
         raise RuntimeError("unexpected position in the archive") from error
 
 
+def pipe_beside_a_log(_):
+    with open(where, "a") as log, open(os.devnull, "wb") as pipe:
+        print("a line", file=log, flush=True)
+        pipe.write(bytes(2_000_000))
+        time.sleep(0.1)
+
+
+def request_then_fork(step):
+    if step == 1:
+        request(step)
+    if step == 40 and not os.fork():
+        time.sleep(2.5)
+        os._exit(0)
+
+
 def fail(step):
     if step == 50:
         raise ValueError("a bad batch")
@@ -81,7 +96,8 @@ def fail(step):
 
 def hang_and_chatter(step):
     if step == 50:
-        chatter()
+        pool.submit(chatter)
+        time.sleep(1000)
 
 
 for step in range(1, int(sys.argv[3] if sys.argv[3:] else 10**6) + 1):
