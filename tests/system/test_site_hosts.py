@@ -13,7 +13,7 @@ from support.datasets import SMALL
 
 from feedbench.engine.system import cgroup
 from feedbench.engine.system.threads import Sleeps
-from feedbench.engine.watch.storage_waits import storage_waits
+from feedbench.engine.watch import sleeps
 
 SHORT = "training run -m retinanet -p train.epochs=1 train.total_training_steps=4 metric.au=0"
 # Reading only, because the interpreter may lie in root's home.
@@ -128,7 +128,8 @@ def test_a_wait_in_state_i_is_a_wait_for_storage(root, tmp_path):
             (tmp_path / name).write_text(text)
             subprocess.run(["mount", "--bind", tmp_path / name, task / name], check=True)
             cleanup.callback(subprocess.run, ["umount", task / name])
-        assert (Sleeps().in_kernel(process.pid, process.pid), len(storage_waits(process.pid))) == (True, 1)
+        assert Sleeps().in_kernel(process.pid, process.pid)
+        assert sleeps.of_thread(process.pid, process.pid).on_storage
 
 
 def test_an_old_kernels_nfs_does_not_tell_the_page_caches_share():
