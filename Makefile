@@ -24,6 +24,7 @@ check: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/s3dlio s3dlio==0.10.0
 	$(BIN)/python benchmarks/speed.py $(if $(DLIO),--dlio "$(DLIO)") $(if $(UPSTREAM),--upstream "$(UPSTREAM)")
 
 bench-qualify: .venv/installed-dev

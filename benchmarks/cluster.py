@@ -87,7 +87,7 @@ def supervisor(table):
                 f"Supervisor, {RANKS:,} ranks on {HOSTS} hosts, {what}", f"{cpu:.0f}% of a core", "under 50%", cpu < 50
             )
         rss = max(mark[2] for mark in marks) / 1e6
-        table.row("  memory", f"{rss:.0f} MB", "under 500 MB", rss < 500)
+        table.row("  memory", f"{rss:.0f} MB", "under 250 MB", rss < 250)
         right = found[0].culprits == [CULPRIT]
         table.row(
             "  one stopped rank", f"{took:.1f} s, {'right' if right else 'wrong'} culprit", "15 s", right and took < 15

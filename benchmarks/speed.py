@@ -1,4 +1,4 @@
-"""feedbench beside fio, on the same files on tmpfs and in the same run. Exits with 1 if a target is missed."""
+"""feedbench beside fio and other peers, on the same work and in the same run. Exits with 1 if a target is missed."""
 
 import argparse
 import json
@@ -10,25 +10,33 @@ import subprocess
 import sys
 import time
 import timeit
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import median
 
-import cpu_cost
+import cluster
+import disk_cost
 import dlio
 import fio
 import kvcache
+import s3_cost
+import small_requests
 from harness import Table, workspace
 from support.datasets import sparse_dlrm
 from support.storage import Storage, fuse_available
 
+PARTS = (
+    *("generate", "read", "small", "held", "steps", "direct", "cold", "writes", "checkpoints", "kvcache", "sheet"),
+    *("s3", "s3dlio", "scale", "agreement", "supervisor"),
+)
 CORES = len(os.sched_getaffinity(0))
 ROUNDS = 3
 # More than any dataset takes.
 WARM_BYTES = 9 << 30
 # fio waits about as long as our ranks take to start, so that its memory is no warmer.
 START_UP_S = 1
-HELD_STEPS = 250
+HELD_STEPS, HELD_SHARE = 250, 0.85
 SMALL_FILES = 48_000
 # Each dataset is far larger than a CPU's caches. Records have their real sizes.
 FILES = {"retinanet": 15_360, "unet3d": 56, "dlrm": 6, "flux": 8, "resnet50": 32, "cosmoflow": 1500}
@@ -42,13 +50,6 @@ def train(cli, data, model, ranks, *params):
     job = cli.run(f"training run -m {model} -na {ranks} -dd", data, "-p", *READERS.get(model, ()), *params)
     assert job.code in (0, 3), job.result
     return job.metrics
-
-
-def against_fio(table, what, pairs, share=None):
-    ours, baseline = (median(column) for column in zip(*pairs, strict=True))
-    target = (f"{share:.0%} of fio", ours >= share * baseline) if share else ()
-    table.row(what, f"{ours / baseline:.0%} of fio ({ours / 1e9:.1f} of {baseline / 1e9:.1f} GB/s)", *target)
-    return baseline
 
 
 def warm_memory():
@@ -66,7 +67,7 @@ def generation(table, cli, data, model):
         time.sleep(START_UP_S)
         baseline = fio.write_rate(data / "fio", FILES[model], metrics["written_bytes"] // FILES[model])
         pairs.append((metrics["write_bytes_per_s"], baseline))
-    against_fio(table, f"{model}, generation, {CORES} ranks", pairs, 0.8)
+    fio.against(table, f"{model}, generation, {CORES} ranks", pairs, 0.85)
 
 
 def read_rate(table, cli, data, model, installed=None, title=None):
@@ -79,13 +80,13 @@ def read_rate(table, cli, data, model, installed=None, title=None):
         unpaced = ("train.computation_time=0", f"train.epochs={math.ceil(2 * baseline / size)}")
         for what, (ranks, *flags) in ways.items():
             pairs[what].append((train(cli, data, model, ranks, *unpaced, *flags)["read_bytes_per_s"], baseline))
-    for what, share in zip(ways, (0.9, None), strict=True):
-        baseline = against_fio(table, what, pairs[what], share)
+    for what in ways:
+        baseline = fio.against(table, what, pairs[what], 0.92)
     if installed and model in dlio.LOADED_BY_TORCH:
         rate = dlio.run(installed, data, model, FILES[model], 1, {"train.computation_time": 0, "train.epochs": 1})[
             "read_bytes_per_s"
         ]
-        against_fio(table, "  one rank of DLIO", [(rate, baseline)])
+        fio.against(table, "  one rank of DLIO", [(rate, baseline)])
     return baseline
 
 
@@ -133,13 +134,12 @@ def linked(data, name, count):
 
 
 def accelerators_held(table, cli, data, baseline):
-    counts = {share: math.ceil(share * baseline / RETINANET_BYTES_PER_S) for share in (0.6, 0.75)}
-    root = linked(data, "long", max(counts.values()) * 24 * HELD_STEPS)
-    for share, ranks in counts.items():
-        one_epoch = ("train.epochs=1", f"train.total_training_steps={HELD_STEPS}")
-        au = median(train(cli, root, "retinanet", ranks, *one_epoch)["nominal_au_percent"] for _ in range(3))
-        target = ("85% nominal AU", au >= 85) if share == 0.75 else ()
-        table.row(f"retinanet, {ranks} b200: {share:.0%} of what fio would feed", f"nominal AU {au:.1f}%", *target)
+    ranks = math.ceil(HELD_SHARE * baseline / RETINANET_BYTES_PER_S)
+    root = linked(data, "long", ranks * 24 * HELD_STEPS)
+    one_epoch = ("train.epochs=1", f"train.total_training_steps={HELD_STEPS}")
+    au = median(train(cli, root, "retinanet", ranks, *one_epoch)["nominal_au_percent"] for _ in range(ROUNDS))
+    what = f"retinanet, {ranks} b200: {HELD_SHARE:.0%} of what fio would feed"
+    table.row(what, f"nominal AU {au:.1f}%", "85% nominal AU", au >= 85)
 
 
 def start_up(table, cli, scratch, model, count, most_mb):
@@ -157,7 +157,7 @@ def start_up(table, cli, scratch, model, count, most_mb):
 
 def checkpoints(table, cli, scratch, direct):
     """Two ranks of a llama3-8b cut down to 1.2 GB each, beside two fio jobs that write, sync and read as much."""
-    small = "-p model.num_layers=2 model.transformer.vocab_size=32000 checkpoint.time_between_checkpoints=0"
+    small = disk_cost.SMALL_MODEL
     line = f"checkpointing run -m llama3-8b -np 2 -ncw 1 -ncr 1 --drop-caches {small} {'--o-direct' * direct} -cf"
     rounds, rss = [], 0
     for _ in range(ROUNDS):
@@ -220,44 +220,48 @@ def at_scale(table, cli, scratch):
     start_up(table, cli, scratch, "dlrm", 369, 200)
 
 
+def on_disk(table, args):
+    def reads(table, cli, scratch, measure):
+        cli.datagen(scratch, "retinanet", disk_cost.FILES, ranks=CORES)
+        measure(table, cli, scratch)
+
+    parts = {
+        "direct": [partial(reads, measure=disk_cost.direct_reads)],
+        "cold": [partial(reads, measure=disk_cost.cold_reads)],
+        "writes": [disk_cost.direct_writes],
+        "checkpoints": [partial(checkpoints, direct=direct) for direct in (False, True)],
+        "kvcache": [partial(kvcache.run, checkout=args.upstream)],
+        "sheet": [small_requests.run],
+        "s3": [s3_cost.plain_gets],
+        "s3dlio": [partial(s3_cost.beside_s3dlio, installed=args.s3dlio.resolve())],
+        "scale": [at_scale],
+    }
+    for measure in (each for part in parts if part in args.parts for each in parts[part]):
+        with workspace(args.disk) as (cli, scratch):
+            measure(table, cli, scratch)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tmpfs", default="/dev/shm", help="needs 9 GB free (default: %(default)s)")
-    parser.add_argument("--disk", default="/var/tmp", help="on ext4 or XFS; needs 60 GB free (default: %(default)s)")
+    parser.add_argument("--disk", default="/var/tmp", help="on ext4 or XFS; needs 35 GB free (default: %(default)s)")
     parser.add_argument("--models", nargs="*", default=list(FILES), choices=FILES)
-    parts = [
-        "generate",
-        "read",
-        "small",
-        "held",
-        "steps",
-        "direct",
-        "s3",
-        "scale",
-        "checkpoints",
-        "agreement",
-        "kvcache",
-    ]
-    parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
+    parser.add_argument(
+        "--s3dlio", type=Path, default=".venv/s3dlio", help="where pip has put it (default: %(default)s)"
+    )
     parser.add_argument("--dlio", type=Path, help="the environment in which DLIO is installed, to measure that too")
     parser.add_argument("--upstream", type=Path, help="a checkout of mlcommons/storage, to measure its KV cache script")
     args = parser.parse_args()
-    if not all(map(shutil.which, ("fio", "nginx", "wrk"))) or not fuse_available() or os.geteuid():
-        sys.exit("The benchmark needs root, and: apt-get install fio fuse3 nginx-light wrk")
+    if not all(map(shutil.which, ("fio", "nginx", "wrk", "weed"))) or not fuse_available() or os.geteuid():
+        sys.exit("The benchmark needs root, SeaweedFS's `weed`, and: apt-get install fio fuse3 nginx-light wrk")
     table = Table()
     on_tmpfs(table, args)
-    if {"direct", "s3"}.intersection(args.parts):
-        cpu_cost.run(table, args.disk, args.parts)
+    on_disk(table, args)
     if args.dlio and "agreement" in args.parts:
         dlio.compare(table, args.dlio, args.disk)
-    if "scale" in args.parts:
-        with workspace(args.disk) as (cli, scratch):
-            at_scale(table, cli, scratch)
-    for direct in (False, True) if "checkpoints" in args.parts else ():
-        with workspace(args.disk) as (cli, scratch):
-            checkpoints(table, cli, scratch, direct)
-    if "kvcache" in args.parts:
-        kvcache.run(table, args.disk, args.upstream)
+    if "supervisor" in args.parts:
+        cluster.supervisor(table)
     sys.exit(bool(table.missed))
 
 

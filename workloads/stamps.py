@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.keys import key
+from feedbench.workloads.noise import STAMP_AT, STAMP_EVERY, Stamp
 
-_EVERY, _AT, _BYTES = 4096, 16, 16
+_BYTES = 16
 _SPREAD, _SEAL = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 # Stands for the run of a block that has no stamp.
 _NO_RUN = 0
@@ -25,10 +26,15 @@ def run_number(seed: int) -> int:
     return key(seed) | 1
 
 
-def put(block: memoryview, run: int, name: str, offset: int) -> None:
-    """Stamp the bytes that go at this offset of a file. `name` is its path below the model's folder."""
+def of_file(run: int, name: str) -> Stamp:
+    """`name` is the file's path below the model's folder."""
+    return Stamp(run, _salt(name))
+
+
+def put(block: memoryview, stamp: Stamp, offset: int) -> None:
+    """Stamp the bytes that go at this offset of a file."""
     words, offsets = _places(block, offset)
-    words[:, 0] = _position(name, offsets) ^ np.uint64(run)
+    words[:, 0] = _position(stamp.salt, offsets) ^ np.uint64(stamp.run)
     words[:, 1] = _sealed(words[:, 0])
 
 
@@ -36,14 +42,14 @@ class Seen:
     """The runs that the stamps in a file, or in a part of one, claim to be from."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
+        self._salt = _salt(name)
         self._blocks: Counter[int] = Counter()
         self._first_offsets: dict[int, int] = {}
 
     def add(self, piece: memoryview, offset: int) -> None:
         words, offsets = _places(piece, offset)
         first = words[:, 0].copy()
-        runs = np.where(words[:, 1] == _sealed(first), first ^ _position(self._name, offsets), np.uint64(_NO_RUN))
+        runs = np.where(words[:, 1] == _sealed(first), first ^ _position(self._salt, offsets), np.uint64(_NO_RUN))
         if len(runs) and (runs == runs[0]).all():
             self._note(int(runs[0]), int(offsets[0]), len(runs))
             return
@@ -66,7 +72,7 @@ class Seen:
             # Where no two stamps agree, not even the first is right.
             at = min(wrong) if expected or self._blocks[wanted] > 1 else min(self._first_offsets.values())
             what = "not those that were written" if wrong.get(at) == _NO_RUN else "from another run, file or offset"
-            raise Damaged(f"is damaged: the bytes at offset {at - _AT:,} are {what}")
+            raise Damaged(f"is damaged: the bytes at offset {at - STAMP_AT:,} are {what}")
         return wanted
 
     def _note(self, run: int, offset: int, blocks: int) -> None:
@@ -77,14 +83,18 @@ class Seen:
 
 def _places(data: memoryview, offset: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """Return a view of the stamps that lie wholly in these bytes, and their offsets in the file."""
-    first = (_AT - offset) % _EVERY
-    count = max(0, (len(data) - first - _BYTES) // _EVERY + 1)
-    words: NDArray[np.uint64] = np.ndarray((count, 2), "<u8", data, first if count else 0, (_EVERY, 8))
-    return words, np.arange(offset + first, offset + first + count * _EVERY, _EVERY, dtype=np.uint64)
+    first = (STAMP_AT - offset) % STAMP_EVERY
+    count = max(0, (len(data) - first - _BYTES) // STAMP_EVERY + 1)
+    words: NDArray[np.uint64] = np.ndarray((count, 2), "<u8", data, first if count else 0, (STAMP_EVERY, 8))
+    return words, np.arange(offset + first, offset + first + count * STAMP_EVERY, STAMP_EVERY, dtype=np.uint64)
 
 
-def _position(name: str, offsets: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    return _sealed(offsets + np.uint64(key(zlib.crc32(name.encode()))))
+def _salt(name: str) -> int:
+    return key(zlib.crc32(name.encode()))
+
+
+def _position(salt: int, offsets: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    return _sealed(offsets + np.uint64(salt))
 
 
 def _sealed(words: NDArray[np.uint64]) -> NDArray[np.uint64]:

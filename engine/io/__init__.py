@@ -7,4 +7,4 @@ once, keep reads cold as the target says, and note which engine made them.
 from importlib.util import find_spec
 
 # It is built only where the installation found a C compiler.
-HAS_C_READS = find_spec(f"{__name__}.c_reads") is not None
+HAS_C_ENGINE = find_spec(f"{__name__}.c_engine") is not None

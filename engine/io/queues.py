@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 from feedbench.engine.io import engines
 from feedbench.engine.io.problems import Stopped
 from feedbench.engine.io.reader import FileEntry
+from feedbench.engine.storage.posix import round_up
 from feedbench.engine.system.linux import libc
 from feedbench.engine.telemetry.counter_page import Meter
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from feedbench.engine.io.session import Session
 
 Work = TypeVar("Work")
+_SIGNED_AT_ONCE = 32
 
 
 class Queue(ABC, Generic[Work]):
@@ -123,12 +125,16 @@ class NativeQueue(Queue[FileEntry]):
     def __init__(self, session: "Session", lanes: int, buffers: memoryview, pins_buffers: bool) -> None:
         super().__init__(session)
         meters, slots = session.lane_meters(lanes)
+        self._meters = meters
         self._engine, self._pins_buffers = session.native(slots, session.page.histograms, buffers), pins_buffers
         shares = [meters] if session.engine == "io_uring" else [[meter] for meter in meters]
         self._start("reader", ((partial(self._claim, each), partial(self._serve, n)) for n, each in enumerate(shares)))
 
     def submit(self, requests: list[FileEntry], per_task: int = 1) -> None:
-        self._engine.submit(requests, per_task)
+        # Signing takes time, in which the first requests can be under way.
+        each = round_up(_SIGNED_AT_ONCE, per_task) if self._session.gets else max(1, len(requests))
+        for start in range(0, len(requests), each):
+            self._engine.submit(some := requests[start : start + each], per_task, self._session.urls(some))
 
     def wait(self, count: int) -> None:
         self._engine.wait(count)
@@ -144,6 +150,4 @@ class NativeQueue(Queue[FileEntry]):
             self._engine.use_ring(engines.may_block(self._session.target), self._pins_buffers)
 
     def _serve(self, lane: int) -> None:
-        if failure := self._engine.serve(lane):
-            with self._session.named(failure[0]):
-                raise engines.cause_of(failure)
+        self._session.run_lane(self._meters[lane], self._engine.serve, lane)

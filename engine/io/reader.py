@@ -9,10 +9,10 @@ from feedbench.engine.io import engines
 from feedbench.engine.io.problems import FileProblem, Stopped, short
 from feedbench.engine.storage.base import Source
 from feedbench.engine.storage.posix import round_up
+from feedbench.engine.system.page_cache import CHUNK_BYTES
 from feedbench.engine.telemetry.counter_page import CLOSE, OPEN, READ_BYTES, Meter
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.formats.base import Read
-from feedbench.workloads.units import MIB
 
 if TYPE_CHECKING:
     from feedbench.engine.io.session import Session
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 FileEntry = tuple[int, bytes, int, int]
 # Looks at a file of this size through the function that it is given, and raises Damaged.
 Inspect = Callable[[int, Read], None]
-# As in DLIO's checkpoints, a stream leaves the page cache in chunks of this size.
-CHUNK_BYTES = 32 * MIB
 
 
 class Reader:
@@ -33,9 +31,7 @@ class Reader:
         self._alignment = source.alignment
         # The bytes of the current file that the buffer holds.
         self._held = range(0)
-        self._engine = (
-            session.native(meter.slot, meter.histograms, buffer) if session.engine in engines.NATIVE else None
-        )
+        self._engine = session.native(meter.slot, meter.histograms, buffer) if session.is_native else None
 
     def claim(self) -> None:
         """Take this reader for the calling thread. With io_uring, that can be done only once."""
@@ -48,9 +44,8 @@ class Reader:
         if not self._engine:
             for entry in entries:
                 self._read_file(*entry, inspect)
-        elif failure := self._engine.read_files(entries):
-            with self._session.named(failure[0]):
-                raise engines.cause_of(failure)
+        else:
+            self._session.run_lane(self.meter, self._engine.read_files, entries, self._session.urls(entries))
         self.meter.end()
 
     def _read_file(self, number: int, name: bytes, start: int, end: int, inspect: Inspect | None) -> None:
@@ -130,9 +125,15 @@ class Reader:
         """Read a range of a file of this size. With `keep`, the last request's bytes can be looked at afterwards."""
         if self._engine and not keep:
             self._held = range(0)
-            if failure := self._engine.read_range(fd, start, stop):
+            if gets := self._session.gets:
+                failure = self._engine.read_range(-1, start, stop, fd.name, gets.urls([fd.name]))
+            else:
+                failure = self._engine.read_range(fd, start, stop)
+            if failure:
                 raise engines.cause_of(failure, size)
             return
+        if self._session.gets:
+            self._session.page.note_engine("obstore")
         buffer, alignment = self.buffer, self._alignment
         start -= start % alignment
         while start < stop:

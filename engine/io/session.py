@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from feedbench.engine.io import engines, problems
+from feedbench.engine.io.gets import Gets
 from feedbench.engine.io.problems import FileProblem
 from feedbench.engine.io.queues import Lane, NativeQueue, Queue, ThreadQueue
 from feedbench.engine.io.reader import FileEntry, Inspect, Reader
@@ -17,11 +19,11 @@ from feedbench.engine.storage.base import Caller, Source
 from feedbench.engine.storage.posix import PosixFolder, aligned_buffer, round_up
 from feedbench.engine.storage.target import Target
 from feedbench.engine.system import page_cache
-from feedbench.engine.telemetry.counter_page import Meter
+from feedbench.engine.telemetry.counter_page import FILE, Meter
 from feedbench.workloads.errors import Damaged
 
 if TYPE_CHECKING:
-    from feedbench.engine.io import c_reads
+    from feedbench.engine.io import c_engine
     from feedbench.engine.storage.cache.shared_cache import Cache
     from feedbench.engine.storage.objects import Prefix
 
@@ -47,10 +49,14 @@ class Session:
         with problems.named(path):
             self.folder = self.store.folder(path)
         self.engine = engines.nearest(target, "python" if cache else engine)
+        self.gets = Gets(cast("Prefix", self.folder), self.page) if self.engine == "http" else None
+        self.is_native = self.engine in engines.NATIVE or bool(self.gets)
         # The stretch that large reads are scattered over, or 0.
         self.fold_bytes = self.folder.fold_bytes if isinstance(self.folder, PosixFolder) else 0
         self.stopping = False
-        self._natives: list[c_reads.Engine] = []
+        self._natives: list[c_engine.Engine | c_engine.Stream] = []
+        # Writers take these in turn, so that there are only as many buffers as files that are written at once.
+        self._spare_streams: defaultdict[Writing, list[Any]] = defaultdict(list)
         # A page has only so many slots, so a queue of files takes over those of the last one that had as many lanes.
         self.lane_meters = functools.cache(self.page.new_meters)
 
@@ -68,7 +74,7 @@ class Session:
         self, lanes: int, request_bytes: int, usual_bytes: float, largest_bytes: int | None, inspect: Inspect | None
     ) -> Queue[FileEntry]:
         """Make a queue that reads whole files, when the last has stopped. `largest_bytes` is their size, if known."""
-        if self.engine not in engines.NATIVE:
+        if not self.is_native:
             readers = (self.reader(request_bytes, usual_bytes, meter) for meter in self.lane_meters(lanes)[0])
             return ThreadQueue(self, (Lane(each.claim, partial(each.read_files, inspect=inspect)) for each in readers))
         each = min(request_bytes, round_up(largest_bytes or request_bytes, max(4096, self.folder.alignment)))
@@ -78,12 +84,12 @@ class Session:
         return NativeQueue(self, lanes, aligned_buffer(each * lanes, each * lanes if filled else touched_bytes), filled)
 
     def writer(self, how: Writing, meter: Meter | None = None) -> Writer:
-        meter = meter or self.page.new_meter()
+        meter, spares = meter or self.page.new_meter(), self._spare_streams[how]
         if isinstance(self.folder, PosixFolder):
-            self.page.note_engine("python")
-            return FileWriter(self, self.folder, meter, how)
+            self.page.note_engine("threads" if self.is_native else "python")
+            return FileWriter(self, meter, how, spares)
         self.page.note_engine("obstore")
-        return Uploader(self, cast("Prefix", self.folder), meter, how)
+        return Uploader(self, meter, how, spares)
 
     def size(self, name: bytes) -> int | None:
         """Return the size of a file, or None if it is not there."""
@@ -132,16 +138,44 @@ class Session:
         finally:
             meter.end()
 
-    def native(self, slots: memoryview, histograms: memoryview, buffers: memoryview) -> "c_reads.Engine":
-        assert isinstance(self.folder, PosixFolder)
-        self._natives.append(engines.native(self.folder, histograms, slots, buffers))
-        return self._natives[-1]
+    def native(self, slots: memoryview, histograms: memoryview, buffers: memoryview) -> "c_engine.Engine":
+        if self.gets:
+            engine = engines.for_objects(self.gets, self.target.scatters, self.page.words, histograms, slots, buffers)
+        else:
+            engine = engines.for_files(cast(PosixFolder, self.folder), histograms, slots, buffers)
+        self.adopt(engine)
+        return engine
 
-    def forget(self, engine: "c_reads.Engine") -> None:
+    def urls(self, entries: list[FileEntry]) -> list[str] | None:
+        """Return the URLs with which a native engine can read these, if they are objects."""
+        if not self.gets or not entries:
+            return None
+        with self.named(entries[0][0]):
+            return self.gets.urls(name for _, name, _, _ in entries)
+
+    def run_lane(self, meter: Meter, read: "Callable[..., c_engine.Failure | None]", *arguments: Any) -> None:
+        """Have a native engine read whole files, and name the one that fails."""
+        try:
+            failure = read(*arguments)
+        except OSError as error:
+            raise FileProblem(self.path_of(meter.slot[FILE]), error) from None
+        if failure:
+            with self.named(failure[0]):
+                raise engines.cause_of(failure)
+
+    def adopt(self, engine: "c_engine.Engine | c_engine.Stream") -> None:
+        """Have an engine stop and resume with the session."""
+        self._natives.append(engine)
+        if self.stopping:
+            engine.stop()
+
+    def forget(self, engine: "c_engine.Engine") -> None:
         """Let go of an engine that has stopped, and so of its buffers."""
         self._natives.remove(engine)
 
     def _note_reads(self, usual_bytes: float) -> float:
         """Record how reads are made, and return how much of its buffer a request usually touches."""
-        self.page.note_engine(self.engine, scatters=0 < 2 * self.fold_bytes < usual_bytes and not self._cache)
+        # An object store's lanes note it themselves, because each answer decides.
+        if not self.gets:
+            self.page.note_engine(self.engine, scatters=0 < 2 * self.fold_bytes < usual_bytes and not self._cache)
         return self.fold_bytes or usual_bytes

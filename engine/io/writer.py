@@ -1,98 +1,136 @@
-"""Write files in order, or upload them, and time each request."""
+"""Write files of noise in order, or upload them, and time each request."""
 
 import contextlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from feedbench.engine.io.problems import Stopped
-from feedbench.engine.io.reader import CHUNK_BYTES
-from feedbench.engine.storage import posix
-from feedbench.engine.storage.base import Sink
+from feedbench.engine.storage.posix import PosixFolder, aligned_buffer
 from feedbench.engine.system import linux
-from feedbench.engine.telemetry.counter_page import CLOSE, OPEN, SYNC, WRITTEN_BYTES, Meter
+from feedbench.engine.telemetry.counter_page import FLUSHING, SYNC, WRITTEN_BYTES, Meter
+from feedbench.workloads.formats.base import Out
+from feedbench.workloads.noise import UNSTAMPED, Stamp
 
 if TYPE_CHECKING:
+    from feedbench.engine.io import c_engine
+    from feedbench.engine.io.python_stream import PythonStream
     from feedbench.engine.io.session import Session
     from feedbench.engine.storage.objects import Prefix
+    from feedbench.workloads.content import Content
+
+# Goes through a file, and puts in it what is not noise. If it returns early, the file ends there.
+Lay = Callable[[Out], None]
 
 
 class Writing(NamedTuple):
     """How a load's files are written."""
 
+    seed: int
+    # It is whole MiB, or divides one.
+    request_bytes: int
     # Otherwise a file that is there already is an error.
     replaces: bool = False
     # Each file ends with an fsync.
     syncs: bool = False
     # Its space is reserved after its first piece, which has the mark by which it is known as ours.
     reserves: bool = False
-    # It leaves the page cache as it goes.
+    # It is large, and the rank's only one. So the next request's bytes are made while one is written, it leaves the
+    # page cache as it goes, and the rank shows as flushing at its end.
     streams: bool = False
     # A file that fails or is stopped is removed, and an upload counts only once the server has taken it.
     all_or_nothing: bool = False
 
 
+def headed(head: bytes, size: int) -> Lay:
+    def lay(out: Out) -> None:
+        out.put(head[:size])
+        out.skip(max(0, size - len(head)))
+
+    return lay
+
+
 class Writer(ABC):
     """It makes one request at a time, from one thread. The caller begins and ends each file on the meter."""
 
-    def __init__(self, session: "Session", meter: Meter, how: Writing) -> None:
-        self._session, self.meter, self._how = session, meter, how
+    def __init__(self, session: "Session", meter: Meter, how: Writing, spares: list[Any]) -> None:
+        self._session, self.meter, self._how, self._spares = session, meter, how, spares
         # An fsync of gigabytes may be long and silent.
         self.is_syncing = False
         self.last_sync_s: float | None = None
+        # So that the first file does not pay for the imports and the pool of noise.
+        spares += [] if spares else [self._new_stream()]
 
-    @abstractmethod
-    def create(self, name: bytes, size: int) -> AbstractContextManager[Sink]:
-        """Make a file. The sink takes its bytes in order, and is done with each piece when it returns."""
+    def write(self, name: bytes, size: int, index: int, lay: Lay, stamp: Stamp = UNSTAMPED) -> int:
+        """Make a file whose noise follows from `index`, and return how many bytes it has."""
+        try:
+            stream = self._spares.pop()
+        except IndexError:
+            stream = self._new_stream()
+        try:
+            return self._write(stream, name, size, index, lay, stamp)
+        finally:
+            self._spares.append(stream)
 
     @abstractmethod
     def flush(self) -> None:
         """Return when all that was written is on stable storage."""
 
+    @abstractmethod
+    def _new_stream(self) -> Any: ...
+
+    @abstractmethod
+    def _write(self, stream: Any, name: bytes, size: int, index: int, lay: Lay, stamp: Stamp) -> int: ...
+
 
 class FileWriter(Writer):
-    def __init__(self, session: "Session", folder: posix.PosixFolder, meter: Meter, how: Writing) -> None:
-        super().__init__(session, meter, how)
-        target, self._folder_fd = session.target, folder.fd
-        self._alignment = target.direct_alignment if target.direct else 1
-        self._flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_DIRECT * target.direct
-        self._flags |= os.O_TRUNC if how.replaces else os.O_EXCL
+    def flush(self) -> None:
+        self._sync(partial(linux.sync_file_system, self._folder_fd))
 
-    @contextlib.contextmanager
-    def create(self, name: bytes, size: int) -> Iterator[Sink]:
-        meter, how, written = self.meter, self._how, 0
+    @property
+    def _folder_fd(self) -> int:
+        return cast(PosixFolder, self._session.folder).fd
 
-        def write(data: memoryview) -> None:
-            nonlocal written
-            meter.resume()
-            posix.write(fd, data, self._alignment)
-            written += len(data)
-            if how.streams and not written % CHUNK_BYTES and not self._session.target.direct:
-                # This starts the last chunk on its way, and drops those before it that have arrived.
-                start = max(0, written - 8 * CHUNK_BYTES)
-                os.posix_fadvise(fd, start, written - start, os.POSIX_FADV_DONTNEED)
-            meter.returned(WRITTEN_BYTES, len(data))
-            if how.reserves and written == len(data) < size:
-                linux.reserve(fd, size)
-            if self._session.stopping:
-                raise Stopped
+    def _new_stream(self) -> "c_engine.Stream | PythonStream":
+        # Not at the top, because they bring numpy into ranks that only read.
+        from feedbench.engine.io.python_stream import PythonStream
+        from feedbench.workloads.content import pool
 
-        meter.resume()
-        fd = os.open(name, self._flags, 0o666, dir_fd=self._folder_fd)
-        meter.lap(OPEN)
+        session, how, direct = self._session, self._how, self._session.target.direct
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_DIRECT * direct
+        flags |= os.O_TRUNC if how.replaces else os.O_EXCL
+        opening = (self._folder_fd, flags, session.target.direct_alignment if direct else 1)
+        if not session.is_native:
+            return PythonStream(*opening, how, lambda: session.stopping)
+        from feedbench.engine.io import c_engine
+
+        buffers = aligned_buffer(how.request_bytes * (1 + how.streams), how.request_bytes)
+        stream = c_engine.Stream(
+            *opening, how.request_bytes, how.reserves, how.streams, how.seed, pool(how.seed), buffers
+        )
+        session.adopt(stream)
+        return stream
+
+    def _write(
+        self, stream: "c_engine.Stream | PythonStream", name: bytes, size: int, index: int, lay: Lay, stamp: Stamp
+    ) -> int:
+        session, how, written = self._session, self._how, 0
+        fd = stream.open(self.meter.slot, self.meter.histograms, name, size, index, stamp)
         try:
             # One that is stopped is synced too, so that all bytes which were counted have reached the storage.
             with contextlib.suppress(Stopped):
-                yield write
+                lay(stream)
+                written = stream.end()
+            if how.streams:
+                session.page.enter(FLUSHING)
             if how.syncs:
                 self._sync(partial(os.fsync, fd))
             if how.streams:
                 os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
-            if self._session.stopping:
+            if session.stopping:
                 raise Stopped
         except (OSError, Stopped):
             if how.all_or_nothing:
@@ -100,12 +138,8 @@ class FileWriter(Writer):
                     os.unlink(name, dir_fd=self._folder_fd)
             raise
         finally:
-            meter.resume()
-            os.close(fd)
-            meter.lap(CLOSE)
-
-    def flush(self) -> None:
-        self._sync(partial(linux.sync_file_system, self._folder_fd))
+            stream.close()
+        return written
 
     def _sync(self, call: Callable[[], None]) -> None:
         self.meter.resume()
@@ -116,12 +150,15 @@ class FileWriter(Writer):
 
 
 class Uploader(Writer):
-    def __init__(self, session: "Session", prefix: "Prefix", meter: Meter, how: Writing) -> None:
-        super().__init__(session, meter, how)
-        self._prefix = prefix
+    def flush(self) -> None:
+        """Do nothing, because an object is stable once its upload has been answered."""
 
-    @contextlib.contextmanager
-    def create(self, name: bytes, size: int) -> Iterator[Sink]:
+    def _new_stream(self) -> "Content":
+        from feedbench.workloads.content import Content
+
+        return Content(self._how.seed, self._how.request_bytes)
+
+    def _write(self, stream: "Content", name: bytes, size: int, index: int, lay: Lay, stamp: Stamp) -> int:
         counts_early = not self._how.all_or_nothing
 
         def write(data: memoryview) -> None:
@@ -131,9 +168,11 @@ class Uploader(Writer):
             self.meter.uploading(len(data) * counts_early)
 
         self.meter.resume()
-        with self._prefix.create(name, size) as upload:
-            yield write
+        with cast("Prefix", self._session.folder).create(name, size) as upload:
+            stream.begin(index, size, write, stamp)
+            lay(stream)
+            written = stream.end()
+            if self._how.streams:
+                self._session.page.enter(FLUSHING)
         self.meter.returned(WRITTEN_BYTES, 0 if counts_early else size)
-
-    def flush(self) -> None:
-        """Do nothing, because an object is stable once its upload has been answered."""
+        return written

@@ -99,7 +99,7 @@ class Metrics(Struct, kw_only=True):
     # The ranks' CPU time inside the measured time.
     cpu_s: float | UnsetType | None = UNSET
     io_engine: str | UnsetType | None = UNSET
-    # Whether each large read was scattered over one small buffer, which makes the client's copy cheaper.
+    # Whether each large read was scattered over one small buffer or discarded in the kernel, which saves CPU.
     scattered_reads: bool | UnsetType = UNSET
     # Each host's own counters, as means over the seconds in which the ranks worked.
     hosts: list[HostRow] | UnsetType = UNSET
@@ -142,7 +142,8 @@ class Metrics(Struct, kw_only=True):
         parts, moved = [self.io_engine], (self.figure("read_bytes") or 0) + (self.figure("written_bytes") or 0)
         parts += [f"{self.mean_in_flight:,.1f} requests in flight"] if self.mean_in_flight else []
         parts += [f"{self.cpu_s / moved * 1e9:,.2f} CPU-seconds per GB"] if self.cpu_s and moved else []
-        parts += ["reads scattered over 64 KiB"] if self.scattered_reads else []
+        if self.scattered_reads:
+            parts += ["bytes discarded in the kernel" if "http" in self.io_engine else "reads scattered over 64 KiB"]
         return [("I/O engine", ", ".join(parts))]
 
     def tables(self) -> dict[str, Table]:

@@ -81,8 +81,8 @@ class Preflight(Generic[AnyGroup]):
 
 
 def compiled_reads() -> CheckOutcome:
-    from feedbench.engine.io import HAS_C_READS
+    from feedbench.engine.io import HAS_C_ENGINE
 
-    if HAS_C_READS:
-        return "ok", "the compiled read loop is there"
-    return "warning", "reads will take more CPU. Install a C compiler and Python's headers, and then feedbench again"
+    if HAS_C_ENGINE:
+        return "ok", "the compiled I/O engine is there"
+    return "warning", "requests will take more CPU. Install a C compiler and Python's headers, and then feedbench again"

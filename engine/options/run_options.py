@@ -105,7 +105,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     ] = False
     no_scatter: Annotated[
         bool,
-        Option("reading", "read into whole buffers, and not over the same 64 KiB again and again", shape="switch"),
+        Option("reading", "copy all bytes into whole buffers; do not scatter or discard any", shape="switch"),
     ] = False
     instance_credentials: Annotated[
         bool, Option("keys", "get S3 keys from the cloud instance's metadata service", shape="switch")

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Handle = TypeVar("Handle")
 Sink = Callable[[memoryview], None]
+# A request to an object store is given up after this long without a connection, without a byte, and in all.
+CONNECT_S, SILENCE_S, LONGEST_REQUEST_S = 5, 15, 600
 
 
 class Version(NamedTuple):

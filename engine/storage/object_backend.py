@@ -37,6 +37,8 @@ class Route(NamedTuple):
     certificates: str = ""
     # Like `connect`, where objects have to be removed by another way.
     connect_to_remove: "Callable[..., ObjectStore] | None" = None
+    # Whether obstore can sign a URL without asking the server for anything.
+    signs_urls: bool = False
 
 
 class ObjectBackend(Backend):

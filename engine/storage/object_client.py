@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
+import obstore
 from obstore.exceptions import BaseError
-from obstore.store import ObjectStore
+from obstore.store import ObjectStore, S3Store
 
 from feedbench.engine.storage import object_errors, proxies
-from feedbench.engine.storage.base import Caller
+from feedbench.engine.storage.base import CONNECT_S, LONGEST_REQUEST_S, SILENCE_S, Caller
 from feedbench.engine.storage.object_backend import Route
 from feedbench.engine.storage.target import Target
 from feedbench.workloads.errors import Refusal
@@ -24,9 +25,11 @@ ERRORS = (BaseError, OSError, ValueError)
 # How long a failing request is sent again: in a run, and in a look at the storage that somebody is waiting for.
 _RUN_PATIENCE_S, _LOOK_PATIENCE_S = 90, 8
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 3
-# An answer is given up after this much silence. The clock of an upload also runs while it is being sent.
-_SILENCE_S, _UPLOAD_S = 15, 120
+# In place of SILENCE_S, because the clock of an upload also runs while it is being sent.
+_UPLOAD_S = 120
 _FEWEST_THREADS, _MOST_THREADS = 2, 8
+# As long as S3 takes a request that is signed in its headers, so a URL that is overheard is worth no more than that.
+_SIGNED_FOR = timedelta(minutes=15)
 
 
 class ObjectClient:
@@ -37,7 +40,10 @@ class ObjectClient:
         # Left to itself, obstore starts a thread for each core in every rank.
         share = len(os.sched_getaffinity(0)) // caller.ranks_here
         os.environ.setdefault("TOKIO_WORKER_THREADS", str(min(_MOST_THREADS, max(_FEWEST_THREADS, share))))
-        self.store = self._connect(_SILENCE_S, own_retries=0)
+        proxy, exempt = proxies.proxy_for(route.url)
+        # Whether a GET can be made with a signed URL and a bare socket.
+        self.is_plain = route.signs_urls and route.url.startswith("http://") and (exempt or not proxy)
+        self.store = self._connect(SILENCE_S, own_retries=0)
 
     @cached_property
     def for_large_puts(self) -> ObjectStore:
@@ -53,7 +59,7 @@ class ObjectClient:
     @cached_property
     def for_removals(self) -> ObjectStore:
         return (
-            self._connect(_SILENCE_S, 0, self._route.connect_to_remove) if self._route.connect_to_remove else self.store
+            self._connect(SILENCE_S, 0, self._route.connect_to_remove) if self._route.connect_to_remove else self.store
         )
 
     def ask(self, key: str, request: Callable[[], Answer]) -> Answer:
@@ -69,10 +75,20 @@ class ObjectClient:
             hopeless = failure.errno == errno.ECONNREFUSED and not self._caller.page and pause_s > 2 * _FIRST_PAUSE_S
             if failure.errno not in object_errors.PASSING or hopeless or time.monotonic() > deadline:
                 raise failure
-            if self._caller.page:
-                self._caller.page.count_retry()
-            time.sleep(random.uniform(pause_s / 2, pause_s))
+            self.before_retry(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+    def before_retry(self, pause_s: float = _FIRST_PAUSE_S) -> None:
+        if self._caller.page:
+            self._caller.page.count_retry()
+        time.sleep(random.uniform(pause_s / 2, pause_s))
+
+    def signed_urls(self, keys: list[str]) -> list[str]:
+        """Return URLs with which anyone can GET these objects for a while. They are secrets."""
+        try:
+            return list(obstore.sign(cast(S3Store, self.store), "GET", keys, _SIGNED_FOR))
+        except ERRORS as error:
+            raise self.translated(error, keys[0]) from None
 
     def translated(self, error: Exception, key: str) -> OSError:
         return object_errors.translated(error, f"{self.root}/{key}", self._route)
@@ -83,9 +99,9 @@ class ObjectClient:
         client: Any = {
             "allow_http": True,
             "allow_invalid_certificates": not self._target.verifies_tls,
-            "connect_timeout": timedelta(seconds=5),
+            "connect_timeout": timedelta(seconds=CONNECT_S),
             "read_timeout": timedelta(seconds=silence_s),
-            "timeout": timedelta(minutes=10),
+            "timeout": timedelta(seconds=LONGEST_REQUEST_S),
         }
         if self._route.certificates:
             client["root_certificate"] = self._route.certificates

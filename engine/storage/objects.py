@@ -115,8 +115,8 @@ class Bucket(Store):
 
 
 class Object:
-    def __init__(self, key: str) -> None:
-        self.key = key
+    def __init__(self, name: bytes) -> None:
+        self.name = name
         self.size: int | None = None
         # Its first bytes, if they came with its size.
         self.head: memoryview | None = None
@@ -126,44 +126,50 @@ class Prefix(Folder[Object]):
     opens_files = False
 
     def __init__(self, bucket: Bucket, key: str) -> None:
-        self._bucket, self._prefix = bucket, f"{key}/" if key else ""
+        self._bucket, self._prefix, self.client = bucket, f"{key}/" if key else "", bucket.client
+
+    def key(self, name: bytes) -> str:
+        return self._prefix + name.decode()
+
+    def get(self, name: bytes, start: int, stop: int) -> tuple[memoryview, int | None]:
+        return self._bucket.get(self.key(name), start, stop)
 
     def open(self, name: bytes) -> Object:
-        return Object(self._prefix + name.decode())
+        return Object(name)
 
     def close(self, file: Object) -> None:
         file.head = None
 
     def size(self, file: Object, then_reading: int = 0) -> int:
         if file.size is None and then_reading:
-            file.head, file.size = self._bucket.get(file.key, 0, then_reading)
+            file.head, file.size = self.get(file.name, 0, then_reading)
         if file.size is None:
-            file.size = self._bucket.head(file.key).size
+            file.size = self._bucket.head(self.key(file.name)).size
         return file.size
 
     def read(self, file: Object, target: memoryview, offset: int, keep: bool) -> int:
         if file.head is not None and not offset:
             data, file.head = file.head[: len(target)], None
         else:
-            data, _ = self._bucket.get(file.key, offset, offset + len(target))
+            data, _ = self.get(file.name, offset, offset + len(target))
         if keep:
             target[: len(data)] = data
         return len(data)
 
     def version(self, name: bytes) -> Version | None:
-        return self._bucket.version(self._prefix + name.decode())
+        return self._bucket.version(self.key(name))
 
     def put(self, name: bytes, data: memoryview) -> None:
         """Make an object by one request, however large it is."""
-        self._bucket.put(self._prefix + name.decode(), bytes(data))
+        self._bucket.put(self.key(name), bytes(data))
 
     def remove(self, name: bytes) -> None:
-        self._bucket.remove(f"{self._bucket.client.root}/{self._prefix}{name.decode()}")
+        self._bucket.remove(f"{self._bucket.client.root}/{self.key(name)}")
 
     @contextlib.contextmanager
     def create(self, name: bytes, size: int) -> Iterator[Sink]:
         """Upload an object. The sink takes its bytes in order, and is done with each piece when it returns."""
-        key = self._prefix + name.decode()
+        key = self.key(name)
         if size > (part_bytes := self._bucket.parts.size):
             with _upload(self._bucket, key, max(part_bytes, -(-size // _MOST_PARTS))) as sink:
                 yield sink

@@ -194,15 +194,6 @@ class FileSystems(Backend):
 BACKEND = FileSystems()
 
 
-def write(fd: int, data: memoryview, alignment: int = 1) -> None:
-    """Write all of `data`. With direct I/O it starts on a page, and only a file's last write may be unaligned."""
-    if odd := len(data) % alignment:
-        _write_all(fd, data[:-odd])
-        fcntl.fcntl(fd, fcntl.F_SETFL, fcntl.fcntl(fd, fcntl.F_GETFL) & ~os.O_DIRECT)
-        data = data[-odd:]
-    _write_all(fd, data)
-
-
-def _write_all(fd: int, data: memoryview) -> None:
+def write(fd: int, data: memoryview) -> None:
     while data:
         data = data[os.write(fd, data) :]

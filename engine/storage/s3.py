@@ -66,7 +66,7 @@ class S3(ObjectBackend):
         config |= {"access_key_id": key, "secret_access_key": secret} if key and secret else {}
         config |= {"session_token": token} if token else {}
         connect = partial(S3Store, bucket, config=config)
-        return Route(endpoint or "AWS", url, connect, keys, _ERRORS, s3_settings.certificates())
+        return Route(endpoint or "AWS", url, connect, keys, _ERRORS, s3_settings.certificates(), signs_urls=True)
 
     def official_settings(self, target: Target) -> dict[str, str]:
         servers = {"AWS_ENDPOINT_URL": target.endpoints[0]} if target.endpoints else {}

@@ -10,6 +10,9 @@ from feedbench.engine.system.linux import libc
 
 # The cache keeps a file in pieces of up to this size, and spares a piece that a range covers only in part.
 LARGEST_FOLIO = 2 << 20
+# As in DLIO's checkpoints, a stream leaves the cache in chunks. After each, a writer drops this much that is behind it.
+CHUNK_BYTES = 32 << 20
+DROPPED_BYTES = 8 * CHUNK_BYTES
 
 _CONTROL = "/proc/sys/vm/drop_caches"
 # DLIO's own command, to the letter, because that is what sites allow in sudoers.

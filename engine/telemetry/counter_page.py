@@ -36,13 +36,14 @@ from feedbench.engine.telemetry.samples import CacheUse, ReaderLoad
     # Any of its threads may write these two: how many requests were sent again, and whether some may not be counted.
     RETRIES,
     RETRIES_HIDDEN,
-    # A bit for each of `ENGINES` that makes its requests, and whether reads are scattered over one small buffer.
+    # A bit for each of `ENGINES` that makes its requests, and whether reads are scattered or discarded in the kernel.
     ENGINE_BITS,
     SCATTERS,
     # In a mix, the probe writes here when the rank is to start.
     START_AT,
 ) = range(20)
-ENGINES = ("io_uring", "threads", "obstore", "python")
+ENGINES = ("io_uring", "threads", "obstore", "python", "http")
+HTTP_BIT = 1 << ENGINES.index("http")
 STARTING, COMPUTING, IO_WAIT, SYNC_WAIT, RUNNING, FLUSHING, DONE, RESTING, WAITING = range(9)
 
 # A slot, which only its own I/O thread writes. SINCE is 0 while no request is open.
@@ -106,6 +107,8 @@ class CounterPage:
         """Make several meters, and return them with their slots in one piece."""
         slots = self.words[_SLOTS + self.words[SLOT_COUNT] * SLOT_WORDS :][: count * SLOT_WORDS]
         meters = [Meter(slots[at : at + SLOT_WORDS], self.histograms) for at in range(0, len(slots), SLOT_WORDS)]
+        for meter in meters:
+            meter.slot[FILE] = -1
         self.words[SLOT_COUNT] += count
         return meters, slots
 
@@ -139,7 +142,6 @@ class Meter:
 
     def __init__(self, slot: memoryview, histograms: memoryview) -> None:
         self.slot, self.histograms = slot, histograms
-        slot[FILE] = -1
 
     def claim(self) -> None:
         self.slot[PID], self.slot[THREAD_ID] = os.getpid(), threading.get_native_id()

@@ -41,7 +41,7 @@ def generated(dataset, index=0):
     content = Content(dataset.seed)
     content.begin(index, file_format.size(index), data.extend)
     file_format.write(index, content)
-    content.end()
+    assert content.end() == file_format.size(index)
     return file_format, bytes(data)
 
 

@@ -10,7 +10,7 @@ import pytest
 from support.datasets import SMALL
 from support.waiting import wait_for
 
-from feedbench.engine.io import HAS_C_READS
+from feedbench.engine.io import HAS_C_ENGINE
 
 ENGINES = ("python", "threads", "io_uring")
 FAST = "-p train.computation_time=0 metric.au=0 train.epochs=2 reader.batch_size=2"
@@ -28,7 +28,7 @@ os.execv(sys.argv[1], sys.argv[1:])
 @pytest.fixture
 def engines(cli, data, needs):
     """A kernel that has io_uring switched off is no fault, so there it is left out, even in CI."""
-    needs(HAS_C_READS, "an installation that had a C compiler")
+    needs(HAS_C_ENGINE, "an installation that had a C compiler")
     return (
         ENGINES
         if not cli.run("training run -m retinanet --io-engine io_uring --dry-run -dd", data).code
@@ -92,7 +92,7 @@ def test_a_hung_request_is_named_and_a_stop_ends_the_run(cli, data, mount, engin
 
 
 def test_without_io_uring_threads_are_used_and_asking_for_it_is_refused(cli, data, needs):
-    needs(HAS_C_READS, "an installation that had a C compiler")
+    needs(HAS_C_ENGINE, "an installation that had a C compiler")
     cli.wrapper = [Path(sys.executable), "-c", WITHOUT_IO_URING]
     line = f"training run -m retinanet --o-direct {FAST} train.epochs=1 -dd"
     assert cli.run(line, data).metrics["io_engine"] == "threads"

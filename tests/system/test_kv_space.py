@@ -8,6 +8,8 @@ import time
 import pytest
 from support.waiting import wait_for
 
+from feedbench.engine.io import HAS_C_ENGINE
+
 SMALL = "-m tiny-1b --tensor-parallel 128"
 
 
@@ -27,7 +29,8 @@ def test_many_writers_stay_within_the_capacity(cli, tmp_path):
     line = f"kvcache run {SMALL} --num-users 16 --duration 2 --storage-capacity-gb 6MiB --cache-dir"
     job = cli.start(line, tmp_path / "c")
     assert 0 < most_held(job, tmp_path / "c") <= 6.01 * 2**20
-    assert (job.code, list((tmp_path / "c").iterdir()), "python" in job.metrics["io_engine"]) == (0, [], True)
+    assert (job.code, list((tmp_path / "c").iterdir())) == (0, [])
+    assert job.metrics["io_engine"] == ("threads" if HAS_C_ENGINE else "python")
 
 
 def test_by_default_half_of_the_free_space_is_left(cli, small_disk):

@@ -9,7 +9,7 @@ import pytest
 from support.datasets import SMALL
 
 import feedbench
-from feedbench.engine.io import HAS_C_READS
+from feedbench.engine.io import HAS_C_ENGINE
 
 FAST = "-p train.computation_time=0 metric.au=0 train.epochs=1 reader.batch_size=2 reader.transfer_size=16K"
 
@@ -29,7 +29,7 @@ def status_of_the_loop(job):
 
 @pytest.mark.parametrize("model", ["retinanet", "cosmoflow", "resnet50", "dlrm"])
 def test_storage_sees_the_same_requests(cli, tmp_path, mount, needs, without_c, model):
-    needs(HAS_C_READS, "an installation that had a C compiler")
+    needs(HAS_C_ENGINE, "an installation that had a C compiler")
     cli.datagen(tmp_path / "d", model, 8, *SMALL[model])
     seen = {}
     for variables in ({}, without_c):

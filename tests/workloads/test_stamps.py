@@ -10,7 +10,7 @@ RUN, OTHER_RUN, SIZE = stamps.run_number(1), stamps.run_number(2), 300_001
 
 
 def written(run=RUN, name="step1/a.pt"):
-    stamps.put(memoryview(data := bytearray(os.urandom(SIZE))), run, name, 0)
+    stamps.put(memoryview(data := bytearray(os.urandom(SIZE))), stamps.of_file(run, name), 0)
     return data
 
 
@@ -55,5 +55,5 @@ def test_a_file_that_is_wrong_from_its_start(data, expected):
 
 
 def test_stored_checkpoints_keep_their_stamps():
-    stamps.put(memoryview(data := bytearray(32)), RUN, "step1/a.pt", 4096)
+    stamps.put(memoryview(data := bytearray(32)), stamps.of_file(RUN, "step1/a.pt"), 4096)
     assert data[16:].hex() == "cb50c9192a92e62702f986e2fd67e90b"

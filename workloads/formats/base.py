@@ -1,24 +1,37 @@
 """What every format provides."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
 
 from feedbench.workloads.keys import key
 from feedbench.workloads.manifest import Manifest
 from feedbench.workloads.workload import Dataset
 
-if TYPE_CHECKING:
-    from feedbench.workloads.content import Content
-
 # Returns exactly `count` bytes at `offset`: read(offset, count).
 Read = Callable[[int, int], bytes | bytearray]
 # Takes all of a file in order, and raises Damaged.
 Follower = Callable[[memoryview], None]
+
+
+class Out(Protocol):
+    """A file that is being made, in order. It is noise wherever nothing is put."""
+
+    def put(self, data: bytes, /) -> None: ...
+
+    def skip(self, count: int, /) -> None: ...
+
+    def take(self, most: int, /) -> memoryview:
+        """Move past some noise, and return it. It can be read or changed until the next call."""
+
+
+def noise(out: Out, count: int) -> Iterator[memoryview]:
+    """Leave `count` bytes of noise in place, and yield them for a checksum."""
+    while count:
+        yield (piece := out.take(count))
+        count -= len(piece)
 
 
 class Extents(NamedTuple):
@@ -50,7 +63,7 @@ class Format(ABC):
         """Return the bytes that `write` produces."""
 
     @abstractmethod
-    def write(self, index: int, out: Content) -> None: ...
+    def write(self, index: int, out: Out) -> None: ...
 
     def index_text(self, index: int) -> bytes | None:
         """Return the index file that goes with a data file, for a format that has one."""

@@ -4,17 +4,11 @@ The zip records are written here because zipfile's bytes differ between Python v
 dataset must verify under all of them. Checksums follow their member, so a file streams in one pass.
 """
 
-from __future__ import annotations
-
 import math
 import struct
-from typing import TYPE_CHECKING
 
 from feedbench.workloads.errors import Damaged
-from feedbench.workloads.formats.base import Format, Read
-
-if TYPE_CHECKING:
-    from feedbench.workloads.content import Content
+from feedbench.workloads.formats.base import Format, Out, Read, noise
 
 # Zip64 throughout, so that files above 4 GiB need no second path.
 _LOCAL = struct.Struct("<4s5H3I2H5s2H2Q")
@@ -30,20 +24,20 @@ _FRAMING = 2 * (_LOCAL.size + _DESCRIPTOR.size + _CENTRAL.size) + _END64.size + 
 
 class Npz(Format):
     def size(self, index: int) -> int:
-        return _FRAMING + sum(len(fixed) + noise for _, fixed, noise in self._members(index))
+        return _FRAMING + sum(len(fixed) + count for _, fixed, count in self._members(index))
 
-    def write(self, index: int, out: Content) -> None:
+    def write(self, index: int, out: Out) -> None:
         # Its CRC is four times as fast as the standard library's, which would take half of the time.
         from zlib_ng import zlib_ng
 
         directory, offset = b"", 0
-        for name, fixed, noise in self._members(index):
+        for name, fixed, count in self._members(index):
             out.put(_LOCAL.pack(b"PK\3\4", *_COMMON, 0, _SEE_ZIP64, _SEE_ZIP64, 5, 20, name, 1, 16, 0, 0))
             out.put(fixed)
             crc = zlib_ng.crc32(fixed)
-            for piece in out.noise(noise):
+            for piece in noise(out, count):
                 crc = zlib_ng.crc32(piece, crc)
-            length = len(fixed) + noise
+            length = len(fixed) + count
             out.put(_DESCRIPTOR.pack(b"PK\7\x08", crc, length, length))
             entry = (b"PK\1\2", _VERSION, *_COMMON, crc, _SEE_ZIP64, _SEE_ZIP64, 5, 28, 0, 0, 0, 0, _SEE_ZIP64)
             directory += _CENTRAL.pack(*entry, name, 1, 24, length, length, offset)

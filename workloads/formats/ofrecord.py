@@ -1,17 +1,11 @@
 """OneFlow's OFRecord, with Wide & Deep's features: each record is a length of 8 bytes and a protobuf message."""
 
-from __future__ import annotations
-
 from functools import cache
-from typing import TYPE_CHECKING
 
 from feedbench.workloads.errors import Damaged
-from feedbench.workloads.formats.base import Extents, Follower, Format, Read
+from feedbench.workloads.formats.base import Extents, Follower, Format, Out, Read, noise
 from feedbench.workloads.units import MIB
 from feedbench.workloads.varint import delimited
-
-if TYPE_CHECKING:
-    from feedbench.workloads.content import Content
 
 _FLOATS, _INTEGERS = 2, 4
 # A value is noise under two masks: the bits that are kept, and the bits that are set.
@@ -38,11 +32,11 @@ class OfRecord(Format):
     def size(self, index: int) -> int:
         return len(_masks()[0]) * self.dataset.num_samples_per_file
 
-    def write(self, index: int, out: Content) -> None:
+    def write(self, index: int, out: Out) -> None:
         import numpy as np
 
         masks, offset = [np.frombuffer(mask, np.uint8) for mask in _masks()], 0
-        for piece in out.noise(self.size(index)):
+        for piece in noise(out, self.size(index)):
             data = np.frombuffer(piece, np.uint8)
             kept, given = (np.tile(np.roll(mask, -offset), len(data) // len(mask) + 1)[: len(data)] for mask in masks)
             data &= kept

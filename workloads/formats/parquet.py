@@ -1,17 +1,11 @@
 """Parquet: a footer, then one raw range for each row group."""
 
-from __future__ import annotations
-
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from feedbench.workloads.errors import Damaged
-from feedbench.workloads.formats.base import Extents, Format, Read
+from feedbench.workloads.formats.base import Extents, Format, Out, Read
 from feedbench.workloads.formats.parquet_footer import read_extents
 from feedbench.workloads.formats.parquet_writer import ParquetWriter
-
-if TYPE_CHECKING:
-    from feedbench.workloads.content import Content
 
 
 class ParquetFormat(Format):
@@ -20,7 +14,7 @@ class ParquetFormat(Format):
     def size(self, index: int) -> int:
         return self._writer.size
 
-    def write(self, index: int, out: Content) -> None:
+    def write(self, index: int, out: Out) -> None:
         self._writer.write(index, out)
 
     def samples_per_range(self, transfer_size: int) -> int:

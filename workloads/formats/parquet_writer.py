@@ -5,20 +5,15 @@ those are the same in every file. pyarrow encodes these columns several times sl
 takes them, and its bytes change with its version. Field numbers are those of parquet.thrift.
 """
 
-from __future__ import annotations
-
 import struct
-from typing import TYPE_CHECKING
 
 from feedbench.workloads.formats import thrift
+from feedbench.workloads.formats.base import Out
 from feedbench.workloads.formats.thrift import FieldValue, i32, i64, items, text
 from feedbench.workloads.keys import key
 from feedbench.workloads.units import MIB
 from feedbench.workloads.varint import varint
 from feedbench.workloads.workload import DTYPE_BYTES, Column, Dataset
-
-if TYPE_CHECKING:
-    from feedbench.workloads.content import Content
 
 MAGIC = b"PAR1"
 _PHYSICAL = {"int8": 1, "uint8": 1, "int32": 1, "int64": 2, "float32": 4, "float64": 5, "float16": 7}
@@ -92,7 +87,7 @@ class ParquetWriter:
         self._footer = encoded + struct.pack("<I", len(encoded)) + MAGIC
         self.size = offset + len(self._footer)
 
-    def write(self, index: int, out: Content) -> None:
+    def write(self, index: int, out: Out) -> None:
         out.put(MAGIC)
         for group in self._groups:
             for chunk in group:

@@ -1,18 +1,12 @@
 """TFRecord: framed tf.train.Example records with `image` and `size`, and DALI's text index."""
 
-from __future__ import annotations
-
 import math
 import struct
 from functools import cache
-from typing import TYPE_CHECKING
 
 from feedbench.workloads.errors import Damaged
-from feedbench.workloads.formats.base import Extents, Format, Read
+from feedbench.workloads.formats.base import Extents, Format, Out, Read, noise
 from feedbench.workloads.varint import delimited, varint
-
-if TYPE_CHECKING:
-    from feedbench.workloads.content import Content
 
 _FRAMING = 16
 _LONGEST_PREFIX = 100
@@ -24,7 +18,7 @@ class TfRecord(Format):
     def size(self, index: int) -> int:
         return self._record_size(index) * self.dataset.num_samples_per_file
 
-    def write(self, index: int, out: Content) -> None:
+    def write(self, index: int, out: Out) -> None:
         # Not at the top: it brings the C++ library, a megabyte, into ranks that read other formats.
         import google_crc32c
 
@@ -35,7 +29,7 @@ class TfRecord(Format):
         for _ in range(self.dataset.num_samples_per_file):
             out.put(head)
             crc = google_crc32c.value(prefix)
-            for piece in out.noise(image):
+            for piece in noise(out, image):
                 crc = google_crc32c.extend(crc, piece)
             out.put(_masked(crc))
 

@@ -1,27 +1,14 @@
-/* What a lane does next, and the counters that it keeps for the probe. */
-#include "reads.h"
+/* What a lane does next. */
+#include "engine.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
-void count_latency(const Engine *engine, int histogram, int64_t took) {
-    int bucket = log2(took + 1) * shared.BUCKETS_PER_OCTAVE;
-    __atomic_fetch_add(engine->histograms + histogram * shared.BUCKETS + bucket, 1, __ATOMIC_RELAXED);
-}
-
 static void fail(Lane *lane, int error) {
-    if (lane->read->name && lane->read->fd >= 0 && lane->call != CLOSE)
+    if (lane->read->opens && lane->read->fd >= 0 && lane->call != CLOSE)
         close(lane->read->fd);
     lane->call = FAILED;
     lane->error = error;
@@ -30,7 +17,9 @@ static void fail(Lane *lane, int error) {
 }
 
 static void choose_pieces(const Engine *engine, Lane *lane) {
-    long long wanted = lane->read->stop - lane->read->start, fold = engine->fold_bytes;
+    /* An object's size comes with its first bytes. */
+    long long wanted = lane->read->stop ? lane->read->stop - lane->read->start : engine->buffer_bytes;
+    long long fold = engine->fold_bytes;
     long long left = MIN(roundup(wanted, engine->alignment), engine->buffer_bytes);
     long long each = 2 * fold < left && left <= shared.MOST_FOLDS * fold ? fold : left;
     for (lane->piece_count = 0; left > 0; left -= each)
@@ -43,11 +32,13 @@ static void choose_pieces(const Engine *engine, Lane *lane) {
 static void begin_read(const Engine *engine, Lane *lane, int64_t now) {
     Read *read = lane->read;
     read->start -= read->start % engine->alignment;
-    if (read->name) {
+    if (read->opens) {
         lane->slot[shared.FILE] = read->index;
         lane->slot[shared.BEGAN] = lane->slot[shared.SINCE] = lane->slot[shared.LAP] = now;
         lane->call = OPEN;
-        if (engine->stopping)
+        if (engine->server)
+            choose_pieces(engine, lane);
+        else if (engine->stopping)
             fail(lane, ECANCELED);
     } else if (read->start < read->stop) {
         lane->slot[shared.LAP] = now;
@@ -58,7 +49,7 @@ static void begin_read(const Engine *engine, Lane *lane, int64_t now) {
 }
 
 static void end_read(const Engine *engine, Lane *lane, int64_t now) {
-    bool of_a_file = lane->read->name;
+    bool of_a_file = lane->read->opens;
     if (++lane->read < lane->task->reads + lane->task->count)
         return begin_read(engine, lane, now);
     lane->call = FINISHED;
@@ -103,29 +94,24 @@ void lane_advance(const Engine *engine, Lane *lane, long result) {
         if (!(read->stop = found.st_size))
             return fail(lane, 0);
     }
-    int64_t now = now_ns(), took = now - slot[shared.LAP];
-    slot[shared.LAP] = now;
-    slot[shared.BUSY_NS] += took;
-    count_latency(engine, lane->call == OPEN ? shared.OPEN : lane->call == READ ? shared.READ : shared.CLOSE, took);
+    int operation = lane->call == OPEN ? shared.OPEN : lane->call == READ ? shared.READ : shared.CLOSE;
+    int64_t now = lap(slot, engine->histograms, operation);
     if (lane->call == CLOSE)
         return end_read(engine, lane, now);
     if (lane->call == OPEN && engine->evicts)
         evict(lane);
     if (lane->call == READ) {
         /* A file's first request includes opening it. */
-        int64_t request_ns = now - slot[shared.SINCE];
-        count_latency(engine, shared.REQUESTS, request_ns);
-        slot[shared.SINCE] = now;
-        slot[shared.REQUEST_NS] += request_ns;
+        answered(slot, engine->histograms, now);
         slot[shared.READ_BYTES] += result;
         read->start += result;
         /* A direct read cannot go on from the middle of a block, and stops there only at the file's end. */
-        if (read->start < read->stop && (!result || result % engine->alignment))
+        if (!result || (read->start < read->stop && result % engine->alignment))
             return fail(lane, 0);
     }
     if (read->start < read->stop)
         choose_pieces(engine, lane);
-    else if (read->name)
+    else if (read->opens && !engine->server)
         lane->call = CLOSE;
     else
         end_read(engine, lane, now);
@@ -141,5 +127,8 @@ static long system_call(const Engine *engine, const Lane *lane) {
 
 void lane_run(const Engine *engine, Lane *lane) {
     while (lane->call < FINISHED)
-        lane_advance(engine, lane, engine->ring ? ring_call(engine, lane) : system_call(engine, lane));
+        lane_advance(engine, lane,
+                     engine->server ? http_get(engine->server, lane)
+                     : engine->ring ? ring_call(engine, lane)
+                                    : system_call(engine, lane));
 }

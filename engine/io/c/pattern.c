@@ -1,5 +1,5 @@
 /* One kind of request, again and again. repeater.py makes the same ones, and pattern.py the same bytes. */
-#include "reads.h"
+#include "engine.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,25 +11,15 @@
 #include <unistd.h>
 
 #define PAGE_WORDS 512
-#define GOLDEN UINT64_C(0x9E3779B97F4A7C15)
 #define LONGEST_NAP_NS 100000000
 /* Older C libraries have neither statx nor its constants. */
 #define FORCE_SYNC 0x2000
 #define BASIC_STATS 0x7ff
 
-static uint64_t key(uint64_t state) {
-    state += GOLDEN;
-    state = (state ^ state >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
-    state = (state ^ state >> 27) * UINT64_C(0x94D049BB133111EB);
-    return state ^ state >> 31;
-}
-
-static void fill(uint64_t *restrict words, const uint64_t *restrict pool, long long bytes, uint64_t version,
-                 long long offset) {
+static void fill(uint64_t *words, const uint64_t *pool, long long bytes, uint64_t version, long long offset) {
     uint64_t factor = key(version) + offset / (8 * PAGE_WORDS) * GOLDEN;
-    for (; bytes > 0; bytes -= 8 * PAGE_WORDS, factor += GOLDEN)
-        for (int at = 0; at < PAGE_WORDS; at++)
-            *words++ = pool[at] * (factor | 1);
+    for (; bytes > 0; bytes -= 8 * PAGE_WORDS, words += PAGE_WORDS, factor += GOLDEN)
+        multiply(words, pool, PAGE_WORDS, factor | 1);
 }
 
 /* These two return an errno, -1 if a file is short, or 0. */
@@ -79,12 +69,9 @@ static void begin(volatile int64_t *slot, long long file, int64_t since) {
 }
 
 static int64_t end(const Engine *engine, volatile int64_t *slot, int histogram) {
-    int64_t now = slot[shared.ENDED] = now_ns(), took = now - slot[shared.LAP], request_ns = now - slot[shared.SINCE];
+    int64_t now = slot[shared.ENDED] = lap(slot, engine->histograms, histogram);
+    answered(slot, engine->histograms, now);
     slot[shared.SINCE] = 0;
-    slot[shared.BUSY_NS] += took;
-    slot[shared.REQUEST_NS] += request_ns;
-    count_latency(engine, histogram, took);
-    count_latency(engine, shared.REQUESTS, request_ns);
     return now;
 }
 

@@ -1,12 +1,14 @@
 /* Tasks wait here for a lane, start in the order of their submission, and count as finished only in that order. */
-#include "reads.h"
+#include "engine.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
 void task_free(Task *task) {
-    for (int at = 0; at < task->count; at++)
+    for (int at = 0; at < task->count; at++) {
         free(task->reads[at].name);
+        free(task->reads[at].url);
+    }
     free(task);
 }
 

@@ -1,5 +1,5 @@
 /* The lanes' calls through io_uring, all from one thread. It takes Linux 6.1, and that kernel's headers to build. */
-#include "reads.h"
+#include "engine.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from functools import partial
 from time import monotonic, sleep
 
 from feedbench.engine.io.problems import FileProblem
 from feedbench.engine.io.session import Session
-from feedbench.engine.io.writer import Writing
+from feedbench.engine.io.writer import Writing, headed
 from feedbench.engine.jobs.checkpointing import own_files
 from feedbench.engine.jobs.checkpointing.group import CheckpointGroup
 from feedbench.engine.jobs.checkpointing.messages import Checkpointed
@@ -22,7 +22,8 @@ from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
 from feedbench.workloads import stamps
 from feedbench.workloads.checkpoint import MARK
-from feedbench.workloads.content import BUFFER_BYTES, Content
+from feedbench.workloads.content import BUFFER_BYTES
+from feedbench.workloads.formats.base import Out
 from feedbench.workloads.keys import key
 
 
@@ -47,16 +48,19 @@ def _under_lock(link: Link, world: World, group: CheckpointGroup) -> Finished:
 def _write_and_read(link: Link, world: World, group: CheckpointGroup) -> Finished:
     writes = group.workload.checkpoint.num_checkpoints_write
     _prepare(link, world, link.store(), group)
-    session = link.session(group.folder, "python", upload_parts(link.ranks_here), group.target.unscattered)
-    writer, reader = _CheckpointWriter(session, group, link.is_over), CheckpointReader(session, group, link.is_over)
+    opened = partial(link.session, group.folder, parts=upload_parts(link.ranks_here), target=group.target.unscattered)
+    # Python reads, because it checks the stamps. A side that is not needed would add its engine to the result.
+    writer = _CheckpointWriter(opened("threads"), group, link.is_over) if writes else None
+    reader = CheckpointReader(opened("python"), group, link.is_over) if group.steps > writes else None
     link.wait_for_start()
     started, cpu_s, fetched = monotonic(), link.cpu_s(), 0
     for done, turn in enumerate(turns(link, world, group.steps, group.step_s)):
         if done and not turn:
             _prepare(link, world, link.store(), group)
-        if turn < writes:
+        if writer and turn < writes:
             link.report(_checkpoint(link, world, group, turn + 1, writer.write, saving=True))
             continue
+        assert reader
         if turn == writes:
             CacheDropper(link, world).drop()
         number, before = turn - writes + 1, link.fetched()
@@ -110,31 +114,22 @@ def _checkpoint(
 
 
 class _CheckpointWriter:
-    """This thread writes a file in order, while another fills the next buffer."""
-
     def __init__(self, session: Session, group: CheckpointGroup, is_over: Callable[[], bool]) -> None:
         self._session, self._group, self._is_over = session, group, is_over
-        self._writer = session.writer(Writing(syncs=group.workload.checkpoint.fsync, streams=True))
-        self._contents = [Content(group.random_seed) for _ in range(2)]
-        self._filler = ThreadPoolExecutor(1, "filler")
+        syncs = group.workload.checkpoint.fsync
+        self._writer = session.writer(Writing(group.random_seed, BUFFER_BYTES, syncs=syncs, streams=True))
 
     def write(self, file: int, path: str, size: int) -> None:
-        blocks = self._blocks(file, path, size)
-        coming = self._filler.submit(next, blocks, None)
-        name = self._group.name_of(path).encode()
-        with self._session.working(self._writer.meter, file, "written"), self._writer.create(name, size) as write:
-            while block := coming.result():
-                coming = self._filler.submit(next, blocks, None)
-                write(block)
-                if self._is_over():
-                    break
-            self._session.page.enter(counter_page.FLUSHING)
+        name, index = self._group.name_of(path), key(int.from_bytes(os.fsencode(path)[-64:]) % (2**61 - 1), file)
+        stamp = stamps.of_file(stamps.run_number(self._group.random_seed), name)
+        with self._session.working(self._writer.meter, file, "written"):
+            self._writer.write(name.encode(), size, index, partial(self._lay, size), stamp)
 
-    def _blocks(self, file: int, path: str, size: int) -> Iterator[memoryview]:
-        own, run = int.from_bytes(os.fsencode(path)[-64:]) % (2**61 - 1), stamps.run_number(self._group.random_seed)
-        for nth, offset in enumerate(range(0, size, BUFFER_BYTES)):
-            block = self._contents[nth % 2].block(key(own, file, nth), min(BUFFER_BYTES, size - offset))
-            stamps.put(block, run, self._group.name_of(path), offset)
-            if not offset:
-                block[: len(MARK)] = MARK[: len(block)]
-            yield block
+    def _lay(self, size: int, out: Out) -> None:
+        # Only a mix can be over before the file is, and has to look at the clock after each request.
+        each = BUFFER_BYTES if self._group.mixing else size
+        headed(MARK, min(each, size))(out)
+        for offset in range(each, size, each):
+            if self._is_over():
+                break
+            out.skip(min(each, size - offset))

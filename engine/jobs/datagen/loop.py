@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath
 from time import monotonic
@@ -86,7 +87,6 @@ class _Generator:
         self._session = link.session(self._layout.train)
         self._store = store = self._session.store
         syncs_each_file = mounts.is_fuse(file_system) or file_system in _DEAF_TO_SYNCFS
-        self.writer = self._session.writer(Writing(replaces=True, syncs=syncs_each_file))
         # Otherwise no file is there, and asking would double the requests.
         self._resumes = group.resumes
         # After a crash of the machine, a file that was being written can hold zeros.
@@ -94,7 +94,8 @@ class _Generator:
         self._format = format_of(workload.dataset, group.manifest)
         # The page cache gathers small writes. Where there is none, storage gets large ones.
         gathered = group.target.backend.has_page_cache and not group.target.direct
-        self._content = Content(workload.dataset.seed, SMALL_BUFFER_BYTES if gathered else BUFFER_BYTES)
+        self._seed, request_bytes = workload.dataset.seed, SMALL_BUFFER_BYTES if gathered else BUFFER_BYTES
+        self.writer = self._session.writer(Writing(self._seed, request_bytes, replaces=True, syncs=syncs_each_file))
         self._words = link.page.words
         self._meter = self.writer.meter
         self._meter.claim()
@@ -108,7 +109,8 @@ class _Generator:
             if lacking := found != size:
                 if found and (found > size or not self._begins_as_ours(index, size)):
                     raise Refusal(not_ours(self._layout.path(index)))
-                self._write(index, name, size)
+                written = self.writer.write(name, size, index, partial(self._format.write, index))
+                assert written == size, "a format wrote another size than it announced"
             else:
                 self._words[counter_page.SKIPPED_BYTES] += size
         except OSError as error:
@@ -125,20 +127,14 @@ class _Generator:
     def _begins_as_ours(self, index: int, size: int) -> bool:
         """Say whether a short file is the start of the one that we would write."""
         there = self._store.load(self._layout.path(index), SMALL_BUFFER_BYTES) or b""
-        ours = bytearray()
+        ours, content = bytearray(), Content(self._seed, SMALL_BUFFER_BYTES)
 
         def sink(data: memoryview) -> None:
-            ours.extend(data[:SMALL_BUFFER_BYTES])
+            ours.extend(data)
             raise _Enough
 
         with contextlib.suppress(_Enough):
-            self._content.begin(index, size, sink)
-            self._format.write(index, self._content)
-            self._content.end()
+            content.begin(index, size, sink)
+            self._format.write(index, content)
+            content.end()
         return ours.startswith(there.rstrip(b"\0") if self._zeros_are_ours else there)
-
-    def _write(self, index: int, name: bytes, size: int) -> None:
-        with self.writer.create(name, size) as write:
-            self._content.begin(index, size, write)
-            self._format.write(index, self._content)
-            self._content.end()

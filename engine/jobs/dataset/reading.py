@@ -42,18 +42,24 @@ def checks_framing(group: DatasetGroup) -> bool:
 
 def obstacle(group: DatasetGroup, engine: str) -> str | None:
     """Say why a native engine cannot make this group's requests on this host, if it cannot."""
-    if group.cache_dir:
-        return "a node-local cache is read from Python"
-    if group.workload.dataset.format == "ofrecord" or (checks_framing(group) and not Reading(group).in_ranges):
-        return "the framing of these files is checked in Python as they are read"
+    if own := _work_for_python(group):
+        return own
     if engine == "io_uring" and group.uses_torch:
         return "the DataLoader's workers use threads"
     return engines.obstacle(group.target, engine)
 
 
+def _work_for_python(group: DatasetGroup) -> str | None:
+    if group.cache_dir:
+        return "a node-local cache is read from Python"
+    if group.workload.dataset.format == "ofrecord" or (checks_framing(group) and not Reading(group).in_ranges):
+        return "the framing of these files is checked in Python as they are read"
+    return None
+
+
 def wanted_engine(group: DatasetGroup) -> str:
     """Return the engine for this group. Preflight has refused one that was asked for and cannot be used."""
-    if group.io_engine == "python" or obstacle(group, "threads"):
+    if group.io_engine == "python" or _work_for_python(group):
         return "python"
     # Buffered reads are copies, which many threads make faster than one. A range is too large for the calls to matter.
     gains = not engines.may_block(group.target) and not Reading(group).in_ranges and group.has_au

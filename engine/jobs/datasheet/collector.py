@@ -9,7 +9,7 @@ from statistics import fmean, median_low
 import msgspec
 
 from feedbench.engine.diagnosis import thresholds
-from feedbench.engine.io import HAS_C_READS
+from feedbench.engine.io import HAS_C_ENGINE
 from feedbench.engine.jobs.collector import Collector, JobOutcome, LastSeen
 from feedbench.engine.jobs.datasheet import course, messages
 from feedbench.engine.jobs.datasheet.group import SheetGroup
@@ -114,7 +114,7 @@ class SheetCollector(Collector[SheetGroup]):
     def _of_point(self, point: Point, operation: str, trials: list[_Trial]) -> PointFigures:
         rates, hosts = [trial.counts.total() / trial.seconds for trial in trials], trials[0].counts
         # Python runs on one core at a time.
-        in_python = operation == "list" or not (self.group.target.backend.is_mounted and HAS_C_READS)
+        in_python = operation == "list" or not (self.group.target.backend.is_mounted and HAS_C_ENGINE)
         cpu = fmean(max(*trial.cpu_shares.values(), trial.most_cores * in_python) for trial in trials)
         return PointFigures(
             point=str(point),

@@ -5,14 +5,13 @@ import math
 import os
 import re
 from array import array
-from collections.abc import Generator, Iterator
-from queue import Empty, SimpleQueue
+from collections.abc import Iterator
 from time import monotonic
 from typing import NamedTuple
 
 from feedbench.engine.io.problems import named
 from feedbench.engine.io.reader import Reader
-from feedbench.engine.io.writer import Writer, Writing
+from feedbench.engine.io.writer import Writer, Writing, headed
 from feedbench.engine.jobs.kvcache import own_entries
 from feedbench.engine.jobs.kvcache.group import EntryGroup
 from feedbench.engine.jobs.kvcache.own_entries import HEADER_BYTES
@@ -22,15 +21,12 @@ from feedbench.engine.rank.world import World
 from feedbench.engine.system import linux, mounts
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import Meter
-from feedbench.workloads.content import BUFFER_BYTES, SMALL_BUFFER_BYTES, Content
+from feedbench.workloads.content import BUFFER_BYTES, SMALL_BUFFER_BYTES
 from feedbench.workloads.keys import key as mixed
 
 _MOST_NAMES = 100_000
 # Only this host's ranks fill one of these.
 _LOCAL = (*mounts.ON_A_DEVICE, *mounts.IN_MEMORY, "zfs")
-
-
-_WRITING = Writing(syncs=True, reserves=True, all_or_nothing=True)
 
 
 class Worker(NamedTuple):
@@ -49,11 +45,11 @@ class Entries:
         self.session = link.session(self._path, parts=UPLOAD_PARTS)
         # A scattered read touches only a little of its buffer.
         self._request_bytes = BUFFER_BYTES if self.session.fold_bytes else _share(READ_BUFFER_BYTES, threads)
-        self.workers = [self._new_worker(link.page.new_meter()) for _ in range(threads)]
         # The page cache gathers small writes. Where there is none, storage gets large ones.
         gathered = self._backend.has_page_cache and not group.target.direct
-        self._block_bytes = SMALL_BUFFER_BYTES if gathered else _share(WRITE_BUFFER_BYTES, writers)
-        self._contents: SimpleQueue[Content] = SimpleQueue()
+        block_bytes = SMALL_BUFFER_BYTES if gathered else _share(WRITE_BUFFER_BYTES, writers)
+        self._writing = Writing(group.random_seed, block_bytes, syncs=True, reserves=True, all_or_nothing=True)
+        self.workers = [self._new_worker(link.page.new_meter()) for _ in range(threads)]
         # The times that the rules call the device's: a read from its open to its last byte, and a write's fsync.
         self.read_s, self.sync_s = array("d"), array("d")
 
@@ -79,7 +75,7 @@ class Entries:
         return self._new_worker(counter_page.private_meter())
 
     def _new_worker(self, meter: Meter) -> Worker:
-        return Worker(self.session.reader(self._request_bytes, meter=meter), self.session.writer(_WRITING, meter))
+        return Worker(self.session.reader(self._request_bytes, meter=meter), self.session.writer(self._writing, meter))
 
     def clear(self) -> None:
         # Removing a terabyte can be as long and as silent as flushing one.
@@ -116,14 +112,9 @@ class Entries:
                 reader.close(fd)
 
     def write(self, worker: Worker, key: int, payload_bytes: int) -> None:
-        writer, name = worker.writer, self._group.entry_name(key).encode()
-        with (
-            self.session.working(writer.meter, key, "written"),
-            contextlib.closing(self._blocks(key, payload_bytes)) as blocks,
-            writer.create(name, HEADER_BYTES + payload_bytes) as write,
-        ):
-            for block in blocks:
-                write(block)
+        writer, name, size = worker.writer, self._group.entry_name(key).encode(), HEADER_BYTES + payload_bytes
+        with self.session.working(writer.meter, key, "written"):
+            writer.write(name, size, mixed(self._rank, key), headed(own_entries.header(payload_bytes), size))
         if writer.last_sync_s is not None:
             self.sync_s.append(writer.last_sync_s)
 
@@ -139,21 +130,6 @@ class Entries:
                 with contextlib.suppress(NotADirectoryError, PermissionError):
                     own_entries.remove_from(self._store, folder := f"{self._group.folder}/{name}")
                     self._store.remove_if_empty(folder)
-
-    def _blocks(self, key: int, payload_bytes: int) -> Generator[memoryview, None, None]:
-        try:
-            content = self._contents.get_nowait()
-        except Empty:
-            content = Content(self._group.random_seed, self._block_bytes)
-        size = HEADER_BYTES + payload_bytes
-        try:
-            for offset in range(0, size, self._block_bytes):
-                block = content.block(mixed(self._rank, key, offset), min(self._block_bytes, size - offset))
-                if not offset:
-                    block[:HEADER_BYTES] = own_entries.header(payload_bytes)
-                yield block
-        finally:
-            self._contents.put(content)
 
 
 def _share(total_bytes: int, users: int) -> int:

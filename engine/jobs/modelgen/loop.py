@@ -6,15 +6,14 @@ from time import monotonic
 import msgspec
 
 from feedbench.engine.io.problems import named
-from feedbench.engine.io.writer import Writing
+from feedbench.engine.io.writer import Writing, headed
 from feedbench.engine.jobs.modelgen.group import ModelGenGroup
 from feedbench.engine.jobs.modelgen.preflight import earlier_files, lock_of
 from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.world import World, take_part
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.rank_messages import Finished
-from feedbench.workloads.content import BUFFER_BYTES, Content
-from feedbench.workloads.keys import key
+from feedbench.workloads.content import BUFFER_BYTES
 from feedbench.workloads.weights import safetensors
 
 
@@ -45,19 +44,14 @@ def _generate(link: Link, world: World, group: ModelGenGroup) -> Finished:
 
 
 def _write_shards(link: Link, world: World, group: ModelGenGroup) -> int:
-    session, content = link.session(group.folder), Content(0)
-    writer = session.writer(Writing(syncs=True, streams=True))
+    session = link.session(group.folder)
+    writer = session.writer(Writing(0, BUFFER_BYTES, syncs=True, streams=True))
     own = list(enumerate(group.workload.shards().items()))[world.rank :: world.size]
     for number, (name, shapes) in own:
         link.page.enter(counter_page.IO_WAIT)
         header = safetensors.header_bytes(shapes)
         size = len(header) + sum(map(safetensors.data_bytes, shapes.values()))
-        with session.working(writer.meter, number, "written"), writer.create(name.encode(), size) as write:
-            for offset in range(0, size, BUFFER_BYTES):
-                block = content.block(key(number, offset), min(BUFFER_BYTES, size - offset))
-                part = header[offset : offset + len(block)]
-                block[: len(part)] = part
-                write(block)
-            link.page.enter(counter_page.FLUSHING)
+        with session.working(writer.meter, number, "written"):
+            writer.write(name.encode(), size, number, headed(header, size))
         link.page.words[counter_page.STEP] += 1
     return len(own)

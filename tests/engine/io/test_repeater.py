@@ -9,7 +9,7 @@ import zlib
 import pytest
 from support.waiting import wait_for
 
-from feedbench.engine.io import HAS_C_READS
+from feedbench.engine.io import HAS_C_ENGINE
 from feedbench.engine.io import pattern as patterns
 from feedbench.engine.io.pattern import Names, Pattern
 from feedbench.engine.io.problems import FileProblem
@@ -28,7 +28,7 @@ LAYOUT = Pattern(patterns.WRITING, STRIPE, last_turn=STRIPES, salt=7)
 
 @pytest.fixture(params=["python", "threads"])
 def engine(request, needs):
-    needs(HAS_C_READS or request.param == "python", "an installation that had a C compiler")
+    needs(HAS_C_ENGINE or request.param == "python", "an installation that had a C compiler")
     return request.param
 
 

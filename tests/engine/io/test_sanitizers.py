@@ -36,7 +36,9 @@ def test_the_c_is_clean(tmp_path, needs, sanitizers, library):
     # The sanitizers cannot lay out their memory where addresses are as random as on newer kernels.
     command = ["setarch", "-R", "env", f"LD_PRELOAD={runtime}", f"PYTHONPATH={tmp_path}", "PYTHONMALLOC=malloc"]
     command += ["ASAN_OPTIONS=detect_leaks=0", "TSAN_OPTIONS=halt_on_error=1", sys.executable]
-    where = subprocess.check_output([*command, "-c", "from feedbench.engine.io import c_reads as c; print(c.__file__)"])
+    where = subprocess.check_output(
+        [*command, "-c", "from feedbench.engine.io import c_engine as c; print(c.__file__)"]
+    )
     assert where.startswith(bytes(tmp_path))
     command += ["-m", "pytest", "-sq", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t", "-k", "not python", *TESTS]
     done = subprocess.run(command, cwd=TOP, capture_output=True, text=True)

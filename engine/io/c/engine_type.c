@@ -1,20 +1,20 @@
-/* The engine as Python sees it. c_reads.pyi describes each method. */
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
+/* The engine as Python sees it. */
+#include "binding.h"
 
-#include "reads.h"
+#include "engine.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
-struct Shared shared;
-
 typedef struct {
     PyObject_HEAD
     Engine engine;
-    Py_buffer histograms, slots, buffers;
+    Server server;
+    /* The length of each signed URL's origin. */
+    Py_ssize_t origin_bytes;
+    Py_buffer histograms, slots, buffers, header;
 } EngineObject;
 
 static bool make_lanes(EngineObject *self) {
@@ -28,6 +28,8 @@ static bool make_lanes(EngineObject *self) {
     if (!(engine->lanes = calloc(count, sizeof(Lane))) || !(engine->idle = calloc(count, sizeof(Lane *))))
         return PyErr_NoMemory();
     engine->lane_count = engine->idle_count = count;
+    for (int at = 0; at < count; at++)
+        engine->lanes[at].connection = -1;
     size_t most_pieces = 1 + (engine->fold_bytes ? engine->buffer_bytes / engine->fold_bytes : 0);
     for (int at = 0; at < count; at++) {
         Lane *lane = engine->idle[count - 1 - at] = engine->lanes + at;
@@ -71,8 +73,15 @@ static void free_engine(EngineObject *self) {
     PyTypeObject *type = Py_TYPE((PyObject *)self);
     if (engine->ring)
         ring_close(engine->ring);
-    for (int at = 0; at < engine->lane_count; at++)
+    for (int at = 0; at < engine->lane_count; at++) {
+        http_close(engine->lanes + at);
         free(engine->lanes[at].pieces);
+    }
+    free(self->server.host);
+    free(self->server.port);
+    free(self->server.authority);
+    Py_XDECREF((PyObject *)self->server.through_obstore);
+    PyBuffer_Release(&self->header);
     free_tasks(engine->oldest);
     free(engine->lanes);
     free(engine->idle);
@@ -92,14 +101,26 @@ static Task *new_task(int count) {
     return task;
 }
 
-static Task *task_of_files(PyObject *files, Py_ssize_t first, int count) {
+static bool copy_text(char **copy, const char *text) { return (*copy = strdup(text)) || PyErr_NoMemory(); }
+
+/* `urls` is None, or a list with one for each read. */
+static bool name_read(const EngineObject *self, Read *read, const char *name, PyObject *urls, Py_ssize_t nth) {
+    if (urls == Py_None)
+        return copy_text(&read->name, name);
+    Py_ssize_t length;
+    PyObject *item = PyList_GetItem(urls, nth);
+    const char *url = item ? PyUnicode_AsUTF8AndSize(item, &length) : NULL;
+    return url && copy_text(&read->name, name) && copy_text(&read->url, url + Py_MIN(length, self->origin_bytes));
+}
+
+static Task *task_of_files(const EngineObject *self, PyObject *files, PyObject *urls, Py_ssize_t first, int count) {
     Task *task = new_task(count);
     for (int at = 0; task && at < count; at++) {
         Read *read = task->reads + at;
         const char *name;
-        read->fd = -1;
+        *read = (Read){.opens = true, .fd = -1};
         if (!PyArg_Parse(PyList_GetItem(files, first + at), "(LyLL)", &read->index, &name, &read->start, &read->stop) ||
-            !((read->name = strdup(name)) || PyErr_NoMemory())) {
+            !name_read(self, read, name, urls, first + at)) {
             task_free(task);
             return NULL;
         }
@@ -107,7 +128,20 @@ static Task *task_of_files(PyObject *files, Py_ssize_t first, int count) {
     return task;
 }
 
+long hand_over(const Server *server, const Read *read, long long stop, int outcome, long long *size) {
+    long count;
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *got = PyObject_CallFunction(server->through_obstore, "yLLi", read->name, read->start, stop, outcome);
+    if (!got || !PyArg_Parse(got, "(lL)", &count, size))
+        count = -EIO;
+    Py_XDECREF(got);
+    PyGILState_Release(state);
+    return count;
+}
+
 static PyObject *failure_of(const Lane *lane) {
+    if (PyErr_Occurred())
+        return NULL;
     if (lane->call != FAILED)
         Py_RETURN_NONE;
     return Py_BuildValue("LiLL", lane->read->index, lane->error, lane->read->start, lane->read->stop);
@@ -123,33 +157,40 @@ static PyObject *run_now(Engine *engine, Task *task) {
     return failure;
 }
 
-static PyObject *read_files(EngineObject *self, PyObject *files) {
-    Py_ssize_t count = PyList_Size(files);
-    if (count <= 0)
-        return count ? NULL : Py_NewRef(Py_None);
-    Task *task = task_of_files(files, 0, count);
+static PyObject *read_files(EngineObject *self, PyObject *arguments) {
+    PyObject *files, *urls = Py_None;
+    if (!PyArg_ParseTuple(arguments, "O!|O", &PyList_Type, &files, &urls))
+        return NULL;
+    if (!PyList_Size(files))
+        Py_RETURN_NONE;
+    Task *task = task_of_files(self, files, urls, 0, PyList_Size(files));
     return task ? run_now(&self->engine, task) : NULL;
 }
 
 static PyObject *read_range(EngineObject *self, PyObject *arguments) {
     Read read = {0};
+    const char *name = "";
+    PyObject *urls = Py_None;
     Task *task;
-    if (!PyArg_ParseTuple(arguments, "iLL", &read.fd, &read.start, &read.stop) || !(task = new_task(1)))
+    if (!PyArg_ParseTuple(arguments, "iLL|yO", &read.fd, &read.start, &read.stop, &name, &urls) || !(task = new_task(1)))
         return NULL;
     task->reads[0] = read;
-    return run_now(&self->engine, task);
+    if (name_read(self, task->reads, name, urls, 0))
+        return run_now(&self->engine, task);
+    task_free(task);
+    return NULL;
 }
 
 static PyObject *submit(EngineObject *self, PyObject *arguments) {
-    PyObject *files;
+    PyObject *files, *urls = Py_None;
     int each;
-    if (!PyArg_ParseTuple(arguments, "O!i", &PyList_Type, &files, &each))
+    if (!PyArg_ParseTuple(arguments, "O!i|O", &PyList_Type, &files, &each, &urls))
         return NULL;
     if (each < 1)
         return PyErr_Format(PyExc_ValueError, "a task needs at least one file");
     Task *first = NULL, *last = NULL;
     for (Py_ssize_t at = 0, count = PyList_Size(files); at < count; at += each) {
-        Task *task = task_of_files(files, at, Py_MIN(each, count - at));
+        Task *task = task_of_files(self, files, urls, at, Py_MIN(each, count - at));
         if (!task) {
             free_tasks(first);
             return NULL;
@@ -170,11 +211,6 @@ static PyObject *wait_for(EngineObject *self, PyObject *number) {
     queue_wait(&self->engine, count);
     Py_END_ALLOW_THREADS
     Py_RETURN_NONE;
-}
-
-static PyObject *raise_errno(int error) {
-    errno = error;
-    return PyErr_SetFromErrno(PyExc_OSError);
 }
 
 static PyObject *serve(EngineObject *self, PyObject *number) {
@@ -225,6 +261,25 @@ static PyObject *use_ring(EngineObject *self, PyObject *arguments) {
     return error ? raise_errno(error) : Py_NewRef(Py_None);
 }
 
+static PyObject *use_server(EngineObject *self, PyObject *arguments) {
+    Server *server = &self->server;
+    const char *host, *port, *authority;
+    PyObject *through_obstore;
+    if (self->header.obj)
+        return raise_errno(EEXIST);
+    if (!PyArg_ParseTuple(arguments, "(sss)pOw*", &host, &port, &authority, &server->discards, &through_obstore,
+                          &self->header) ||
+        !copy_text(&server->host, host) || !copy_text(&server->port, port) || !copy_text(&server->authority, authority))
+        return NULL;
+    if (self->header.len <= 8 * Py_MAX(shared.ENGINE_BITS, shared.SCATTERS))
+        return PyErr_Format(PyExc_ValueError, "the counter page does not fit the engine");
+    server->header = self->header.buf;
+    server->through_obstore = Py_NewRef(through_obstore);
+    self->origin_bytes = strlen("http://") + strlen(authority);
+    self->engine.server = server;
+    Py_RETURN_NONE;
+}
+
 static PyObject *stop(EngineObject *self, PyObject *Py_UNUSED(nothing)) {
     self->engine.stopping = true;
     queue_wake_all(&self->engine);
@@ -236,39 +291,18 @@ static PyObject *resume(EngineObject *self, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
-static bool read_constant(const char *module_name, const char *name, long *value) {
-    PyObject *module = PyImport_ImportModule(module_name);
-    PyObject *found = module ? PyObject_GetAttrString(module, name) : NULL;
-    *value = found ? PyLong_AsLong(found) : -1;
-    Py_XDECREF(found);
-    Py_XDECREF(module);
-    return !PyErr_Occurred();
-}
-
 static PyMethodDef methods[] = {
-    {"read_files", (PyCFunction)read_files, METH_O, NULL},
+    {"read_files", (PyCFunction)read_files, METH_VARARGS, NULL},
     {"read_range", (PyCFunction)read_range, METH_VARARGS, NULL},
     {"submit", (PyCFunction)submit, METH_VARARGS, NULL},
     {"wait", (PyCFunction)wait_for, METH_O, NULL},
     {"serve", (PyCFunction)serve, METH_O, NULL},
     {"repeat", (PyCFunction)repeat, METH_VARARGS, NULL},
     {"use_ring", (PyCFunction)use_ring, METH_VARARGS, NULL},
+    {"use_server", (PyCFunction)use_server, METH_VARARGS, NULL},
     {"stop", (PyCFunction)stop, METH_NOARGS, NULL},
     {"resume", (PyCFunction)resume, METH_NOARGS, NULL},
     {0},
 };
 static PyType_Slot slots[] = {{Py_tp_new, new_engine}, {Py_tp_dealloc, free_engine}, {Py_tp_methods, methods}, {0}};
-static PyType_Spec spec = {"c_reads.Engine", sizeof(EngineObject), 0, Py_TPFLAGS_DEFAULT, slots};
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "c_reads"};
-
-PyMODINIT_FUNC PyInit_c_reads(void) {
-#define FROM_PYTHON(module, name)                                        \
-    if (!read_constant("feedbench.engine." module, #name, &shared.name)) \
-        return NULL;
-    SHARED_CONSTANTS(FROM_PYTHON)
-    PyObject *module = PyModule_Create(&definition), *type = module ? PyType_FromSpec(&spec) : NULL;
-    if (!type || PyModule_AddObjectRef(module, "Engine", type))
-        Py_CLEAR(module);
-    Py_XDECREF(type);
-    return module;
-}
+PyType_Spec engine_spec = {"c_engine.Engine", sizeof(EngineObject), 0, Py_TPFLAGS_DEFAULT, slots};
