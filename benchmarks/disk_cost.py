@@ -15,9 +15,9 @@ FIO_ENGINES = {
     "libaio": "ioengine=libaio",
 }
 TARGETS = {"threads": 1.2, "io_uring": 0.7}
-# llama3-8b, cut down to 2.4 GB a checkpoint.
+# llama3-8b, cut down to 1.2 GB a rank.
 SMALL_MODEL = "-p model.num_layers=2 model.transformer.vocab_size=32000 checkpoint.time_between_checkpoints=0"
-CHECKPOINT_BYTES = 9 << 28
+CHECKPOINT_BYTES = 1168 << 20
 
 
 def fio_costs(table, what, costs, names):

@@ -3,6 +3,7 @@
 import errno
 import signal
 
+from feedbench.engine.diagnosis.kept_tick import Footprint
 from feedbench.engine.diagnosis.observation import Died, Observation
 from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.system.linux import FAULT_SIGNALS, how_it_ended, signal_name
@@ -29,8 +30,8 @@ def _observed(window: Window, death: Death) -> Observation[Died]:
     evidence = Died(death=death, phase=earlier[-1].phase if earlier else "starting")
     evidence.signal_name = signal_name(death.signal) if death.signal else None
     # From when it still lived: afterwards its cgroup is no longer looked at.
-    hosts = (host for tick in reversed(earlier) for host in tick.hosts if host.host == death.host)
-    memory = next((h.memory for h in hosts if any(r.rank == death.rank and r.rss_bytes for r in h.ranks)), None)
+    lived = (kept for kept in reversed(earlier) if death.rank in kept.footprints.get(death.host, Footprint()).living)
+    memory = next((host.memory for kept in lived for host in kept.hosts if host.host == death.host), None)
     if kind == "oom-killed" and memory:
         evidence.limit_bytes, evidence.cgroup = memory.limit_bytes, memory.cgroup
     advice = _ADVICE[kind]

@@ -35,15 +35,16 @@ def examine(window: Window) -> list[Observation[Grounds]]:
     ]
     if not steady or steady[-1].elapsed_s - steady[0].elapsed_s < thresholds.LEAST_STEADY_S - TICK_S / 2:
         return []
-    since, now = steady[-thresholds.RECENT_TICKS :][0], steady[-1]
-    longer = _stretch(group, steady[0], now)
+    since, now = steady[-thresholds.RECENT_TICKS :][0], steady[-1].whole()
+    longer = _stretch(group, steady[0].whole(), now)
     cached = cached_reads.observe(group, longer.cached_percent)
     # A dip that the last half minute makes up for is no shortfall. Nor is a first step whose reads run well ahead.
     read = sum(rank.bytes_per_s for rank in longer.ranks)
     if longer.target_share is None or longer.target_share >= 1 or read >= (group.demanded_bytes_per_s or 0):
         return cached
-    recent, timeline = _stretch(group, since, now)._replace(cached_percent=longer.cached_percent), Timeline(group)
-    timeline.add(since, now)
+    recent, timeline = _stretch(group, since.whole(), now), Timeline(group)
+    recent = recent._replace(cached_percent=longer.cached_percent)
+    timeline.add(since.whole(), now)
     evidence = evidence_of(group, recent, timeline)
     return [*shortfall(group, recent, evidence, name_limit([evidence])), *cached]
 

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from feedbench.engine.diagnosis import thresholds
+from feedbench.engine.diagnosis.kept_tick import Footprint, KeptTick
 from feedbench.engine.diagnosis.observation import CacheGrowth, DiskSpace, Grounds, MemoryGrowth, Observation
 from feedbench.engine.diagnosis.span import Span
 from feedbench.engine.diagnosis.window import Window
 from feedbench.engine.telemetry.finding import name_ranks
-from feedbench.engine.telemetry.samples import HostSample, RankSample, Space, Tick
+from feedbench.engine.telemetry.samples import HostSample, Space
 from feedbench.workloads import units
 
 
@@ -28,31 +29,25 @@ def memory(window: Window) -> Observation[Grounds] | None:
     for history, points, horizon_s in (lasting, *((ticks, *climb) for climb in reversed(thresholds.YOUNG_CLIMBS))):
         if len(history) <= points:
             continue
-        recent = history[-points - 1 :]
-        by_name = [{host.host: host.ranks for host in tick.hosts} for tick in recent]
         for host in window.now.hosts:
-            if found := _growth(recent, [ranks.get(host.host, []) for ranks in by_name], host, horizon_s):
+            if found := _growth(history[-points - 1 :], host, horizon_s):
                 return found
     return None
 
 
-def _growth(
-    ticks: Sequence[Tick], series: list[list[RankSample]], host: HostSample, horizon_s: float
-) -> Observation[Grounds] | None:
-    grown = _private(series[-1]) - _private(series[0])
+def _growth(ticks: Sequence[KeptTick], host: HostSample, horizon_s: float) -> Observation[Grounds] | None:
+    private, mapped, _ = zip(*(tick.footprints.get(host.host) or Footprint() for tick in ticks), strict=True)
+    grown = private[-1] - private[0]
     if not host.memory or grown < thresholds.LEAST_GROWTH_BYTES * (2 if horizon_s == thresholds.HORIZON_S else 1):
         return None
-    private = list(map(_private, series))
     rises = [after - before > grown / len(ticks) / 4 for before, after in pairwise(private)]
     # Loading libraries and starting workers also climb for a while, and then end.
-    mapped = [sum((rank.rss_bytes or 0) - (rank.private_bytes or 0) for rank in ranks) for ranks in series]
     if sum(rises) < 0.8 * len(rises) or not any(rises[-2:]) or mapped[-1] - mapped[0] > grown / 10:
         return None
-    span = Span(ticks[0], ticks[-1])
-    rate, limit = grown / span.seconds, host.memory
+    rate, limit = grown / max(ticks[-1].elapsed_s - ticks[0].elapsed_s, 1e-3), host.memory
     if (left_s := limit.free_bytes / rate) > horizon_s:
         return None
-    here = {rank.rank for rank in host.ranks}
+    span, here = Span(ticks[0].whole(), ticks[-1].whole()), {rank.rank for rank in host.ranks}
     read = sum(value for rank, value in span.by_rank(lambda rank: rank.read_bytes).items() if rank in here)
     # Between steps, memory that grows as fast as the reads is a dataset being loaded, which ends when the dataset does.
     if horizon_s == thresholds.HORIZON_S and ticks[0].step == ticks[-1].step and 0.7 < rate / (read or math.inf) < 1.5:
@@ -73,10 +68,6 @@ def _growth(
             growth_bytes_per_s=round(rate), time_to_limit_s=round(left_s, 1), private_bytes=private[-1], limit=limit
         ),
     )
-
-
-def _private(ranks: list[RankSample]) -> int:
-    return sum([rank.private_bytes or 0 for rank in ranks])
 
 
 def disk(window: Window) -> Observation[Grounds] | None:

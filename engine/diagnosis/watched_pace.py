@@ -119,13 +119,13 @@ def _starved(window: WatchedWindow) -> Observation[Grounds] | None:
 
 
 def _moments(window: WatchedWindow, seconds: float) -> Counter[Activity]:
-    recent = (tick for tick in window.ticks if tick.elapsed_s > window.now.elapsed_s - seconds)
+    recent = (kept.whole() for kept in window.ticks if kept.elapsed_s > window.now.elapsed_s - seconds)
     return Counter(moment for tick in recent for rank in tick.ranks for moment in rank.outside.moments)
 
 
 def _usual_wait(window: WatchedWindow, ranks: list[int]) -> tuple[str, tuple[Link, ...]]:
     """Return the latest of the chains that these ranks have mostly been in, with a sentence of it after a space."""
-    numbers, recent = set(ranks), list(window.ticks)[-thresholds.RECENT_TICKS :]
+    numbers, recent = set(ranks), window.latest(thresholds.RECENT_TICKS)
     waiting = [rank for tick in recent for rank in tick.ranks if rank.rank in numbers and rank.outside.waits_on]
     kinds = Counter(rank.outside.waits_on[-1].kind for rank in waiting)
     rank = max(reversed(waiting), key=lambda rank: kinds[rank.outside.waits_on[-1].kind], default=None)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from feedbench.engine.diagnosis import blame, thresholds
 from feedbench.engine.diagnosis.blame import Blame
+from feedbench.engine.diagnosis.kept_tick import KeptTick
 from feedbench.engine.diagnosis.rhythm import Rhythm
 from feedbench.engine.diagnosis.signs_of_life import SignsOfLife
 from feedbench.engine.diagnosis.span import Span
@@ -12,7 +13,9 @@ from feedbench.engine.plan import Plan
 from feedbench.engine.system.time_scale import TICK_S
 from feedbench.engine.telemetry.samples import Death, RankSample, Stack, Tick
 
-_TICKS = 31
+_TICKS, _LATELY_TICKS = 31, 4
+# With fewer, all ticks together take less than 20 MB.
+_PACKED_FROM_RANKS = 512
 _TREND_POINTS = thresholds.LASTING_POINTS + 1
 
 
@@ -22,9 +25,9 @@ class Window:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._least_limit_s = thresholds.STALL_S
-        self.ticks: deque[Tick] = deque(maxlen=_TICKS)
+        self.ticks: deque[KeptTick] = deque(maxlen=_TICKS)
         # Far apart, for what grows slowly.
-        self.trend: deque[Tick] = deque(maxlen=_TREND_POINTS)
+        self.trend: deque[KeptTick] = deque(maxlen=_TREND_POINTS)
         self.deaths: list[Death] = []
         self.stacks: dict[int, Stack] = {}
         # When each rank that is stopped, or has a stopped worker, was last seen otherwise.
@@ -36,7 +39,7 @@ class Window:
 
     @property
     def now(self) -> Tick:
-        return self.ticks[-1]
+        return self.ticks[-1].whole()
 
     @property
     def idle_s(self) -> float:
@@ -75,18 +78,21 @@ class Window:
     def span(self, seconds: float) -> Span:
         """Return the last `seconds`, or as much of them as is kept."""
         since = self.now.elapsed_s - seconds - TICK_S / 2
-        return Span(next(tick for tick in self.ticks if tick.elapsed_s >= since), self.now)
+        return Span(next(kept for kept in self.ticks if kept.elapsed_s >= since).whole(), self.now)
+
+    def latest(self, count: int) -> list[Tick]:
+        return [kept.whole() for kept in list(self.ticks)[-count:]]
 
     def lately(self, holds: Callable[[RankSample], object]) -> set[int]:
         """Return the ranks of which this was true in three of the last four ticks."""
-        counts = Counter(rank.rank for tick in list(self.ticks)[-4:] for rank in tick.ranks if holds(rank))
+        counts = Counter(rank.rank for tick in self.latest(_LATELY_TICKS) for rank in tick.ranks if holds(rank))
         return {rank for rank, count in counts.items() if count >= 3}
 
     def blame(self, live: list[RankSample], spinning: list[int]) -> Blame:
         return blame.by_steps(live, in_step=self.now.phase == "training")
 
     def add(self, tick: Tick) -> None:
-        before = self.ticks[-1] if self.ticks else None
+        before = self.now if self.ticks else None
         now_s = tick.elapsed_s
         if before is None:
             self.progressed_s = self._stepped_s = now_s
@@ -104,9 +110,11 @@ class Window:
                 self.progressed_s = now_s
         stopped = (r.rank for r in tick.ranks if r.state == "stopped" or (r.workers and r.workers.stopped_pid))
         self.stopped_since = {rank: self.stopped_since.get(rank, now_s) for rank in stopped}
-        self.ticks.append(tick)
+        self.ticks.append(kept := KeptTick(tick))
         if not self.trend or now_s - self.trend[-1].elapsed_s >= thresholds.TREND_EVERY_S:
-            self.trend.append(tick)
+            self.trend.append(kept)
+        if len(tick.ranks) >= _PACKED_FROM_RANKS and len(self.ticks) > _LATELY_TICKS:
+            self.ticks[-_LATELY_TICKS - 1].pack()
 
     def _is_flushing(self, span: Span, tick: Tick) -> bool:
         if any(rank.flushing for rank in tick.ranks):

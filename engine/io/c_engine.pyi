@@ -64,7 +64,7 @@ class Stream:
         reserves: bool,
         streams: bool,
         seed: int,
-        pool: bytes,
+        pool: memoryview,
         buffers: memoryview,
         /,
     ) -> Stream: ...

@@ -70,6 +70,13 @@ class Session:
             source = Cached(self._cache, self.folder, self._path, aligned_buffer(request_bytes, touched_bytes), meter)
         return Reader(self, source, meter, aligned_buffer(request_bytes, touched_bytes))
 
+    def readers(self, count: int, request_bytes: int) -> list[Reader]:
+        """Make readers that fill their buffers. Together those can be in huge pages, where direct I/O costs least."""
+        touched_bytes = self._note_reads(request_bytes)
+        buffers = aligned_buffer(count * request_bytes, count * request_bytes if self.target.direct else touched_bytes)
+        starts = range(0, len(buffers), request_bytes)
+        return [Reader(self, self.folder, self.page.new_meter(), buffers[at : at + request_bytes]) for at in starts]
+
     def file_queue(
         self, lanes: int, request_bytes: int, usual_bytes: float, largest_bytes: int | None, inspect: Inspect | None
     ) -> Queue[FileEntry]:

@@ -4,12 +4,12 @@ import contextlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from feedbench.engine.io.problems import Stopped
-from feedbench.engine.storage.posix import PosixFolder, aligned_buffer
+from feedbench.engine.storage.posix import HUGE_PAGE, PosixFolder, aligned_buffer
 from feedbench.engine.system import linux
 from feedbench.engine.telemetry.counter_page import FLUSHING, SYNC, WRITTEN_BYTES, Meter
 from feedbench.workloads.formats.base import Out
@@ -95,9 +95,8 @@ class FileWriter(Writer):
         return cast(PosixFolder, self._session.folder).fd
 
     def _new_stream(self) -> "c_engine.Stream | PythonStream":
-        # Not at the top, because they bring numpy into ranks that only read.
+        # Not at the top, because it brings numpy into ranks that only read.
         from feedbench.engine.io.python_stream import PythonStream
-        from feedbench.workloads.content import pool
 
         session, how, direct = self._session, self._how, self._session.target.direct
         flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_DIRECT * direct
@@ -109,7 +108,7 @@ class FileWriter(Writer):
 
         buffers = aligned_buffer(how.request_bytes * (1 + how.streams), how.request_bytes)
         stream = c_engine.Stream(
-            *opening, how.request_bytes, how.reserves, how.streams, how.seed, pool(how.seed), buffers
+            *opening, how.request_bytes, how.reserves, how.streams, how.seed, _pool(how.seed), buffers
         )
         session.adopt(stream)
         return stream
@@ -120,10 +119,12 @@ class FileWriter(Writer):
         session, how, written = self._session, self._how, 0
         fd = stream.open(self.meter.slot, self.meter.histograms, name, size, index, stamp)
         try:
-            # One that is stopped is synced too, so that all bytes which were counted have reached the storage.
-            with contextlib.suppress(Stopped):
+            try:
                 lay(stream)
                 written = stream.end()
+            # It is synced all the same, so that all bytes which were counted have reached the storage.
+            except Stopped:
+                pass
             if how.streams:
                 session.page.enter(FLUSHING)
             if how.syncs:
@@ -176,3 +177,13 @@ class Uploader(Writer):
                 self._session.page.enter(FLUSHING)
         self.meter.returned(WRITTEN_BYTES, 0 if counts_early else size)
         return written
+
+
+@cache
+def _pool(seed: int) -> memoryview:
+    """Return the pool of noise in a huge page. After each write, small ones would all have to be looked up again."""
+    from feedbench.workloads.content import pool
+
+    copy = aligned_buffer(HUGE_PAGE, HUGE_PAGE)
+    copy[: len(pool(seed))] = pool(seed)
+    return copy

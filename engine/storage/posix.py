@@ -19,7 +19,7 @@ from feedbench.engine.system import linux, page_cache
 
 # Less would gain nothing, and many devices serve a part of a 4 KiB block slowly.
 _LEAST_ALIGNMENT = 4096
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 # Nobody looks at the bytes, so a large request is scattered over one small stretch of the buffer, again and again.
 # Storage sees the same request, and the kernel's copy stays in the CPU's cache. It is safe only where the kernel
 # copies: Lustre or FUSE may receive straight into our pages and checksum them there.
@@ -44,7 +44,7 @@ def aligned_buffer(size: int, usual_request: float) -> memoryview:
     memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     # Huge pages speed large requests up, but would be mostly wasted on small ones. Not every kernel has them.
     with contextlib.suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE if usual_request >= _HUGE_PAGE else mmap.MADV_NOHUGEPAGE)
+        memory.madvise(mmap.MADV_HUGEPAGE if usual_request >= HUGE_PAGE else mmap.MADV_NOHUGEPAGE)
     return memoryview(memory)[:size]
 
 

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from feedbench.workloads.keys import key
@@ -57,6 +58,8 @@ class Format(ABC):
     def __init__(self, dataset: Dataset, manifest: Manifest | None) -> None:
         self.dataset = dataset
         self.manifest = manifest
+        # It is asked for several times a file, and takes as long as writing 20 KB does.
+        self.shape = lru_cache(1)(self._shape)
 
     @abstractmethod
     def size(self, index: int) -> int:
@@ -87,7 +90,7 @@ class Format(ABC):
         """Return what a file holds by its own account, whatever the plan says."""
         return self.extents(size, read)
 
-    def shape(self, index: int) -> tuple[int, int]:
+    def _shape(self, index: int) -> tuple[int, int]:
         """Return a sample's sides in bytes. As in DLIO, each is drawn once a file around the record length's root."""
         root = math.sqrt(self.dataset.record_length_bytes)
         side = int(root)

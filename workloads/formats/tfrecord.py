@@ -26,9 +26,10 @@ class TfRecord(Format):
         prefix = _example_prefix(image)
         length = struct.pack("<Q", len(prefix) + image)
         head = length + _masked(google_crc32c.value(length)) + prefix
+        prefix_crc = google_crc32c.value(prefix)
         for _ in range(self.dataset.num_samples_per_file):
             out.put(head)
-            crc = google_crc32c.value(prefix)
+            crc = prefix_crc
             for piece in noise(out, image):
                 crc = google_crc32c.extend(crc, piece)
             out.put(_masked(crc))

@@ -154,7 +154,8 @@ int64_t lap(volatile int64_t *slot, int64_t *histograms, int operation);
 void answered(volatile int64_t *slot, int64_t *histograms, int64_t now);
 
 uint64_t key(uint64_t state);
-void multiply(uint64_t *words, const uint64_t *pool, long count, uint64_t factor);
+/* Words that only a device will read are stored past the CPU's cache, and must start on a page. */
+void multiply(uint64_t *words, const uint64_t *pool, long count, uint64_t factor, bool for_device);
 
 void evict_range(int fd, long long start, long long stop);
 /* Take turns until the pattern ends or the engine is stopped. Return an errno, -1 if a file is short, or 0. */

@@ -19,7 +19,7 @@
 static void fill(uint64_t *words, const uint64_t *pool, long long bytes, uint64_t version, long long offset) {
     uint64_t factor = key(version) + offset / (8 * PAGE_WORDS) * GOLDEN;
     for (; bytes > 0; bytes -= 8 * PAGE_WORDS, words += PAGE_WORDS, factor += GOLDEN)
-        multiply(words, pool, PAGE_WORDS, factor | 1);
+        multiply(words, pool, PAGE_WORDS, factor | 1, false);
 }
 
 /* These two return an errno, -1 if a file is short, or 0. */

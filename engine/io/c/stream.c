@@ -31,7 +31,8 @@ static void fill(const Stream *stream, long long offset) {
         long long within = offset % block_bytes;
         uint64_t factor = key(key(key(stream->seed) + stream->index) + offset / block_bytes);
         bytes = MIN(end - offset, block_bytes - within);
-        multiply(words, stream->pool + (factor >> (64 - shared.SHIFT_BITS)) + within / 8, (bytes + 7) / 8, factor | 1);
+        const uint64_t *pool = stream->pool + (factor >> (64 - shared.SHIFT_BITS)) + within / 8;
+        multiply(words, pool, (bytes + 7) / 8, factor | 1, stream->open_flags & O_DIRECT);
         if (stream->stamp_run)
             stamp(stream, words, offset, bytes);
     }

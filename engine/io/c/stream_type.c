@@ -15,6 +15,7 @@ typedef struct {
 static bool fits(const StreamObject *self) {
     const Stream *stream = &self->stream;
     return stream->alignment > 0 && stream->request_bytes > 0 && !(stream->request_bytes % shared.STAMP_EVERY) &&
+           !((uintptr_t)self->buffers.buf % shared.STAMP_EVERY) &&
            self->buffers.len >= stream->request_bytes * (1 + stream->streams) &&
            self->pool.len >= 8 * (shared.BLOCK_WORDS + (1 << shared.SHIFT_BITS));
 }

@@ -20,7 +20,6 @@ from feedbench.engine.rank.link import Link
 from feedbench.engine.rank.world import World
 from feedbench.engine.system import linux, mounts
 from feedbench.engine.telemetry import counter_page
-from feedbench.engine.telemetry.counter_page import Meter
 from feedbench.workloads.content import BUFFER_BYTES, SMALL_BUFFER_BYTES
 from feedbench.workloads.keys import key as mixed
 
@@ -49,7 +48,7 @@ class Entries:
         gathered = self._backend.has_page_cache and not group.target.direct
         block_bytes = SMALL_BUFFER_BYTES if gathered else _share(WRITE_BUFFER_BYTES, writers)
         self._writing = Writing(group.random_seed, block_bytes, syncs=True, reserves=True, all_or_nothing=True)
-        self.workers = [self._new_worker(link.page.new_meter()) for _ in range(threads)]
+        self.workers = list(map(self._worker_of, self.session.readers(threads, self._request_bytes)))
         # The times that the rules call the device's: a read from its open to its last byte, and a write's fsync.
         self.read_s, self.sync_s = array("d"), array("d")
 
@@ -72,10 +71,10 @@ class Entries:
 
     def uncounted_worker(self) -> Worker:
         """Return one for a transfer that is no part of the run's load, and so of none of its figures."""
-        return self._new_worker(counter_page.private_meter())
+        return self._worker_of(self.session.reader(self._request_bytes, meter=counter_page.private_meter()))
 
-    def _new_worker(self, meter: Meter) -> Worker:
-        return Worker(self.session.reader(self._request_bytes, meter=meter), self.session.writer(self._writing, meter))
+    def _worker_of(self, reader: Reader) -> Worker:
+        return Worker(reader, self.session.writer(self._writing, reader.meter))
 
     def clear(self) -> None:
         # Removing a terabyte can be as long and as silent as flushing one.
