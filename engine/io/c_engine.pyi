@@ -36,9 +36,9 @@ class Engine:
     def read_files(self, files: list[FileEntry], urls: list[str] | None = None, /) -> Failure | None:
         """Read them on the calling thread, as the first lane."""
     def read_range(
-        self, fd: int, start: int, stop: int, name: bytes = b"", urls: list[str] | None = None, /
+        self, buffer: memoryview, fd: int, start: int, stop: int, name: bytes = b"", urls: list[str] | None = None, /
     ) -> Failure | None:
-        """Read a part of an open file, or of the object with this name and this one URL."""
+        """Read a part of an open file, or of the object with this name and one URL, into a buffer like the lane's."""
     def submit(self, files: list[FileEntry], per_task: int, urls: list[str] | None = None, /) -> None:
         """Queue them for the threads that serve."""
     def wait(self, count: int, /) -> None:

@@ -131,10 +131,12 @@ class NativeQueue(Queue[FileEntry]):
         self._start("reader", ((partial(self._claim, each), partial(self._serve, n)) for n, each in enumerate(shares)))
 
     def submit(self, requests: list[FileEntry], per_task: int = 1) -> None:
+        if not self._session.gets:
+            return self._engine.submit(requests, per_task)
         # Signing takes time, in which the first requests can be under way.
-        each = round_up(_SIGNED_AT_ONCE, per_task) if self._session.gets else max(1, len(requests))
-        for start in range(0, len(requests), each):
+        for start in range(0, len(requests), each := round_up(_SIGNED_AT_ONCE, per_task)):
             self._engine.submit(some := requests[start : start + each], per_task, self._session.urls(some))
+        return None
 
     def wait(self, count: int) -> None:
         self._engine.wait(count)

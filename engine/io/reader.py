@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 from feedbench.engine.io import engines
 from feedbench.engine.io.problems import FileProblem, Stopped, short
 from feedbench.engine.storage.base import Source
-from feedbench.engine.storage.posix import round_up
+from feedbench.engine.storage.posix import aligned_buffer, round_up
 from feedbench.engine.system.page_cache import CHUNK_BYTES
 from feedbench.engine.telemetry.counter_page import CLOSE, OPEN, READ_BYTES, Meter
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.formats.base import Read
 
 if TYPE_CHECKING:
+    from feedbench.engine.io import c_engine
     from feedbench.engine.io.session import Session
 
 # A file's number, its name, and where its data begins and ends. An end of 0 is the file's own.
@@ -124,14 +125,7 @@ class Reader:
     def read(self, fd: Any, start: int, stop: int, size: int, keep: bool = False, once: bool = False) -> None:
         """Read a range of a file of this size. With `keep`, the last request's bytes can be looked at afterwards."""
         if self._engine and not keep:
-            self._held = range(0)
-            if gets := self._session.gets:
-                failure = self._engine.read_range(-1, start, stop, fd.name, gets.urls([fd.name]))
-            else:
-                failure = self._engine.read_range(fd, start, stop)
-            if failure:
-                raise engines.cause_of(failure, size)
-            return
+            return self._read_natively(self._engine, fd, start, stop, size)
         if self._session.gets:
             self._session.page.note_engine("obstore")
         buffer, alignment = self.buffer, self._alignment
@@ -151,7 +145,26 @@ class Reader:
             if start < stop and (not count or count % alignment):
                 raise short(start, size)
             if once:
-                return
+                break
+        return None
+
+    def _read_natively(self, engine: "c_engine.Engine", fd: Any, start: int, stop: int, size: int) -> None:
+        session, self._held = self._session, range(0)
+        # A device fills any buffer as quickly, and a ring may have pinned this one.
+        spares = [self.buffer] if self._alignment > 1 else session.spare_buffers[len(self.buffer)]
+        try:
+            buffer = spares.pop()
+        except IndexError:
+            buffer = aligned_buffer(len(self.buffer), session.fold_bytes or len(self.buffer))
+        try:
+            if session.gets:
+                failure = engine.read_range(buffer, -1, start, stop, fd.name, session.gets.urls([fd.name]))
+            else:
+                failure = engine.read_range(buffer, fd, start, stop)
+        finally:
+            spares.append(buffer)
+        if failure:
+            raise engines.cause_of(failure, size)
 
     def fetch(self, fd: Any, size: int, offset: int, count: int) -> bytearray:
         data, filled = bytearray(count), 0

@@ -55,6 +55,8 @@ class Session:
         self.fold_bytes = self.folder.fold_bytes if isinstance(self.folder, PosixFolder) else 0
         self.stopping = False
         self._natives: list[c_engine.Engine | c_engine.Stream] = []
+        # By their size. A range is read into the one that was used last, which is still in the CPU's cache.
+        self.spare_buffers: defaultdict[int, list[memoryview]] = defaultdict(list)
         # Writers take these in turn, so that there are only as many buffers as files that are written at once.
         self._spare_streams: defaultdict[Writing, list[Any]] = defaultdict(list)
         # A page has only so many slots, so a queue of files takes over those of the last one that had as many lanes.

@@ -168,17 +168,25 @@ static PyObject *read_files(EngineObject *self, PyObject *arguments) {
 }
 
 static PyObject *read_range(EngineObject *self, PyObject *arguments) {
+    Engine *engine = &self->engine;
     Read read = {0};
+    Py_buffer buffer;
     const char *name = "";
-    PyObject *urls = Py_None;
-    Task *task;
-    if (!PyArg_ParseTuple(arguments, "iLL|yO", &read.fd, &read.start, &read.stop, &name, &urls) || !(task = new_task(1)))
+    PyObject *urls = Py_None, *failure = NULL;
+    if (!PyArg_ParseTuple(arguments, "w*iLL|yO", &buffer, &read.fd, &read.start, &read.stop, &name, &urls))
         return NULL;
-    task->reads[0] = read;
-    if (name_read(self, task->reads, name, urls, 0))
-        return run_now(&self->engine, task);
-    task_free(task);
-    return NULL;
+    Task *task = buffer.len == engine->buffer_bytes ? new_task(1) : (Task *)raise_errno(EINVAL);
+    if (task) {
+        task->reads[0] = read;
+        engine->lanes->buffer = buffer.buf;
+        if (name_read(self, task->reads, name, urls, 0))
+            failure = run_now(engine, task);
+        else
+            task_free(task);
+        engine->lanes->buffer = self->buffers.buf;
+    }
+    PyBuffer_Release(&buffer);
+    return failure;
 }
 
 static PyObject *submit(EngineObject *self, PyObject *arguments) {

@@ -7,6 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { PAGE_BYTES = 4096 };
+
 static void fail(Lane *lane, int error) {
     if (lane->read->opens && lane->read->fd >= 0 && lane->call != CLOSE)
         close(lane->read->fd);
@@ -22,8 +24,11 @@ static void choose_pieces(const Engine *engine, Lane *lane) {
     long long fold = engine->fold_bytes;
     long long left = MIN(roundup(wanted, engine->alignment), engine->buffer_bytes);
     long long each = 2 * fold < left && left <= shared.MOST_FOLDS * fold ? fold : left;
+    /* The kernel copies page by page, which is quickest if each lands on a page too. */
+    long long shift = lane->read->start % PAGE_BYTES;
+    char *place = lane->buffer + (!engine->server && shift + each <= engine->buffer_bytes ? shift : 0);
     for (lane->piece_count = 0; left > 0; left -= each)
-        lane->pieces[lane->piece_count++] = (struct iovec){lane->buffer, MIN(each, left)};
+        lane->pieces[lane->piece_count++] = (struct iovec){place, MIN(each, left)};
     lane->call = READ;
     if (engine->stopping)
         fail(lane, ECANCELED);
@@ -119,9 +124,10 @@ void lane_advance(const Engine *engine, Lane *lane, long result) {
 
 static long system_call(const Engine *engine, const Lane *lane) {
     const Read *read = lane->read;
-    long result = lane->call == OPEN   ? openat(engine->folder, read->name, engine->open_flags)
-                  : lane->call == READ ? preadv(read->fd, lane->pieces, lane->piece_count, read->start)
-                                       : close(read->fd);
+    long result = lane->call == OPEN       ? openat(engine->folder, read->name, engine->open_flags)
+                  : lane->call == CLOSE    ? close(read->fd)
+                  : lane->piece_count == 1 ? pread(read->fd, lane->pieces->iov_base, lane->pieces->iov_len, read->start)
+                                           : preadv(read->fd, lane->pieces, lane->piece_count, read->start);
     return result < 0 ? -errno : result;
 }
 

@@ -98,7 +98,7 @@ static void push_call(const Engine *engine, Lane *lane) {
     } else if (lane->call == READ) {
         bool fixed = ring->pinned && lane->piece_count == 1;
         entry.opcode = fixed ? IORING_OP_READ_FIXED : IORING_OP_READV;
-        entry.addr = fixed ? (uintptr_t)lane->buffer : (uintptr_t)lane->pieces;
+        entry.addr = fixed ? (uintptr_t)lane->pieces->iov_base : (uintptr_t)lane->pieces;
         entry.len = fixed ? lane->pieces->iov_len : (size_t)lane->piece_count;
         entry.off = read->start;
     }
