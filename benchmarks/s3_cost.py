@@ -14,13 +14,14 @@ FILES, IN_FLIGHT = 9600, 192
 # By the objects' size: how many times wrk's CPU is the most, and how many epochs the long run has.
 PLAIN_GETS = {"315 KiB": (322_624, 0.6, 9), "4 KiB": (4096, 2.5, 17)}
 # It takes the count of rounds, the files in each, their size or 0 to read them, and their name.
+# It makes new bytes for each PUT, as both tools do when they generate a dataset.
 S3DLIO = f"""
-import os, sys, s3dlio
+import sys, s3dlio
 rounds, files, size = map(int, sys.argv[1:4])
-names, data, moved = [sys.argv[4] % number for number in range(files)], os.urandom(size), 0
+names, moved = [sys.argv[4] % number for number in range(files)], 0
 for _ in range(rounds):
     for name in names if size else ():
-        s3dlio.put_bytes(name, data)
+        s3dlio.put_bytes(name, s3dlio.generate_data(size))
         moved += size
     for start in () if size else range(0, files, {IN_FLIGHT}):
         moved += sum(len(got) for _, got in s3dlio.get_many(names[start : start + {IN_FLIGHT}], {IN_FLIGHT}))

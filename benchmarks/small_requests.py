@@ -2,7 +2,7 @@
 
 import fio
 
-ROUNDS, DEPTH, FILES_A_JOB = 3, 32, 40_000
+ROUNDS, DEPTH, FILES_A_JOB = 3, 32, 10_000
 RANDOM_READS = "rw=randread bs=4k direct=1 time_based runtime=3"
 # As many requests in flight either way.
 FIO_ENGINES = (
@@ -20,6 +20,11 @@ def run(table, cli, scratch):
         ours = {each["operation"]: each["per_s"] for each in job.metrics["points"]}
         best = max(fio.run(scratch / "fio", "read", f"{RANDOM_READS} {engine}")["iops"] for engine in FIO_ENGINES)
         reads.append((ours["random-read"], best))
-        creates.append((ours["create"], fio.run(scratch / "fio", "read", f"{CREATES} create_on_open=1")["iops"]))
+        creates.append(
+            (
+                ours["create"],
+                fio.run(scratch / "fio", "read", f"{CREATES} create_on_open=1 file_service_type=sequential")["iops"],
+            )
+        )
     fio.against(table, "4 KiB random reads on disk, direct", reads, 0.9)
     fio.against(table, "File creates on disk", creates, 0.9)

@@ -28,7 +28,7 @@ class Engine:
         self,
         host_port_and_authority: tuple[str, str, str],
         discards: bool,
-        through_obstore: Callable[[bytes, int, int, int], tuple[int, int]],
+        through_obstore: Callable[[bytes, int, int, bool, int], tuple[int, int]],
         header: memoryview,
         /,
     ) -> None:
@@ -46,7 +46,7 @@ class Engine:
     def serve(self, lane: int, /) -> Failure | None:
         """Run this lane, or with a ring all lanes, until a read fails or the engine is stopped."""
     def repeat(self, lane: int, pattern: Pattern, fds: array[int], stripe_bytes: int, turn: array[int], /) -> int:
-        """Take turns of a pattern as this lane. Return an errno, -1 if a file is short, or 0."""
+        """Take a pattern's turns as this lane, or with a ring as all. Return an errno, -1 if a file is short, or 0."""
     def stop(self) -> None:
         """Begin no more requests. A read that is cut short fails with ECANCELED once its request is back."""
     def resume(self) -> None:

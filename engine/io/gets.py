@@ -33,14 +33,14 @@ class Gets:
             return None
         return self._prefix.client.signed_urls(list(map(self._prefix.key, names)))
 
-    def through_obstore(self, name: bytes, start: int, stop: int, outcome: int) -> tuple[int, int]:
+    def through_obstore(self, name: bytes, start: int, stop: int, with_size: bool, outcome: int) -> tuple[int, int]:
         """Make a GET whose native try has ended like this. Return the count of its bytes, and the object's size."""
         if outcome not in (NOT_SENT, *_FINAL):
             if outcome in _PASSING or self._has_served:
                 self._prefix.client.before_retry()
             self._is_doubted = True
         self._page.note_engine("obstore")
-        data, size = self._prefix.get(name, start, stop)
+        data, size = self._prefix.get(name, start, stop, with_size)
         return len(data), size or 0
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
 from time import monotonic_ns
+from typing import TYPE_CHECKING
 
 from feedbench.engine.io import engines
 from feedbench.engine.io.pattern import CREATING, DELETING, READING, WRITING, Pattern
@@ -21,7 +22,11 @@ from feedbench.workloads import pages
 from feedbench.workloads.errors import Damaged
 from feedbench.workloads.keys import key
 
+if TYPE_CHECKING:
+    from feedbench.engine.io import c_engine
+
 _LONGEST_NAP_S = 0.1
+_MOST_RING_BYTES = 64 << 10
 _VERBS = {READING: "read", WRITING: "written", CREATING: "written", DELETING: "changed"}
 
 
@@ -110,20 +115,48 @@ class Repeater:
         self._threads.shutdown()
 
     def _run_natively(self, pattern: Pattern, lanes: int) -> None:
-        session, volume = self._session, self.volume
-        assert isinstance(volume, StripedFiles)
-        buffers = self._buffers[: lanes * max(1, pattern.request_bytes)]
-        engine = session.native(self._slots[: lanes * SLOT_WORDS], session.page.histograms, buffers)
+        session, size = self._session, pattern.request_bytes
+        is_simple_read = pattern.operation == READING and pattern.per_turn == 1 and not pattern.every_ns
+        if session.engine == "io_uring" and is_simple_read and size <= _MOST_RING_BYTES and lanes > session.own_cpus:
+            return self._run_in_rings(pattern, lanes)
+        engine = self._engine_of(range(lanes), size)
         session.page.note_engine("threads")
+        self._at_once(lanes, partial(self._repeat, engine, pattern), pattern.operation)
+        return session.forget(engine)
 
-        def serve(lane: int) -> None:
-            if code := engine.repeat(lane, pattern, volume.fds, volume.stripe_bytes, self.turn):
-                raise OSError(code, os.strerror(code)) if code > 0 else Damaged("is shorter than it was written")
+    def _run_in_rings(self, pattern: Pattern, lanes: int) -> None:
+        """Share the lanes out among a thread for each CPU. A thread for each would cost more than a small read does."""
+        session, cuts = self._session, range(0, lanes, -(-lanes // self._session.own_cpus))
+        session.page.note_engine("io_uring")
 
-        self._at_once(lanes, serve, pattern.operation)
-        session.forget(engine)
+        def serve(first: int) -> None:
+            engine = self._engine_of(own := range(first, min(lanes, first + cuts.step)), pattern.request_bytes)
+            for lane in own:
+                self._meters[lane].claim()
+            try:
+                engine.use_ring(False, True)
+                self._repeat(engine, pattern, 0)
+            finally:
+                session.forget(engine)
+                for lane in own:
+                    self._meters[lane].end()
 
-    def _at_once(self, lanes: int, serve: Callable[[int], None], operation: int) -> None:
+        self._at_once(lanes, serve, READING, cuts.step)
+
+    def _engine_of(self, lanes: range, request_bytes: int) -> "c_engine.Engine":
+        each = max(1, request_bytes)
+        slots = self._slots[lanes.start * SLOT_WORDS : lanes.stop * SLOT_WORDS]
+        return self._session.native(
+            slots, self._session.page.histograms, self._buffers[lanes.start * each : lanes.stop * each]
+        )
+
+    def _repeat(self, engine: "c_engine.Engine", pattern: Pattern, lane: int) -> None:
+        volume = self.volume
+        assert isinstance(volume, StripedFiles)
+        if code := engine.repeat(lane, pattern, volume.fds, volume.stripe_bytes, self.turn):
+            raise OSError(code, os.strerror(code)) if code > 0 else Damaged("is shorter than it was written")
+
+    def _at_once(self, lanes: int, serve: Callable[[int], None], operation: int, step: int = 1) -> None:
         def named(lane: int) -> None:
             (meter := self._meters[lane]).claim()
             try:
@@ -136,7 +169,7 @@ class Repeater:
 
         running = []
         try:
-            running += [self._threads.submit(named, lane) for lane in range(lanes)]
+            running += [self._threads.submit(named, lane) for lane in range(0, lanes, step)]
             for ended in wait(running, return_when=FIRST_EXCEPTION).done:
                 ended.result()
         except BaseException:

@@ -53,6 +53,7 @@ class Session:
         self.is_native = self.engine in engines.NATIVE or bool(self.gets)
         # The stretch that large reads are scattered over, or 0.
         self.fold_bytes = self.folder.fold_bytes if isinstance(self.folder, PosixFolder) else 0
+        self.own_cpus = caller.own_cpus
         self.stopping = False
         self._natives: list[c_engine.Engine | c_engine.Stream] = []
         # By their size. A range is read into the one that was used last, which is still in the CPU's cache.
@@ -123,7 +124,8 @@ class Session:
     def stop(self) -> None:
         """Make every transfer raise `Stopped` once the request that it has under way is back."""
         self.stopping = True
-        for engine in self._natives:
+        # A copy, because a lane's thread may let go of one meanwhile.
+        for engine in self._natives[:]:
             engine.stop()
 
     def resume(self) -> None:

@@ -18,6 +18,7 @@ from feedbench.engine.storage import object_errors, proxies
 from feedbench.engine.storage.base import CONNECT_S, LONGEST_REQUEST_S, SILENCE_S, Caller
 from feedbench.engine.storage.object_backend import Route
 from feedbench.engine.storage.target import Target
+from feedbench.engine.system import linux
 from feedbench.workloads.errors import Refusal
 
 Answer = TypeVar("Answer")
@@ -38,8 +39,7 @@ class ObjectClient:
         # The scheme and the bucket.
         self.root = "/".join(target.folder.split("/")[:3])
         # Left to itself, obstore starts a thread for each core in every rank.
-        share = len(os.sched_getaffinity(0)) // caller.ranks_here
-        os.environ.setdefault("TOKIO_WORKER_THREADS", str(min(_MOST_THREADS, max(_FEWEST_THREADS, share))))
+        os.environ.setdefault("TOKIO_WORKER_THREADS", str(min(_MOST_THREADS, max(_FEWEST_THREADS, caller.own_cpus))))
         proxy, exempt = proxies.proxy_for(route.url)
         # Whether a GET can be made with a signed URL and a bare socket.
         self.is_plain = route.signs_urls and route.url.startswith("http://") and (exempt or not proxy)
@@ -54,6 +54,7 @@ class ObjectClient:
         """The connection for uploads in parts. Only obstore can send a part again, and it does not tell when it has."""
         if self._caller.page:
             self._caller.page.hide_retries()
+            linux.reuse_freed_memory()
         return self._connect(_UPLOAD_S, own_retries=1000)
 
     @cached_property

@@ -54,11 +54,14 @@ class Bucket(Store):
             return bytes(self.get(key, 0, most or 1 << 40)[0])
         return None
 
-    def get(self, key: str, start: int, stop: int) -> tuple[memoryview, int | None]:
-        """Return what there is of that range, and the object's size if the answer tells it."""
+    def get(self, key: str, start: int, stop: int, with_size: bool = False) -> tuple[memoryview, int | None]:
+        """Return what there is of that range, and the object's size if that is wanted and the answer tells it."""
 
         def request() -> tuple[memoryview, int | None]:
             try:
+                # This is one trip to obstore's threads, where the other takes two.
+                if not with_size:
+                    return memoryview(obstore.get_range(self._store, key, start=start, end=stop)), None
                 answer = obstore.get(self._store, key, options={"range": (start, stop)})
                 size = answer.meta["size"]
                 return memoryview(answer.bytes()), size
@@ -131,8 +134,8 @@ class Prefix(Folder[Object]):
     def key(self, name: bytes) -> str:
         return self._prefix + name.decode()
 
-    def get(self, name: bytes, start: int, stop: int) -> tuple[memoryview, int | None]:
-        return self._bucket.get(self.key(name), start, stop)
+    def get(self, name: bytes, start: int, stop: int, with_size: bool = False) -> tuple[memoryview, int | None]:
+        return self._bucket.get(self.key(name), start, stop, with_size)
 
     def open(self, name: bytes) -> Object:
         return Object(name)
@@ -142,7 +145,7 @@ class Prefix(Folder[Object]):
 
     def size(self, file: Object, then_reading: int = 0) -> int:
         if file.size is None and then_reading:
-            file.head, file.size = self.get(file.name, 0, then_reading)
+            file.head, file.size = self.get(file.name, 0, then_reading, with_size=True)
         if file.size is None:
             file.size = self._bucket.head(self.key(file.name)).size
         return file.size

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 libc = ctypes.CDLL(None, use_errno=True)
 _FALLOC_KEEP_SIZE = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 FAULT_SIGNALS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP}
 
@@ -143,6 +144,12 @@ def sigterm_raised() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
+
+
+def reuse_freed_memory() -> None:
+    """Have malloc keep large blocks for the next request, where it would give them back and then fault in new ones."""
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 def reserve(fd: int, size: int) -> None:

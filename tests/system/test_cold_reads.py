@@ -31,6 +31,8 @@ def test_the_server_sent_what_was_read(bed, cli, name):
         return
     assert served >= 0.9 * read > 5e6, job.result
     assert not {caveat["kind"] for caveat in job.result["caveats"]} & {"page-cache", "maybe-cached"}, job.result
+    if name in ("training", "torch") and not bed.cold_by:
+        assert (job.metrics["io_engine"], job.metrics["retries"]) == ("http", 0)
     # A replay's reads of one block overlap, and would share its pages.
     assert job.metrics["cold_by"] == ("direct" if name == "replay" and bed.cold_by else bed.cold_by)
 

@@ -119,6 +119,7 @@ def test_a_proxy_is_a_caveat_unless_no_proxy_exempts_the_server(cli, gateways):
     cli.env |= {"http_proxy": proxy.url.replace("//", "//user:hush-hush@"), "no_proxy": "", "NO_PROXY": ""}
     job = cli.run(QUICK)
     assert (proxy.url.removeprefix("http://") in caveats(job)["proxy"], len(proxy.requests("GET"))) == (True, 96)
+    assert job.metrics["io_engine"] == "obstore"
     assert not any(b"hush-hush" in path.read_bytes() for path in job.run_dir.iterdir())
     cli.env["no_proxy"] = "example.org, 127.0.0.0/8"
     assert ("proxy" in caveats(cli.run(QUICK)), len(proxy.requests("GET"))) == (False, 96)
@@ -138,9 +139,12 @@ def test_a_profile_and_every_aws_variable_reach_the_ranks(cli, gateway, tmp_path
     cli.env = {name: value for name, value in cli.env.items() if not name.startswith("AWS_")}
     cli.env |= {"AWS_PROFILE": "lab", "AWS_REQUEST_PAYER": "true", "AWS_CONFIG_FILE": str(tmp_path / "config")}
     cli.env["AWS_SHARED_CREDENTIALS_FILE"] = str(tmp_path / "keys")
-    assert cli.run(QUICK).code == 0
+    assert cli.run(f"{QUICK} --io-engine python").code == 0
     headers = gateway.requests("GET")[-1].headers
     assert ("/eu-north-1/" in headers["authorization"], headers["x-amz-request-payer"]) == (True, "requester")
+    assert cli.run(QUICK).code == 0
+    last = gateway.requests("GET")[-1]
+    assert all(word in f"{last.path} {last.headers}" for word in ("eu-north-1", "x-amz-request-payer"))
 
 
 def test_obstores_threads_are_bounded(cli, gateway):

@@ -1,4 +1,4 @@
-"""An installation that found no C compiler makes the same reads in Python."""
+"""An installation that found no C compiler makes the same requests in Python."""
 
 import json
 import os
@@ -40,6 +40,28 @@ def test_storage_sees_the_same_requests(cli, tmp_path, mount, needs, without_c, 
         seen[status_of_the_loop(job)] = job.code, job.metrics["read_bytes"], job.metrics["read_requests"], calls
     assert seen["ok"] == seen["warning"]
     assert seen["ok"][0] == 0
+
+
+@pytest.mark.parametrize("flag", ["", "--o-direct"])
+def test_storage_sees_the_same_writes(cli, tmp_path, mount, needs, without_c, flag):
+    needs(HAS_C_ENGINE, "an installation that had a C compiler")
+    model = "model.num_layers=2 model.transformer.vocab_size=3000 model.transformer.hidden_size=256"
+    lines = (
+        f"training datagen -m cosmoflow {flag} -p dataset.num_files_train=2 -dd",
+        f"checkpointing run -m llama3-8b -np 1 -ncw 1 -ncr 1 {flag} -p {model} model.transformer.ffn_hidden_size=896 "
+        "checkpoint.time_between_checkpoints=0 -cf",
+    )
+    seen = {}
+    for variables in ({}, without_c):
+        cli.env |= variables
+        (source := tmp_path / f"source{len(seen)}").mkdir()
+        storage = mount(source, writable=True)
+        generated, saved = (cli.run(line, storage.path / str(nth)).metrics for nth, line in enumerate(lines))
+        calls = sorted(call[1:] for call in storage.calls("write") if call.name.endswith((".tfrecord", ".pt")))
+        counts = [{name: each["count"] for name, each in job["operations"].items()} for job in (generated, saved)]
+        seen[generated["io_engine"]] = calls, counts, [path.read_bytes() for path in sorted(source.rglob("*.tfrecord"))]
+    assert seen["threads"] == seen["python"]
+    assert len(seen["python"][0]) > 10
 
 
 @pytest.mark.parametrize("model", ["retinanet", "resnet50"])

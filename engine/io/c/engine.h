@@ -160,6 +160,9 @@ void multiply(uint64_t *words, const uint64_t *pool, long count, uint64_t factor
 void evict_range(int fd, long long start, long long stop);
 /* Take turns until the pattern ends or the engine is stopped. Return an errno, -1 if a file is short, or 0. */
 int pattern_run(const Engine *engine, Lane *lane, const Pattern *pattern);
+/* The same in two steps, for direct reads that are one a turn and not paced. The first says whether there is one. */
+bool pattern_begin_read(const Engine *engine, Lane *lane, const Pattern *pattern, Read *read);
+int pattern_end_read(const Engine *engine, Lane *lane, const Pattern *pattern, long result);
 
 void lane_start(const Engine *engine, Lane *lane, Task *task);
 /* Take the result of the lane's call, which is negative for an errno, and choose the next. */
@@ -184,6 +187,8 @@ void queue_serve(Engine *engine, Lane *lane);
 int ring_open(Engine *engine, bool may_block, bool pin_buffers);
 /* Run tasks on all lanes until one fails, which is then in `failed`, or until the engine is stopped. */
 int ring_serve(Engine *engine, Lane **failed);
+/* Do `pattern_run` on all lanes. After a failure, the first lane's slot has the number of the file. */
+int ring_repeat(const Engine *engine, const Pattern *pattern);
 long ring_call(const Engine *engine, Lane *lane);
 void ring_wake(Ring *ring);
 void ring_close(Ring *ring);

@@ -131,7 +131,8 @@ static Task *task_of_files(const EngineObject *self, PyObject *files, PyObject *
 long hand_over(const Server *server, const Read *read, long long stop, int outcome, long long *size) {
     long count;
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *got = PyObject_CallFunction(server->through_obstore, "yLLi", read->name, read->start, stop, outcome);
+    PyObject *got = PyObject_CallFunction(server->through_obstore, "yLLOi", read->name, read->start, stop,
+                                          read->stop ? Py_False : Py_True, outcome);
     if (!got || !PyArg_Parse(got, "(lL)", &count, size))
         count = -EIO;
     Py_XDECREF(got);
@@ -253,7 +254,7 @@ static PyObject *repeat(EngineObject *self, PyObject *arguments) {
     if (at >= 0 && at < engine->lane_count && p.places > 0 && p.folders > 0 && turn.len == sizeof(int64_t) &&
         (data_fits || !has_data)) {
         Py_BEGIN_ALLOW_THREADS
-        error = pattern_run(engine, engine->lanes + at, &p);
+        error = engine->ring ? ring_repeat(engine, &p) : pattern_run(engine, engine->lanes + at, &p);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&fds);

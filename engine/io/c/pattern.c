@@ -75,9 +75,39 @@ static int64_t end(const Engine *engine, volatile int64_t *slot, int histogram) 
     return now;
 }
 
+static long long place_of(const Pattern *pattern, int64_t turn) {
+    return (pattern->shuffled ? key(pattern->salt + turn) : (uint64_t)turn) % pattern->places;
+}
+
+/* Return the number of the file that holds an offset of the data. */
+static long long locate(const Pattern *pattern, long long offset, long long *in_file) {
+    long long stripe = offset / pattern->stripe_bytes;
+    *in_file = stripe / pattern->fd_count * pattern->stripe_bytes + offset % pattern->stripe_bytes;
+    return stripe % pattern->fd_count;
+}
+
+bool pattern_begin_read(const Engine *engine, Lane *lane, const Pattern *pattern, Read *read) {
+    if (engine->stopping || now_ns() >= pattern->until_ns)
+        return false;
+    int64_t turn = __atomic_fetch_add(pattern->turn, 1, __ATOMIC_RELAXED);
+    if (turn >= pattern->last_turn)
+        return false;
+    long long file = locate(pattern, place_of(pattern, turn) * pattern->request_bytes, &read->start);
+    read->fd = pattern->fds[file];
+    begin(lane->slot, file, 0);
+    return true;
+}
+
+int pattern_end_read(const Engine *engine, Lane *lane, const Pattern *pattern, long result) {
+    if (result != pattern->request_bytes)
+        return result < 0 ? -result : -1;
+    lane->slot[shared.READ_BYTES] += result;
+    end(engine, lane->slot, shared.READ);
+    return 0;
+}
+
 static int move_data(const Engine *engine, Lane *lane, const Pattern *pattern, long long offset, int64_t due) {
-    long long stripe = offset / pattern->stripe_bytes, file = stripe % pattern->fd_count;
-    long long in_file = stripe / pattern->fd_count * pattern->stripe_bytes + offset % pattern->stripe_bytes;
+    long long in_file, file = locate(pattern, offset, &in_file);
     bool writes = pattern->operation == shared.WRITING;
     if (!writes && engine->evicts)
         evict_range(pattern->fds[file], in_file, in_file + pattern->request_bytes);
@@ -108,7 +138,7 @@ int pattern_run(const Engine *engine, Lane *lane, const Pattern *pattern) {
             break;
         if (due)
             wait_until(engine, due);
-        long long place = (pattern->shuffled ? key(pattern->salt + turn) : (uint64_t)turn) % pattern->places;
+        long long place = place_of(pattern, turn);
         for (long long nth = 0; nth < pattern->per_turn && now < pattern->until_ns && !engine->stopping; nth++) {
             long long offset = (place * pattern->per_turn + nth) * pattern->request_bytes;
             if (writes)

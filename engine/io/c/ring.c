@@ -189,12 +189,46 @@ int ring_serve(Engine *engine, Lane **failed) {
     }
 }
 
+static bool push_turn(const Engine *engine, Lane *lane, const Pattern *pattern) {
+    Read read;
+    if (!pattern_begin_read(engine, lane, pattern, &read))
+        return false;
+    *lane->pieces = (struct iovec){lane->buffer, pattern->request_bytes};
+    lane->call = READ, lane->piece_count = 1, lane->read = &read;
+    push_call(engine, lane);
+    lane->read = NULL;
+    return true;
+}
+
+int ring_repeat(const Engine *engine, const Pattern *pattern) {
+    int busy = 0, failure = 0;
+    int64_t file = 0;
+    for (int at = 0; at < engine->lane_count; at++)
+        busy += push_turn(engine, engine->lanes + at, pattern);
+    /* After a failure too, the kernel must be done with all our memory. */
+    while (busy) {
+        int error = enter(engine->ring, 1);
+        if (error)
+            return error;
+        for (struct io_uring_cqe done; reap(engine->ring, &done);) {
+            Lane *lane = (Lane *)(uintptr_t)done.user_data;
+            if ((error = pattern_end_read(engine, lane, pattern, done.res)) && !failure)
+                failure = error, file = lane->slot[shared.FILE];
+            busy -= failure || !push_turn(engine, lane, pattern);
+        }
+    }
+    if (failure)
+        engine->lanes->slot[shared.FILE] = file;
+    return failure;
+}
+
 #else
 
 /* There is never a ring, so only the first of these is ever called. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 int ring_open(Engine *engine, bool may_block, bool pin_buffers) { return ENOTSUP; }
 int ring_serve(Engine *engine, Lane **failed) { return ENOTSUP; }
+int ring_repeat(const Engine *engine, const Pattern *pattern) { return ENOTSUP; }
 long ring_call(const Engine *engine, Lane *lane) { return -ENOTSUP; }
 void ring_wake(Ring *ring) {}
 void ring_close(Ring *ring) {}

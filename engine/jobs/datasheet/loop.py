@@ -4,6 +4,7 @@ import os
 from itertools import product
 from time import monotonic
 
+from feedbench.engine.io import engines
 from feedbench.engine.io.pattern import Names
 from feedbench.engine.io.repeater import Repeater
 from feedbench.engine.io.session import Session
@@ -33,7 +34,8 @@ def _in_own_folder(link: Link, world: World, group: SheetGroup) -> Finished:
     with folder.in_use():
         if world.leads and group.target.backend.is_mounted:
             link.report(_mounting(group.own_folder))
-        session = link.session(group.own_folder, target=group.target.unscattered)
+        engine = "threads" if engines.may_block(group.target) else "io_uring"
+        session = link.session(group.own_folder, engine, target=group.target.unscattered)
         volume = volume_of(session, world.rank, group.stripe_bytes, group.most_stripes)
         in_flight_bytes = max(point.most_depth * point.request_bytes for point in group.workload.points)
         folder.repeater = Repeater(session, volume, MOST_DEPTH, max(group.stripe_bytes, in_flight_bytes))

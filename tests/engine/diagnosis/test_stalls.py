@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 from support.recordings import plan_for, ticks
 
+from feedbench.engine.diagnosis import window
 from feedbench.engine.diagnosis.finding_tracker import FindingTracker
 from feedbench.engine.telemetry.samples import Request
 
@@ -88,3 +89,9 @@ def test_a_silent_host_is_named_in_place_of_the_stall_that_it_causes():
         tick.hosts[1].silent_s = max(0, tick.elapsed_s - FAULT_S)
         tracker.add(tick)
     assert [(found.kind, found.culprits) for found in tracker.findings.values()] == [("host-lost", [2, 3])]
+
+
+def test_a_large_runs_packed_ticks_give_the_same_findings(monkeypatch):
+    told = alarms(hung)
+    monkeypatch.setattr(window, "_PACKED_FROM_RANKS", 1)
+    assert alarms(hung) == told != []

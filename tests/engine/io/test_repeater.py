@@ -9,7 +9,7 @@ import zlib
 import pytest
 from support.waiting import wait_for
 
-from feedbench.engine.io import HAS_C_ENGINE
+from feedbench.engine.io import HAS_C_ENGINE, engines
 from feedbench.engine.io import pattern as patterns
 from feedbench.engine.io.pattern import Names, Pattern
 from feedbench.engine.io.problems import FileProblem
@@ -21,6 +21,7 @@ from feedbench.engine.storage.target import Target
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import READ_BYTES, WRITTEN_BYTES, CounterPage
 from feedbench.workloads import pages
+from feedbench.workloads.keys import key
 
 STRIPE, STRIPES, LANES = 65_536, 40, 4
 LAYOUT = Pattern(patterns.WRITING, STRIPE, last_turn=STRIPES, salt=7)
@@ -32,10 +33,11 @@ def engine(request, needs):
     return request.param
 
 
-def repeater_in(folder, engine):
+def repeater_in(folder, engine, direct=False, ranks_here=1):
     (folder / "data").mkdir(parents=True)
-    target, page = Target(folder=str(folder), evicts=True), CounterPage(counter_page.create())
-    session = Session(target, Caller(page=page), target.folder, "f{}".format, contextlib.nullcontext, engine)
+    target, page = Target(folder=str(folder), evicts=not direct, direct=direct), CounterPage(counter_page.create())
+    caller = Caller(ranks_here=ranks_here, page=page)
+    session = Session(target, caller, target.folder, "f{}".format, contextlib.nullcontext, engine)
     (volume := volume_of(session, 0, STRIPE, STRIPES)).open()
     return Repeater(session, volume, LANES, LANES * STRIPE), page
 
@@ -83,6 +85,26 @@ def test_a_short_file_is_named(tmp_path, engine):
     os.truncate(tmp_path / "data/0-5", 100)
     with pytest.raises(FileProblem, match="f5 is short"):
         repeater.run(Pattern(patterns.READING, STRIPE, places=STRIPES), LANES)
+
+
+def test_rings_make_the_reads_that_threads_make_and_name_a_short_file(tmp_path):
+    if obstacle := engines.obstacle(Target(folder=str(tmp_path)), "io_uring"):
+        pytest.skip(obstacle)
+    reads, last_pages = Pattern(patterns.READING, 4096, places=640, shuffled=True, salt=3), []
+    for engine in ("threads", "io_uring"):
+        repeater, page = repeater_in(tmp_path / engine, engine, direct=True, ranks_here=os.cpu_count())
+        repeater.run(LAYOUT, LANES)
+        assert repeater.run(reads._replace(last_turn=500), LANES) == 500
+        assert (page.total(READ_BYTES), page.total(counter_page.SINCE)) == (500 * 4096, 0)
+        assert bool(page.words[counter_page.ENGINE_BITS] & 1) == (engine == "io_uring")
+        repeater.run(reads._replace(last_turn=1), LANES)
+        last_pages.append({bytes(repeater._buffers[at * 4096 :][:4096]) for at in range(LANES)})
+        os.truncate(tmp_path / engine / "data/0-5", 100)
+        with pytest.raises(FileProblem, match="f5 is short"):
+            repeater.run(reads._replace(last_turn=patterns.NEVER), LANES)
+    place, wanted = key(3) % 640, bytearray(4096)
+    pages.fill(memoryview(wanted), 7 + place * 4096 // STRIPE, place * 4096)
+    assert [bytes(wanted) in each for each in last_pages] == [True, True]
 
 
 def test_a_late_request_counts_from_when_it_was_due(tmp_path, engine):

@@ -16,6 +16,7 @@ TOP = Path(__file__).parents[3]
 TESTS = (
     "tests/engine/io/test_session.py",
     "tests/engine/io/test_repeater.py",
+    "tests/engine/io/test_gets.py",
     "tests/engine/io/test_waits.py",
     "tests/workloads/test_shuffle.py",
 )
@@ -43,3 +44,14 @@ def test_the_c_is_clean(tmp_path, needs, sanitizers, library):
     command += ["-m", "pytest", "-sq", "-p", "no:cacheprovider", f"--basetemp={tmp_path}/t", "-k", "not python", *TESTS]
     done = subprocess.run(command, cwd=TOP, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_no_answer_makes_the_http_parser_read_out_of_bounds(tmp_path, needs):
+    needs(shutil.which("gcc"), "gcc")
+    needs(os.path.isabs(subprocess.check_output(["gcc", "-print-file-name=libasan.so"])), "gcc's libasan.so")
+    flags = ["-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Iengine/io/c"]
+    sources = ["tests/engine/io/fuzz_answer.c", "engine/io/c/answer.c"]
+    subprocess.run(["gcc", *flags, *sources, "-o", tmp_path / "fuzz"], cwd=TOP, check=True)
+    command = ["setarch", "-R", "env", "ASAN_OPTIONS=detect_leaks=0", tmp_path / "fuzz"]
+    plain, rounds = map(int, subprocess.check_output(command).split())
+    assert rounds / 5 < plain < rounds / 2
