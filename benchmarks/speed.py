@@ -32,14 +32,14 @@ PARTS = (
 )
 CORES = len(os.sched_getaffinity(0))
 ROUNDS = 3
-# More than any dataset takes.
-WARM_BYTES = 9 << 30
+# Generating is noisier, so it has more rounds, each of half a dataset. That takes less than the warm memory.
+GENERATION_ROUNDS, WARM_BYTES = 5, 5 << 30
 # fio waits about as long as our ranks take to start, so that its memory is no warmer.
 START_UP_S = 1
 HELD_STEPS, HELD_SHARE = 250, 0.85
 SMALL_FILES = 48_000
 # Each dataset is far larger than a CPU's caches. Records have their real sizes.
-FILES = {"retinanet": 15_360, "unet3d": 56, "dlrm": 6, "flux": 8, "resnet50": 32, "cosmoflow": 1500}
+FILES = {"retinanet": 15_360, "unet3d": 56, "dlrm": 4, "flux": 8, "resnet50": 32, "cosmoflow": 1500}
 # dlrm on a b200 reads in the step's own thread. Its rate is measured with the readers that the mi355 has.
 READERS = {"dlrm": ("reader.read_threads=4", "reader.prefetch_size=2")}
 RETINANET_BYTES_PER_S = 24 * 322_624 / 0.04755
@@ -58,14 +58,14 @@ def warm_memory():
 
 
 def generation(table, cli, data, model):
-    pairs = []
-    for _ in range(ROUNDS):
+    pairs, files = [], FILES[model] // 2
+    for _ in range(GENERATION_ROUNDS):
         warm_memory()
-        metrics = cli.datagen(data, model, FILES[model], ranks=CORES).metrics
+        metrics = cli.datagen(data, model, files, ranks=CORES).metrics
         shutil.rmtree(data / model)
         warm_memory()
         time.sleep(START_UP_S)
-        baseline = fio.write_rate(data / "fio", FILES[model], metrics["written_bytes"] // FILES[model])
+        baseline = fio.write_rate(data / "fio", files, metrics["written_bytes"] // files)
         pairs.append((metrics["write_bytes_per_s"], baseline))
     fio.against(table, f"{model}, generation, {CORES} ranks", pairs, 0.85)
 

@@ -29,10 +29,12 @@ class Engine:
         host_port_and_authority: tuple[str, str, str],
         discards: bool,
         through_obstore: Callable[[bytes, int, int, bool, int], tuple[int, int]],
+        urls: Callable[[list[bytes]], list[str] | None],
+        fresh_ns: int,
         header: memoryview,
         /,
     ) -> None:
-        """Read objects, and not files. What `through_obstore` raises is raised by the call that was reading."""
+        """Read objects, and not files. `Gets` explains the functions, and what they raise is passed on."""
     def read_files(self, files: list[FileEntry], urls: list[str] | None = None, /) -> Failure | None:
         """Read them on the calling thread, as the first lane."""
     def read_range(
@@ -48,7 +50,7 @@ class Engine:
     def repeat(self, lane: int, pattern: Pattern, fds: array[int], stripe_bytes: int, turn: array[int], /) -> int:
         """Take a pattern's turns as this lane, or with a ring as all. Return an errno, -1 if a file is short, or 0."""
     def stop(self) -> None:
-        """Begin no more requests. A read that is cut short fails with ECANCELED once its request is back."""
+        """Begin no more requests. A read that is cut short fails with STOPPED once its request is back."""
     def resume(self) -> None:
         """Take reads again after a stop. That is only for an engine that no thread serves."""
 

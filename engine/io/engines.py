@@ -4,8 +4,8 @@ import errno
 import os
 
 from feedbench.engine.io import HAS_C_ENGINE
-from feedbench.engine.io.gets import Gets
-from feedbench.engine.io.problems import Stopped, short
+from feedbench.engine.io.gets import FRESH_NS, Gets
+from feedbench.engine.io.problems import STOPPED, Stopped, short
 from feedbench.engine.storage.posix import PosixFolder, aligned_buffer
 from feedbench.engine.storage.target import Target
 from feedbench.engine.telemetry import counter_page
@@ -65,12 +65,12 @@ def for_objects(
     gets: Gets, discards: bool, header: memoryview, histograms: memoryview, slots: memoryview, buffers: memoryview
 ) -> "c_engine.Engine":
     engine = c_engine.Engine(-1, False, False, 1, 0, histograms, slots, buffers)
-    engine.use_server(gets.server, discards, gets.through_obstore, header)
+    engine.use_server(gets.server, discards, gets.through_obstore, gets.urls, FRESH_NS, header)
     return engine
 
 
 def cause_of(failure: "c_engine.Failure", size: int = 0) -> Exception:
     _, code, reached, end = failure
-    if code == errno.ECANCELED:
+    if code == STOPPED:
         return Stopped()
     return OSError(code, os.strerror(code)) if code else short(reached, size or end)

@@ -15,11 +15,16 @@ NOT_SENT, UNANSWERED, NOT_HTTP = range(3)
 _PASSING = {UNANSWERED, 408, 429, *range(500, 600)} - {501}
 # The object is missing or short. obstore is asked only so that it words the error.
 _FINAL = (404, 416)
+# An older URL is signed again before it is used. obstore renews temporary keys five minutes before they expire.
+FRESH_NS = 240 * 10**9
+# A server that only ever hangs up on signed URLs refuses them too. One that restarts does so once for each lane.
+_MOST_UNANSWERED = 256
 
 
 class Gets:
     def __init__(self, prefix: "Prefix", page: CounterPage) -> None:
-        self._prefix, self._page, self._is_doubted = prefix, page, False
+        self._prefix, self._page = prefix, page
+        self._is_doubted, self._unanswered = False, 0
         # The signature covers the host as obstore spells it.
         origin = urlsplit(prefix.client.signed_urls(["any"])[0] if prefix.client.is_plain else "")
         self.server = (origin.hostname or "", str(origin.port or 80), origin.netloc)
@@ -38,7 +43,8 @@ class Gets:
         if outcome not in (NOT_SENT, *_FINAL):
             if outcome in _PASSING or self._has_served:
                 self._prefix.client.before_retry()
-            self._is_doubted = True
+            self._unanswered += outcome == UNANSWERED
+            self._is_doubted |= outcome not in _PASSING or self._unanswered > _MOST_UNANSWERED
         self._page.note_engine("obstore")
         data, size = self._prefix.get(name, start, stop, with_size)
         return len(data), size or 0

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 
 from feedbench.workloads.errors import Damaged
 
+# The native engine's code for `Stopped`. It is no errno, because a file system may give any of those.
+STOPPED = -2
+
 
 class FileProblem(Exception):
     """One file could not be read or written whole."""

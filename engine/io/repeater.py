@@ -4,9 +4,10 @@ import os
 import threading
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
+from itertools import pairwise
 from time import monotonic_ns
 from typing import TYPE_CHECKING
 
@@ -72,6 +73,10 @@ class Repeater:
         # So that no trial pays for the page faults.
         self._buffers[:: pages.PAGE_BYTES] = bytes(most_bytes // pages.PAGE_BYTES)
         self._threads, self._taking = ThreadPoolExecutor(most_lanes, "lane"), threading.Lock()
+        # Together the ranks' rings must be able to fill all CPUs, or they would be a limit that nobody sees. A rank
+        # that may use only some CPUs may have those to itself.
+        cpus = len(os.sched_getaffinity(0))
+        self._rings = -(-cpus // session.ranks_here) if cpus == os.cpu_count() else cpus
         # The next turn that a lane will take.
         self.turn = array("q", [0])
 
@@ -93,7 +98,7 @@ class Repeater:
                 Requester(lane, self._meters[lane], self._buffers[lane * request_bytes :][:request_bytes], self.volume)
             )
 
-        self._at_once(lanes, serve, operation)
+        self._at_once(range(lanes), serve, operation)
 
     def sync(self) -> None:
         """Return when all that was written is on stable storage."""
@@ -107,7 +112,7 @@ class Repeater:
                 os.fsync(fds[file])
                 self._meters[lane].lap(counter_page.SYNC)
 
-        self._at_once(min(len(fds), self._most_lanes), serve, WRITING)
+        self._at_once(range(min(len(fds), self._most_lanes)), serve, WRITING)
 
     def stop(self) -> None:
         """Begin no further request, and return when those in flight are back."""
@@ -117,20 +122,21 @@ class Repeater:
     def _run_natively(self, pattern: Pattern, lanes: int) -> None:
         session, size = self._session, pattern.request_bytes
         is_simple_read = pattern.operation == READING and pattern.per_turn == 1 and not pattern.every_ns
-        if session.engine == "io_uring" and is_simple_read and size <= _MOST_RING_BYTES and lanes > session.own_cpus:
+        if session.engine == "io_uring" and is_simple_read and size <= _MOST_RING_BYTES and lanes > self._rings:
             return self._run_in_rings(pattern, lanes)
         engine = self._engine_of(range(lanes), size)
         session.page.note_engine("threads")
-        self._at_once(lanes, partial(self._repeat, engine, pattern), pattern.operation)
+        self._at_once(range(lanes), partial(self._repeat, engine, pattern), pattern.operation)
         return session.forget(engine)
 
     def _run_in_rings(self, pattern: Pattern, lanes: int) -> None:
         """Share the lanes out among a thread for each CPU. A thread for each would cost more than a small read does."""
-        session, cuts = self._session, range(0, lanes, -(-lanes // self._session.own_cpus))
+        session, cuts = self._session, [lanes * nth // self._rings for nth in range(self._rings + 1)]
+        ends = dict(pairwise(cuts))
         session.page.note_engine("io_uring")
 
         def serve(first: int) -> None:
-            engine = self._engine_of(own := range(first, min(lanes, first + cuts.step)), pattern.request_bytes)
+            engine = self._engine_of(own := range(first, ends[first]), pattern.request_bytes)
             for lane in own:
                 self._meters[lane].claim()
             try:
@@ -141,7 +147,7 @@ class Repeater:
                 for lane in own:
                     self._meters[lane].end()
 
-        self._at_once(lanes, serve, READING, cuts.step)
+        self._at_once(ends, serve, READING)
 
     def _engine_of(self, lanes: range, request_bytes: int) -> "c_engine.Engine":
         each = max(1, request_bytes)
@@ -156,7 +162,7 @@ class Repeater:
         if code := engine.repeat(lane, pattern, volume.fds, volume.stripe_bytes, self.turn):
             raise OSError(code, os.strerror(code)) if code > 0 else Damaged("is shorter than it was written")
 
-    def _at_once(self, lanes: int, serve: Callable[[int], None], operation: int, step: int = 1) -> None:
+    def _at_once(self, lanes: Iterable[int], serve: Callable[[int], None], operation: int) -> None:
         def named(lane: int) -> None:
             (meter := self._meters[lane]).claim()
             try:
@@ -169,7 +175,7 @@ class Repeater:
 
         running = []
         try:
-            running += [self._threads.submit(named, lane) for lane in range(0, lanes, step)]
+            running += [self._threads.submit(named, lane) for lane in lanes]
             for ended in wait(running, return_when=FIRST_EXCEPTION).done:
                 ended.result()
         except BaseException:

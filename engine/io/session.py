@@ -46,14 +46,13 @@ class Session:
         assert caller.page
         self.target, self.page, self.path_of, self.guard = target, caller.page, path_of, guard
         self.store, self._path, self._cache = target.store(caller), path, cache
+        self.engine, self.ranks_here = engines.nearest(target, "python" if cache else engine), caller.ranks_here
         with problems.named(path):
             self.folder = self.store.folder(path)
-        self.engine = engines.nearest(target, "python" if cache else engine)
-        self.gets = Gets(cast("Prefix", self.folder), self.page) if self.engine == "http" else None
+            self.gets = Gets(cast("Prefix", self.folder), self.page) if self.engine == "http" else None
         self.is_native = self.engine in engines.NATIVE or bool(self.gets)
         # The stretch that large reads are scattered over, or 0.
         self.fold_bytes = self.folder.fold_bytes if isinstance(self.folder, PosixFolder) else 0
-        self.own_cpus = caller.own_cpus
         self.stopping = False
         self._natives: list[c_engine.Engine | c_engine.Stream] = []
         # By their size. A range is read into the one that was used last, which is still in the CPU's cache.

@@ -89,7 +89,7 @@ def _evidence(group: Group, stretch: Stretch, record: RunFacts) -> Evidence:
         evidence.passed_on = "whole"
     elif figures.figure("read_bytes") and getattr(figures, "cold_by", None) == "direct":
         evidence.passed_on = "split"
-    if not group.has_au or {"python", "obstore"}.intersection((figures.io_engine or "").split("+")):
+    if not group.has_au or figures.io_engine in ("python", "obstore"):
         evidence.interpreter_cores = (
             max((rank.cpu_s or 0) * rank.user_share for rank in record.finished) / stretch.seconds
         )

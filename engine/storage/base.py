@@ -1,6 +1,5 @@
 """What every back end provides. All fail with OSError, and only something that is absent with FileNotFoundError."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -41,11 +40,6 @@ class Caller(NamedTuple):
     # Only a rank has one.
     page: CounterPage | None = None
     parts: Parts = Parts()
-
-    @property
-    def own_cpus(self) -> int:
-        """Its share of this host's CPUs."""
-        return max(1, len(os.sched_getaffinity(0)) // self.ranks_here)
 
 
 class Source(ABC, Generic[Handle]):

@@ -39,7 +39,8 @@ class ObjectClient:
         # The scheme and the bucket.
         self.root = "/".join(target.folder.split("/")[:3])
         # Left to itself, obstore starts a thread for each core in every rank.
-        os.environ.setdefault("TOKIO_WORKER_THREADS", str(min(_MOST_THREADS, max(_FEWEST_THREADS, caller.own_cpus))))
+        share = len(os.sched_getaffinity(0)) // caller.ranks_here
+        os.environ.setdefault("TOKIO_WORKER_THREADS", str(min(_MOST_THREADS, max(_FEWEST_THREADS, share))))
         proxy, exempt = proxies.proxy_for(route.url)
         # Whether a GET can be made with a signed URL and a bare socket.
         self.is_plain = route.signs_urls and route.url.startswith("http://") and (exempt or not proxy)
@@ -86,10 +87,7 @@ class ObjectClient:
 
     def signed_urls(self, keys: list[str]) -> list[str]:
         """Return URLs with which anyone can GET these objects for a while. They are secrets."""
-        try:
-            return list(obstore.sign(cast(S3Store, self.store), "GET", keys, _SIGNED_FOR))
-        except ERRORS as error:
-            raise self.translated(error, keys[0]) from None
+        return list(self.ask(keys[0], lambda: obstore.sign(cast(S3Store, self.store), "GET", keys, _SIGNED_FOR)))
 
     def translated(self, error: Exception, key: str) -> OSError:
         return object_errors.translated(error, f"{self.root}/{key}", self._route)

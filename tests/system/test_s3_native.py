@@ -73,6 +73,14 @@ def test_a_url_that_has_expired_is_one_retry_and_the_native_path_goes_on(cli, s3
     assert (metrics["io_engine"], metrics["retries"], next(count)) == ("http+obstore", 1, 96)
 
 
+def test_throttling_at_the_start_does_not_turn_the_native_path_off(cli, s3, gateway):
+    cli.datagen(url := s3.new_prefix(), "retinanet", 8, *SMALL["retinanet"])
+    faults = iter([503, "hang up"])
+    gateway.fault = lambda request: next(faults, None) if is_signed(request) else None
+    metrics = cli.run(f"training run -m retinanet {FAST} reader.read_threads=0 reader.batch_size=1 -dd", url).metrics
+    assert (metrics["io_engine"], metrics["retries"], sum(map(is_signed, gateway.seen))) == ("http+obstore", 2, 8)
+
+
 def test_tls_stays_with_obstore(cli, s3):
     cli.datagen(url := s3.new_prefix(), "retinanet", 4)
     cli.env |= {"AWS_ENDPOINT_URL": s3.secure_endpoint, "AWS_CA_BUNDLE": str(s3.ca)}

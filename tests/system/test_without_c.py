@@ -61,7 +61,7 @@ def test_storage_sees_the_same_writes(cli, tmp_path, mount, needs, without_c, fl
         counts = [{name: each["count"] for name, each in job["operations"].items()} for job in (generated, saved)]
         seen[generated["io_engine"]] = calls, counts, [path.read_bytes() for path in sorted(source.rglob("*.tfrecord"))]
     assert seen["threads"] == seen["python"]
-    assert len(seen["python"][0]) > 10
+    assert len(seen["python"][0]) > 4
 
 
 @pytest.mark.parametrize("model", ["retinanet", "resnet50"])

@@ -4,6 +4,7 @@
  * itself, or ring.c makes those of all lanes through io_uring. For an object store, http.c makes them. Storage sees
  * the calls that reader.py would make. pattern.c makes one kind of request again and again, as repeater.py would.
  */
+#pragma once
 #define _GNU_SOURCE 1
 #include <pthread.h>
 #include <semaphore.h>
@@ -43,6 +44,7 @@
     X("engine.io.pattern", CREATING)                    \
     X("engine.io.pattern", ASKING_SERVER)               \
     X("engine.io.pattern", DELETING)                    \
+    X("engine.io.problems", STOPPED)                    \
     X("engine.storage.base", CONNECT_S)                 \
     X("engine.storage.base", SILENCE_S)                 \
     X("engine.storage.base", LONGEST_REQUEST_S)         \
@@ -70,6 +72,7 @@ typedef struct {
     long long index, start, stop;
     /* An object may have a signed URL, which is kept less its origin. */
     char *name, *url;
+    int64_t signed_ns;
     int fd;
 } Read;
 
@@ -87,7 +90,7 @@ typedef struct {
     Task *task;
     Read *read;
     Call call;
-    /* After FAILED: an errno, which is ECANCELED after a stop, or 0 if the file is short. */
+    /* After FAILED: an errno, STOPPED, or 0 if the file is short. */
     int error;
     /* Where the next READ puts its bytes. */
     struct iovec *pieces;
@@ -105,8 +108,10 @@ typedef struct {
     int discards;
     /* The counter page's first words. */
     int64_t *header;
-    /* The Python function that `hand_over` calls. */
-    void *through_obstore;
+    /* How long a signed URL is used, and the length of its origin. */
+    long long fresh_ns, origin_bytes;
+    /* The Python functions that `hand_over` and `sign_again` call. */
+    void *through_obstore, *urls;
 } Server;
 
 typedef struct Ring Ring;
@@ -198,3 +203,5 @@ long http_get(const Server *server, Lane *lane);
 void http_close(Lane *lane);
 /* Have obstore make a GET, after this outcome of our own try. With -EIO, Python's exception is set on this thread. */
 long hand_over(const Server *server, const Read *read, long long stop, int outcome, long long *size);
+/* Replace the read's URL. With false, Python's exception is set on this thread. */
+bool sign_again(const Server *server, Read *read);

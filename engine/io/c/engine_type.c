@@ -1,8 +1,6 @@
 /* The engine as Python sees it. */
 #include "binding.h"
 
-#include "engine.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -12,8 +10,6 @@ typedef struct {
     PyObject_HEAD
     Engine engine;
     Server server;
-    /* The length of each signed URL's origin. */
-    Py_ssize_t origin_bytes;
     Py_buffer histograms, slots, buffers, header;
 } EngineObject;
 
@@ -81,6 +77,7 @@ static void free_engine(EngineObject *self) {
     free(self->server.port);
     free(self->server.authority);
     Py_XDECREF((PyObject *)self->server.through_obstore);
+    Py_XDECREF((PyObject *)self->server.urls);
     PyBuffer_Release(&self->header);
     free_tasks(engine->oldest);
     free(engine->lanes);
@@ -101,18 +98,6 @@ static Task *new_task(int count) {
     return task;
 }
 
-static bool copy_text(char **copy, const char *text) { return (*copy = strdup(text)) || PyErr_NoMemory(); }
-
-/* `urls` is None, or a list with one for each read. */
-static bool name_read(const EngineObject *self, Read *read, const char *name, PyObject *urls, Py_ssize_t nth) {
-    if (urls == Py_None)
-        return copy_text(&read->name, name);
-    Py_ssize_t length;
-    PyObject *item = PyList_GetItem(urls, nth);
-    const char *url = item ? PyUnicode_AsUTF8AndSize(item, &length) : NULL;
-    return url && copy_text(&read->name, name) && copy_text(&read->url, url + Py_MIN(length, self->origin_bytes));
-}
-
 static Task *task_of_files(const EngineObject *self, PyObject *files, PyObject *urls, Py_ssize_t first, int count) {
     Task *task = new_task(count);
     for (int at = 0; task && at < count; at++) {
@@ -120,24 +105,12 @@ static Task *task_of_files(const EngineObject *self, PyObject *files, PyObject *
         const char *name;
         *read = (Read){.opens = true, .fd = -1};
         if (!PyArg_Parse(PyList_GetItem(files, first + at), "(LyLL)", &read->index, &name, &read->start, &read->stop) ||
-            !name_read(self, read, name, urls, first + at)) {
+            !copy_text(&read->name, name) || !take_url(&self->server, read, urls, first + at)) {
             task_free(task);
             return NULL;
         }
     }
     return task;
-}
-
-long hand_over(const Server *server, const Read *read, long long stop, int outcome, long long *size) {
-    long count;
-    PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *got = PyObject_CallFunction(server->through_obstore, "yLLOi", read->name, read->start, stop,
-                                          read->stop ? Py_False : Py_True, outcome);
-    if (!got || !PyArg_Parse(got, "(lL)", &count, size))
-        count = -EIO;
-    Py_XDECREF(got);
-    PyGILState_Release(state);
-    return count;
 }
 
 static PyObject *failure_of(const Lane *lane) {
@@ -180,7 +153,7 @@ static PyObject *read_range(EngineObject *self, PyObject *arguments) {
     if (task) {
         task->reads[0] = read;
         engine->lanes->buffer = buffer.buf;
-        if (name_read(self, task->reads, name, urls, 0))
+        if (copy_text(&task->reads->name, name) && take_url(&self->server, task->reads, urls, 0))
             failure = run_now(engine, task);
         else
             task_free(task);
@@ -273,18 +246,19 @@ static PyObject *use_ring(EngineObject *self, PyObject *arguments) {
 static PyObject *use_server(EngineObject *self, PyObject *arguments) {
     Server *server = &self->server;
     const char *host, *port, *authority;
-    PyObject *through_obstore;
+    PyObject *through_obstore, *urls;
     if (self->header.obj)
         return raise_errno(EEXIST);
-    if (!PyArg_ParseTuple(arguments, "(sss)pOw*", &host, &port, &authority, &server->discards, &through_obstore,
-                          &self->header) ||
+    if (!PyArg_ParseTuple(arguments, "(sss)pOOLw*", &host, &port, &authority, &server->discards, &through_obstore,
+                          &urls, &server->fresh_ns, &self->header) ||
         !copy_text(&server->host, host) || !copy_text(&server->port, port) || !copy_text(&server->authority, authority))
         return NULL;
     if (self->header.len <= 8 * Py_MAX(shared.ENGINE_BITS, shared.SCATTERS))
         return PyErr_Format(PyExc_ValueError, "the counter page does not fit the engine");
     server->header = self->header.buf;
     server->through_obstore = Py_NewRef(through_obstore);
-    self->origin_bytes = strlen("http://") + strlen(authority);
+    server->urls = Py_NewRef(urls);
+    server->origin_bytes = strlen("http://") + strlen(authority);
     self->engine.server = server;
     Py_RETURN_NONE;
 }

@@ -113,6 +113,9 @@ long http_get(const Server *server, Lane *lane) {
     Read *read = lane->read;
     Answer answer = {0};
     long long stop = read->start + lane->pieces->iov_len;
+    /* A lane may spend hours on one task, and a stall may keep a task waiting. */
+    if (read->url && lane->slot[shared.LAP] - read->signed_ns > server->fresh_ns && !sign_again(server, read))
+        return -EIO;
     int outcome = read->url ? try_get(server, lane, stop, &answer) : shared.NOT_SENT;
     if (outcome != SERVED || answer.closes)
         http_close(lane);

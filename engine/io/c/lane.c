@@ -14,7 +14,7 @@ static void fail(Lane *lane, int error) {
         close(lane->read->fd);
     lane->call = FAILED;
     lane->error = error;
-    if (error == ECANCELED)
+    if (error == shared.STOPPED)
         lane->slot[shared.SINCE] = 0;
 }
 
@@ -31,7 +31,7 @@ static void choose_pieces(const Engine *engine, Lane *lane) {
         lane->pieces[lane->piece_count++] = (struct iovec){place, MIN(each, left)};
     lane->call = READ;
     if (engine->stopping)
-        fail(lane, ECANCELED);
+        fail(lane, shared.STOPPED);
 }
 
 static void begin_read(const Engine *engine, Lane *lane, int64_t now) {
@@ -44,7 +44,7 @@ static void begin_read(const Engine *engine, Lane *lane, int64_t now) {
         if (engine->server)
             choose_pieces(engine, lane);
         else if (engine->stopping)
-            fail(lane, ECANCELED);
+            fail(lane, shared.STOPPED);
     } else if (read->start < read->stop) {
         lane->slot[shared.LAP] = now;
         choose_pieces(engine, lane);

@@ -1,15 +1,13 @@
 /* The module, which takes its constants from Python when it is loaded. */
 #include "binding.h"
 
-#include "engine.h"
-
 #include <errno.h>
 
 struct Shared shared;
 static PyObject *stopped;
 
 PyObject *raise_errno(int error) {
-    if (error == ECANCELED) {
+    if (error == shared.STOPPED) {
         PyErr_SetNone(stopped);
         return NULL;
     }

@@ -173,7 +173,7 @@ int ring_serve(Engine *engine, Lane **failed) {
             }
             quick -= lane->call != READ;
             lane_advance(engine, lane, done.res);
-            if (lane->call == FAILED && lane->error != ECANCELED) {
+            if (lane->call == FAILED && lane->error != shared.STOPPED) {
                 *failed = lane;
                 return 0;
             }

@@ -116,7 +116,7 @@ int stream_write(Stream *stream) {
     if (stream->reserves && written == count && written < stream->size &&
         fallocate(stream->fd, FALLOC_FL_KEEP_SIZE, 0, stream->size) && (errno == ENOSPC || errno == EDQUOT))
         return errno;
-    return stream->stopping ? ECANCELED : 0;
+    return stream->stopping ? shared.STOPPED : 0;
 }
 
 static int next_buffer(Stream *stream) {

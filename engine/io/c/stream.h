@@ -26,7 +26,7 @@ typedef struct {
     sem_t emptied, filled;
 } Stream;
 
-/* Each of these returns an errno, which is ECANCELED after a stop, or 0. */
+/* Each of these returns an errno, STOPPED or 0. */
 int stream_open(Stream *stream, const char *name);
 /* Move past so many bytes, and lay `data` over their noise if it is given. A full buffer is written when it has to be. */
 int stream_pass(Stream *stream, const char *data, long long count);

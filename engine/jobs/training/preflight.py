@@ -61,7 +61,9 @@ class TrainingPreflight(DatasetPreflight[TrainingGroup]):
         threads = Reading(group).threads
         workers = group.workload.reader.read_threads if group.uses_torch else 0
         processes = _TORCH_BYTES + workers * RANK_BYTES if group.uses_torch else RANK_BYTES
-        return Footprint(threads, processes + threads * request_bytes(group), tasks=threads + workers)
+        # A range whose framing is checked goes into the reader's own buffer, and the others into shared ones.
+        buffers = threads * (1 + (reading.checks_framing(group) and Reading(group).in_ranges))
+        return Footprint(threads, processes + buffers * request_bytes(group), tasks=threads + workers)
 
 
 def _refuse_without_a_step(group: TrainingGroup) -> None:

@@ -7,6 +7,7 @@ together, on real servers.
 import contextlib
 import http.client
 import io
+import itertools
 import os
 import re
 import socket
@@ -19,7 +20,7 @@ from types import SimpleNamespace
 import pytest
 
 from feedbench.engine.io import HAS_C_ENGINE
-from feedbench.engine.io.gets import NOT_HTTP, NOT_SENT, UNANSWERED
+from feedbench.engine.io.gets import FRESH_NS, NOT_HTTP, NOT_SENT, UNANSWERED
 from feedbench.engine.storage.posix import aligned_buffer
 from feedbench.engine.telemetry import counter_page
 from feedbench.engine.telemetry.counter_page import READ_BYTES, SCATTERS, CounterPage
@@ -72,7 +73,7 @@ def take_over(handed, name, start, stop, with_size, outcome):
 
 
 class Client:
-    def __init__(self, server, lanes=1, discards=True):
+    def __init__(self, server, lanes=1, discards=True, fresh_ns=FRESH_NS):
         from feedbench.engine.io import c_engine
 
         self.page, self.handed, self.url = (
@@ -83,8 +84,12 @@ class Client:
         os.close(fd)
         self.buffer, slots = aligned_buffer(lanes * REQUEST, 1), self.page.new_meters(lanes)[1]
         self.engine = c_engine.Engine(-1, False, False, 1, 0, self.page.histograms, slots, self.buffer)
-        address = ("127.0.0.1", str(server.port), f"store:{server.port}")
-        self.engine.use_server(address, discards, partial(take_over, self.handed), self.page.words)
+        address, numbers = ("127.0.0.1", str(server.port), f"store:{server.port}"), itertools.count(2)
+
+        def sign(names):
+            return [f"http://{address[2]}/b/{name.decode()}?s={next(numbers)}" for name in names]
+
+        self.engine.use_server(address, discards, partial(take_over, self.handed), sign, fresh_ns, self.page.words)
 
     def read(self, start, stop, name=b"k"):
         """Return why the requests that were not served natively were handed over."""
@@ -111,6 +116,11 @@ def test_a_range_is_read_in_requests_on_one_connection(server, discards):
     )
     assert (len(server.connections), client.page.words[SCATTERS]) == (1, discards)
     assert (client.buffer[-1000:] == DATA[: 7 + 2 * REQUEST][-1000:]) != discards
+
+
+def test_an_old_url_is_signed_again_before_it_is_used(server):
+    assert Client(server, fresh_ns=-(10**9)).read(0, 2 * REQUEST) == []
+    assert [request.split()[1] for request in server.requests] == [b"/b/k?s=2", b"/b/k?s=3"]
 
 
 def test_many_lanes_read_whole_objects_of_known_and_unknown_size(server):
