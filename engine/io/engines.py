@@ -53,7 +53,7 @@ def nearest(target: Target, wanted: str) -> str:
 
 def may_block(target: Target) -> bool:
     """Say whether a call may wait for the storage in the thread that makes it, and so hold up a whole ring."""
-    return not target.direct or target.file_system not in _NEVER_BLOCKING
+    return not target.reads_direct or target.file_system not in _NEVER_BLOCKING
 
 
 def for_files(folder: PosixFolder, histograms: memoryview, slots: memoryview, buffers: memoryview) -> "c_engine.Engine":
