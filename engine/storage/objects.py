@@ -13,15 +13,18 @@ from feedbench.engine.storage import object_errors
 from feedbench.engine.storage.base import Caller, Folder, Sink, Store, Version
 from feedbench.engine.storage.object_backend import Route
 from feedbench.engine.storage.object_client import ERRORS, ObjectClient
+from feedbench.engine.storage.object_waits import awaited
 from feedbench.engine.storage.target import Target
 from feedbench.engine.system.linux import sigterm_raised
-from feedbench.workloads.units import MIB
+from feedbench.workloads.units import KIB, MIB
 
 _PARTS_LAND_S = 5
 # S3 takes no more parts than this, and other stores take at least as many.
 _MOST_PARTS = 10_000
 # A larger object may take longer to send than an unanswered request is waited for.
 _QUICK_PUT_BYTES = 4 * MIB
+# Up to here, being woken for each piece of a body costs less than an async call.
+_FEW_PIECES_BYTES = 64 * KIB
 
 
 class Bucket(Store):
@@ -59,12 +62,7 @@ class Bucket(Store):
 
         def request() -> tuple[memoryview, int | None]:
             try:
-                # This is one trip to obstore's threads, where the other takes two.
-                if not with_size:
-                    return memoryview(obstore.get_range(self._store, key, start=start, end=stop)), None
-                answer = obstore.get(self._store, key, options={"range": (start, stop)})
-                size = answer.meta["size"]
-                return memoryview(answer.bytes()), size
+                return self._get(key, start, stop, with_size)
             except ERRORS as error:
                 if object_errors.is_past_the_end(error):
                     return memoryview(b""), None if start else 0
@@ -74,6 +72,18 @@ class Bucket(Store):
                 raise
 
         return self.client.ask(key, request)
+
+    def _get(self, key: str, start: int, stop: int, with_size: bool) -> tuple[memoryview, int | None]:
+        store, is_long = self._store, stop - start > _FEW_PIECES_BYTES
+        if with_size:
+            answer = obstore.get(store, key, options={"range": (start, stop)})
+            size = answer.meta["size"]
+            is_long = is_long and size > _FEW_PIECES_BYTES
+            return memoryview(awaited(answer.bytes_async) if is_long else answer.bytes()), size
+        # These are one trip to obstore's threads, where the other takes two.
+        if is_long:
+            return memoryview(awaited(lambda: obstore.get_range_async(store, key, start=start, end=stop))), None
+        return memoryview(obstore.get_range(store, key, start=start, end=stop)), None
 
     def put(self, key: str, data: bytes | bytearray) -> None:
         store = self._store if len(data) <= _QUICK_PUT_BYTES else self.client.for_large_puts
