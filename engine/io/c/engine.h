@@ -137,6 +137,9 @@ typedef struct {
     /* The lane that was busy last gets the next task, because its memory is still in the CPU's cache. */
     Lane **idle;
     int idle_count;
+    /* Likewise, a task is read into the buffer that was filled last. */
+    char **spare;
+    int spare_count;
 } Engine;
 
 /* pattern.py explains its fields. */

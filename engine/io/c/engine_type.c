@@ -21,16 +21,17 @@ static bool make_lanes(EngineObject *self) {
         return PyErr_Format(PyExc_ValueError, "the counter page or the buffers do not fit the engine");
     engine->histograms = self->histograms.buf;
     engine->buffer_bytes = self->buffers.len / count;
-    if (!(engine->lanes = calloc(count, sizeof(Lane))) || !(engine->idle = calloc(count, sizeof(Lane *))))
+    if (!(engine->lanes = calloc(count, sizeof(Lane))) || !(engine->idle = calloc(count, sizeof(Lane *))) ||
+        !(engine->spare = calloc(count, sizeof(char *))))
         return PyErr_NoMemory();
-    engine->lane_count = engine->idle_count = count;
+    engine->lane_count = engine->idle_count = engine->spare_count = count;
     for (int at = 0; at < count; at++)
         engine->lanes[at].connection = -1;
     size_t most_pieces = 1 + (engine->fold_bytes ? engine->buffer_bytes / engine->fold_bytes : 0);
     for (int at = 0; at < count; at++) {
         Lane *lane = engine->idle[count - 1 - at] = engine->lanes + at;
         lane->slot = (int64_t *)self->slots.buf + at * shared.SLOT_WORDS;
-        lane->buffer = (char *)self->buffers.buf + at * engine->buffer_bytes;
+        lane->buffer = engine->spare[count - 1 - at] = (char *)self->buffers.buf + at * engine->buffer_bytes;
         sem_init(&lane->given_work, 0, 0);
         if (!(lane->pieces = calloc(most_pieces, sizeof(struct iovec))))
             return PyErr_NoMemory();
@@ -82,6 +83,7 @@ static void free_engine(EngineObject *self) {
     free_tasks(engine->oldest);
     free(engine->lanes);
     free(engine->idle);
+    free(engine->spare);
     PyBuffer_Release(&self->histograms);
     PyBuffer_Release(&self->slots);
     PyBuffer_Release(&self->buffers);

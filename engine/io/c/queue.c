@@ -69,9 +69,21 @@ void queue_wake_all(Engine *engine) {
         sem_post(&engine->lanes[at].given_work);
 }
 
+/* A thread takes its buffer only now that it runs. In a ring, all requests are under way at once. */
+static void start(Engine *engine, Lane *lane, Task *task) {
+    if (!engine->ring) {
+        pthread_mutex_lock(&engine->lock);
+        lane->buffer = engine->spare[--engine->spare_count];
+        pthread_mutex_unlock(&engine->lock);
+    }
+    lane_start(engine, lane, task);
+}
+
 bool queue_next(Engine *engine, Lane *lane) {
     pthread_mutex_lock(&engine->lock);
     long long before = engine->finished;
+    if (!engine->ring)
+        engine->spare[engine->spare_count++] = lane->buffer;
     lane->task->done = true;
     for (Task *task; (task = engine->oldest) && task->done; task_free(task)) {
         engine->finished += task->count;
@@ -88,7 +100,7 @@ bool queue_next(Engine *engine, Lane *lane) {
         sched_yield();
     }
     if (next)
-        lane_start(engine, lane, next);
+        start(engine, lane, next);
     return next;
 }
 
@@ -98,7 +110,7 @@ void queue_serve(Engine *engine, Lane *lane) {
             continue;
         if (engine->stopping)
             return;
-        lane_start(engine, lane, lane->task);
+        start(engine, lane, lane->task);
         do
             lane_run(engine, lane);
         while (lane->call == FINISHED && queue_next(engine, lane));

@@ -92,6 +92,8 @@ class _Generator:
         # After a crash of the machine, a file that was being written can hold zeros.
         self._zeros_are_ours = group.resumes and store.size(f"{group.folder}/{manifest.COMPLETE}") is None
         self._format = format_of(workload.dataset, group.manifest)
+        # A Parquet footer takes a fifth of a second to encode, which is not the storage's time.
+        self._format.size(0)
         # The page cache gathers small writes. Where there is none, storage gets large ones.
         gathered = group.target.backend.has_page_cache and not group.target.direct
         self._seed, request_bytes = workload.dataset.seed, SMALL_BUFFER_BYTES if gathered else BUFFER_BYTES
