@@ -93,7 +93,9 @@ def beside_s3dlio(table, cli, scratch, installed):
         cli.env |= server.env | {"AWS_REGION": "us-east-1", "AWS_CA_BUNDLE": str(server.ca)}
         cli.datagen(url := server.new_prefix(), "retinanet", 960, ranks=2)
         cli.env["AWS_ENDPOINT_URL"] = server.secure_endpoint
-        row("GET of 315 KiB, TLS", training(cli, url), s3dlio(960, 0, f"{url}/retinanet/train/img_%03d_of_960.jpeg"), 6)
+        row(
+            "GET of 315 KiB, TLS", training(cli, url), s3dlio(960, 0, f"{url}/retinanet/train/img_%03d_of_960.jpeg"), 12
+        )
         for title, endpoint in (("plain", server.endpoint), ("TLS", server.secure_endpoint)):
             cli.env["AWS_ENDPOINT_URL"] = endpoint
             row(f"PUT of 315 KiB, {title}", generating("retinanet", 100), s3dlio(100, 322_624, f"{url}/%d"), 16)

@@ -210,7 +210,9 @@ int ring_repeat(const Engine *engine, const Pattern *pattern) {
         int error = enter(engine->ring, 1);
         if (error)
             return error;
-        for (struct io_uring_cqe done; reap(engine->ring, &done);) {
+        /* Were all sent together, they would come back together, and the device would idle in between. */
+        int left = 1 + engine->lane_count / REAPED_SHARE;
+        for (struct io_uring_cqe done; left-- && reap(engine->ring, &done);) {
             Lane *lane = (Lane *)(uintptr_t)done.user_data;
             if ((error = pattern_end_read(engine, lane, pattern, done.res)) && !failure)
                 failure = error, file = lane->slot[shared.FILE];
