@@ -23,7 +23,7 @@ _PARTS_LAND_S = 5
 _MOST_PARTS = 10_000
 # A larger object may take longer to send than an unanswered request is waited for.
 _QUICK_PUT_BYTES = 4 * MIB
-# Up to here, being woken for each piece of a body costs less than an async call.
+# A body of this size is only four TLS records, so an async call would save few wake-ups.
 _FEW_PIECES_BYTES = 64 * KIB
 
 
